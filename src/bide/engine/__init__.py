@@ -1,0 +1,1 @@
+"""The step, recovery and the owner's loop."""

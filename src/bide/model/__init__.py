@@ -1,0 +1,1 @@
+"""Immutable values, states, transitions and errors."""

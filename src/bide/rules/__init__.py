@@ -1,0 +1,1 @@
+"""Pure decisions over values and a given instant."""

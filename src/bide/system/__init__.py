@@ -1,0 +1,1 @@
+"""What Bide needs from the operating system."""
