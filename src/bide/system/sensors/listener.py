@@ -1,0 +1,44 @@
+"""A thread that sleeps on a socket, at no cost, until it is closed."""
+
+import contextlib
+import selectors
+import socket
+import threading
+from collections.abc import Callable
+
+_JOIN_SECONDS = 2.0
+
+
+class Listener:
+    """Runs `listen(listener)` in a daemon thread. It should block only in `wait` and `pause`."""
+
+    def __init__(self, name: str, listen: Callable[["Listener"], None]) -> None:
+        self._closed = threading.Event()
+        self._bell, self._ringer = socket.socketpair()
+        self._thread = threading.Thread(target=self._run, args=(listen,), name=name, daemon=True)
+        self._thread.start()
+
+    def wait(self, source: socket.socket) -> bool:
+        """Block until `source` can be read. False once the listener is closed."""
+        with selectors.DefaultSelector() as selector:
+            selector.register(source, selectors.EVENT_READ)
+            selector.register(self._bell, selectors.EVENT_READ)
+            selector.select()
+        return not self._closed.is_set()
+
+    def pause(self, seconds: float) -> bool:
+        """Let time pass. False once the listener is closed."""
+        return not self._closed.wait(seconds)
+
+    def close(self) -> None:
+        self._closed.set()
+        with contextlib.suppress(OSError):  # closed before
+            self._ringer.shutdown(socket.SHUT_WR)
+        self._ringer.close()
+        if threading.current_thread() is not self._thread:
+            # Bounded, because the caller may hold a lock that a callback in flight is waiting for.
+            self._thread.join(_JOIN_SECONDS)
+
+    def _run(self, listen: Callable[["Listener"], None]) -> None:
+        with self._bell:
+            listen(self)
