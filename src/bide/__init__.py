@@ -1,0 +1,117 @@
+"""Durable background jobs that wait for the right moment."""
+
+from bide.app import App
+from bide.context import Context
+from bide.job import Enqueuer, Job
+from bide.model.command import Command
+from bide.model.conditions import (
+    AnonymousPath,
+    BatteryAbove,
+    Charging,
+    Condition,
+    Idle,
+    LocalNetwork,
+    Mains,
+    Online,
+    ThermalBelow,
+    Unmetered,
+)
+from bide.model.device import Reading, Sensor, Signal, Subscription
+from bide.model.errors import (
+    BideError,
+    Cancelled,
+    Conflict,
+    ErrorClass,
+    InvalidInput,
+    NotFound,
+    QueueFull,
+    RunFailed,
+    StoreBusy,
+    StoreError,
+)
+from bide.model.limits import Breaker, Budget, Group, Pool, Rate, Wakeups
+from bide.model.records import Alert, Cause
+from bide.model.retry import Continue, Defer, Delays, Exponential, Fail, Fixed, Retry
+from bide.model.states import Ending, State
+from bide.model.triggers import At, Cron, Daily, Event, Every, OnAlert, Once, Startup, Trigger, Watch, Weekly
+from bide.model.units import Duration
+from bide.model.views import DeviceReading, DeviceState, Explanation, JobInfo, Receipt, RunInfo, Status, Why
+from bide.model.work import Progress
+from bide.owning import Running
+from bide.rules.admission import Admission
+from bide.run import Run
+from bide.store.base import HostSql
+
+__all__ = [
+    "Admission",
+    "Alert",
+    "AnonymousPath",
+    "App",
+    "At",
+    "BatteryAbove",
+    "BideError",
+    "Breaker",
+    "Budget",
+    "Cancelled",
+    "Cause",
+    "Charging",
+    "Command",
+    "Condition",
+    "Conflict",
+    "Context",
+    "Continue",
+    "Cron",
+    "Daily",
+    "Defer",
+    "Delays",
+    "DeviceReading",
+    "DeviceState",
+    "Duration",
+    "Ending",
+    "Enqueuer",
+    "ErrorClass",
+    "Event",
+    "Every",
+    "Explanation",
+    "Exponential",
+    "Fail",
+    "Fixed",
+    "Group",
+    "HostSql",
+    "Idle",
+    "InvalidInput",
+    "Job",
+    "JobInfo",
+    "LocalNetwork",
+    "Mains",
+    "NotFound",
+    "OnAlert",
+    "Once",
+    "Online",
+    "Pool",
+    "Progress",
+    "QueueFull",
+    "Rate",
+    "Reading",
+    "Receipt",
+    "Retry",
+    "Run",
+    "RunFailed",
+    "RunInfo",
+    "Running",
+    "Sensor",
+    "Signal",
+    "Startup",
+    "State",
+    "Status",
+    "StoreBusy",
+    "StoreError",
+    "Subscription",
+    "ThermalBelow",
+    "Trigger",
+    "Unmetered",
+    "Wakeups",
+    "Watch",
+    "Weekly",
+    "Why",
+]

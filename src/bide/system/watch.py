@@ -44,6 +44,9 @@ class FileWatcher:
             return lambda: None
         return watch.end
 
+    def changed_since(self, path: str, recursive: bool, since: int) -> bool:
+        return changed_since(path, recursive, since)
+
     def close(self) -> None:
         with self._lock:
             watches, self._watches = self._watches, set()

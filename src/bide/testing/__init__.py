@@ -1,0 +1,5 @@
+"""A simulator that drives the real engine and a real store, in time that passes only when told to."""
+
+from bide.testing.simulator import Simulator
+
+__all__ = ["Simulator"]

@@ -1,0 +1,240 @@
+"""The app: a set of jobs, and the store that keeps their runs."""
+
+import os
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
+
+from bide import alerts, declaring
+from bide.context import Context
+from bide.declaring import FunctionOptions
+from bide.device import Device
+from bide.engine import firing
+from bide.engine.ports import Limits
+from bide.engine.timekeeping import trusted_time
+from bide.explaining import Explainer
+from bide.job import Job
+from bide.model.command import Command
+from bide.model.device import Sensor
+from bide.model.errors import Conflict, InvalidInput
+from bide.model.limits import Wakeups
+from bide.model.spec import JobOptions
+from bide.model.states import State
+from bide.model.triggers import OnAlert, valid_scope
+from bide.model.units import Duration, DurationLike, one_of, to_datetime, valid_name, whole_number
+from bide.model.value import instance_of
+from bide.model.views import Explanation, RunInfo, Status
+from bide.owning import GRACE, Owning, Running
+from bide.run import Run
+from bide.runtime import Runtime
+from bide.store import history, jobs, meta
+from bide.tables import Tables
+
+P = ParamSpec("P")
+R = TypeVar("R")
+MOST_CONCURRENCY = 1000
+_GRACE = Duration(GRACE)
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[Concatenate[Context, P], Awaitable[R]], /) -> Job[P, R]: ...
+    @overload
+    def __call__(self, function: Callable[Concatenate[Context, P], R], /) -> Job[P, R]: ...
+
+
+class App:
+    """Making one does no I/O. Its store is in `data_dir`, else `$BIDE_HOME/<name>`, else the user's data folder."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        data_dir: str | os.PathLike[str] | None = None,
+        store: str | None = None,
+        concurrency: int = 4,
+        max_pending: int = 1_000_000,
+        history: DurationLike = "7d",
+        history_rows: int = 100_000,
+        wakeups: Wakeups | None = None,
+        sensors: Sequence[Sensor] = (),
+    ) -> None:
+        if {"/", ":"} & set(valid_name(name, "app")):
+            raise InvalidInput(f"the app's name {name!r} names its folder too, so it cannot hold / or :")
+        limits = Limits(
+            whole_number(concurrency, "concurrency", most=MOST_CONCURRENCY),
+            whole_number(max_pending, "max_pending"),
+            Duration.parse(history, "history"),
+            whole_number(history_rows, "history_rows"),
+            instance_of(wakeups, Wakeups, "wakeups", "bide.Wakeups(per_hour=12)"),
+        )
+        self.name = name
+        self._runtime = Runtime(name, limits, sensors)
+        self._runtime.place(data_dir, store)
+        self._owning = Owning(self._runtime)
+        self.tables = Tables(self._runtime)
+        self.device = Device(self._runtime)
+        self._notify = self.job(name=alerts.HANDLER, template=True, on=OnAlert(), essential=True, timeout="1m")(
+            alerts.notify
+        )
+
+    def configure(
+        self,
+        *,
+        data_dir: str | os.PathLike[str] | None = None,
+        store: str | None = None,
+        import_path: str | None = None,
+    ) -> None:
+        """Before use: choose another store, or say as "module:name" where workers and other processes find the app."""
+        if self._owning.sessions:
+            raise Conflict("the app is running: configure it before app.running()")
+        if data_dir is not None or store is not None:
+            self._runtime.place(data_dir, store)
+        self._runtime.import_path = import_path or self._runtime.import_path
+
+    def close(self) -> None:
+        """Close idle connections. The app opens new ones if it is used again."""
+        self._runtime.close()
+
+    @overload
+    def job(self, function: Callable[Concatenate[Context, P], Awaitable[R]], /) -> Job[P, R]: ...
+    @overload
+    def job(self, function: Callable[Concatenate[Context, P], R], /) -> Job[P, R]: ...
+    @overload
+    def job(self, /, **options: Unpack[FunctionOptions]) -> _Decorator: ...
+    def job(self, function: Callable[..., Any] | None = None, /, **options: Unpack[FunctionOptions]) -> Any:
+        """Declare a function as a job, with or without settings. docs/reference.md describes each."""
+        declaring.refuse_unknown(options, FunctionOptions.__annotations__)
+        if function is None:
+            return lambda function: declaring.declare(self._owning, function, options)
+        if not callable(function):
+            raise InvalidInput(f"a job's settings are given by name: @app.job(name={function!r})")
+        return declaring.declare(self._owning, function, options)
+
+    def add(
+        self,
+        name: str,
+        work: Command | Job[..., Any],
+        *,
+        args: Mapping[str, Any] | None = None,
+        replace: bool = False,
+        **options: Unpack[JobOptions],
+    ) -> Job[..., Any]:
+        """Store a job at run time: a command, or a declared job's function with `args` and other settings.
+
+        It lasts until it is removed. With `replace`, triggers that stay the same keep their deadlines.
+        """
+        return declaring.add(self._owning, name, work, args or {}, replace, options)
+
+    def get(self, name: str) -> Job[..., Any]:
+        """A job by name, whoever defined it."""
+        with self._runtime.read() as db:
+            spec = jobs.named(db, name).spec
+        return Job(self._owning, spec, self._runtime.handlers.get(str(spec.handler)))
+
+    def remove(self, name: str, *, running: Literal["finish", "cancel"] = "finish") -> list[RunInfo]:
+        """Remove a job and cancel its pending runs. Returns those running, which finish or are cancelled."""
+        fate = one_of(running, "running", ("finish", "cancel"))
+        if name in self._runtime.declared:
+            raise Conflict(f"{name!r} is declared in the app's code, and would come back: delete it there, or pause it")
+        with self._runtime.write() as db:
+            job = jobs.named(db, name)
+            jobs.remove(db, job.id, fate)
+            db.nudge()
+            return history.newest(db, [job.id], [State.RUNNING], MOST_CONCURRENCY)
+
+    def pause(self, name: str | None = None) -> None:
+        """Start no more runs of a job, or of any job, except manual ones. Running attempts finish."""
+        with self._runtime.write() as db:
+            if name is not None:
+                jobs.pause(db, jobs.named(db, name).id, db.now())
+            else:
+                meta.change_settings(db, paused_at=meta.settings(db).paused_at or db.now())
+            db.nudge()
+
+    def resume(self, name: str | None = None) -> None:
+        """Lift a job's pause and quarantine, or the pause of all jobs."""
+        with self._runtime.write() as db:
+            if name is not None:
+                jobs.resume(db, jobs.named(db, name).id)
+            else:
+                meta.change_settings(db, paused_at=None)
+            db.nudge()
+
+    def emit(self, event: str, *, scope: str | None = None) -> int:
+        """Store that an event has happened, and return how many triggers listen for it."""
+        name, scope = valid_name(event, "event"), None if scope is None else valid_scope(scope)
+        with self._runtime.write() as db:
+            return firing.emit(db, name, scope, db.now())
+
+    def notify_on_desktop(self, enabled: bool = True) -> None:
+        """Show alerts as desktop notifications, through a job named "desktop-alerts"."""
+        if enabled:
+            self.add(alerts.JOB, self._notify, replace=True)
+            return
+        with self._runtime.read() as db:
+            exists = jobs.find(db, alerts.JOB) is not None
+        if exists:
+            self.remove(alerts.JOB)
+
+    def running(
+        self, *, workers: bool = False, concurrency: int | None = None, grace: DurationLike = _GRACE
+    ) -> Running:
+        """Run jobs in the background for the length of a `with` block, in threads or in worker processes."""
+        return Running(self._owning, workers, _concurrency(concurrency), Duration.parse(grace, "grace"))
+
+    def drain(self, *, workers: bool = False, concurrency: int | None = None, grace: DurationLike = _GRACE) -> None:
+        """Run jobs, or wait on the owner that does, until nothing is running and nothing may start now."""
+        self._owning.drain(workers, _concurrency(concurrency), Duration.parse(grace, "grace"))
+
+    def finish(
+        self,
+        runs: Iterable[Run[Any]],
+        *,
+        workers: bool = False,
+        timeout: DurationLike | None = None,
+        on_change: Callable[[list[RunInfo]], None] | None = None,
+    ) -> list[RunInfo]:
+        """Wait until each run has ended or is held. If no owner is running, run these, and nothing else, here.
+
+        `on_change` is called from another thread whenever one of them moves on or shows progress.
+        """
+        return self._owning.finish([run.id for run in runs], workers, Duration.optional(timeout, "timeout"), on_change)
+
+    def run(self, id: int) -> Run[Any]:
+        """A run by its id."""
+        run = Run[Any](self._owning, whole_number(id, "a run's id"))
+        run.info()
+        return run
+
+    def runs(
+        self, job: str | None = None, *, state: str | None = None, limit: int = 50, before: int | None = None
+    ) -> list[RunInfo]:
+        """Runs, newest first. For the next page, pass the last id as `before`."""
+        states = list(State) if state is None else [State(one_of(state, "state", list(State)))]
+        with self._runtime.read() as db:
+            ids = None if job is None else jobs.ids_ever_named(db, job)
+            if job is not None and not ids:
+                raise jobs.missing(db, job)
+            return history.newest(db, ids, states, whole_number(limit, "limit"), before)
+
+    def status(self) -> Status:
+        """The owners, and where each job stands."""
+        return Explainer(self._runtime).status()
+
+    def why(self, name: str) -> Explanation:
+        """Every reason why the job is not running now."""
+        return Explainer(self._runtime).why(name)
+
+    def check_store(self) -> list[str]:
+        """What is wrong with the store, if anything. It reads all of it."""
+        return self._runtime.store.check()
+
+    def time(self, *, trusted: bool = False) -> datetime:
+        """The store's time. To judge what is old enough to delete, use the `trusted` one, which lags a clock's leap."""
+        with self._runtime.store.read() as db:
+            return to_datetime(trusted_time(meta.timeline(db), db.now()) if trusted else db.now())
+
+
+def _concurrency(given: int | None) -> int | None:
+    return None if given is None else whole_number(given, "concurrency", most=MOST_CONCURRENCY)

@@ -1,0 +1,69 @@
+"""The `bide` command."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from bide import BideError, InvalidInput
+from bide.cli.target import Target
+
+# A command's module is imported only when it is used.
+_COMMANDS = {
+    "add": "adding",
+    **dict.fromkeys(("run", "now"), "running"),
+    **dict.fromkeys(("status", "runs", "logs", "why"), "reading"),
+    **dict.fromkeys(("pause", "resume", "remove", "cancel", "retry", "resolve", "emit", "notify"), "steering"),
+    "device": "sensing",
+    **dict.fromkeys(("doctor", "completion"), "upkeep"),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"bide.cli.{_COMMANDS[name]}"), name)
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.option("--app", metavar="MODULE:NAME", envvar="BIDE_APP", help="The app to work on, if not the command's own.")
+@click.option("--data-dir", metavar="DIR", type=click.Path(), help="The folder that holds the store.")
+@click.option("--store", metavar="URL", envvar="BIDE_STORE", help="The store's address.")
+@click.version_option(package_name="bide", prog_name="bide")
+@click.pass_context
+def cli(ctx: click.Context, app: str | None, data_dir: str | None, store: str | None) -> None:
+    """Durable background jobs that wait for the right moment."""
+    if data_dir and ctx.get_parameter_source("store") is click.core.ParameterSource.ENVIRONMENT:
+        store = None
+    ctx.obj = target = Target(app, data_dir, store)
+    ctx.call_on_close(target.close)
+
+
+def main() -> None:
+    try:
+        sys.exit(cli.main(prog_name="bide", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+    except click.UsageError as error:
+        path = error.ctx.command_path if error.ctx else "bide"
+        _fail(f"{error.format_message().rstrip('.')} (see `{path} --help`)", 2)
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except BideError as error:
+        _fail(str(error), 2 if isinstance(error, InvalidInput) else 1)
+    except click.Abort:
+        sys.exit(130)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+
+
+def _fail(message: str, code: int) -> None:
+    click.echo(f"bide: {' '.join(message.split())}", err=True)
+    sys.exit(code)

@@ -1,0 +1,190 @@
+"""The commands that show things: `status`, `runs`, `logs` and `why`."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import chain, islice
+
+import click
+import msgspec
+
+import bide
+from bide import State
+from bide.cli.output import (
+    STATE_COLOURS,
+    Cell,
+    clock_time,
+    counted,
+    moment,
+    print_json,
+    print_table,
+    relative,
+    say,
+    span,
+)
+from bide.cli.target import Target, complete_job, json_option, pass_target
+
+
+@click.command()
+@json_option
+@pass_target
+def status(target: Target, as_json: bool) -> None:
+    """Show whether an owner is running, and where each job stands."""
+    found, now = target.app.status(), target.app.time()
+    if as_json:
+        print_json(msgspec.structs.asdict(found) | {"jobs": [_job_json(job) for job in found.jobs]})
+        return
+    for owner in found.owners:
+        role = "A temporary owner" if owner.temporary else "An owner"
+        say(f"{role} is running: process {owner.pid} on {owner.device}, since {moment(owner.since, now)}.", "green")
+    if not found.owners:
+        say(f"No owner is running, so nothing starts. Start one with: {target.hint('bide run')}", "yellow")
+    if found.paused:
+        say(f"All jobs are paused. Resume them with: {target.hint('bide resume')}", "yellow")
+    say(f"Store: {found.store}\n")
+    if found.jobs:
+        print_table(("JOB", "RUNS", "NEXT", "LAST", "NOW"), (_job_row(job, now) for job in found.jobs))
+    else:
+        say(f"There are no jobs. Add one with: {target.hint('bide add NAME --daily 02:30 -- PROGRAM ARGS')}")
+
+
+def _job_json(job: bide.JobInfo) -> dict[str, object]:
+    """Not the whole definition, since a command's variables and a job's arguments may be private."""
+    spec = job.spec
+    return {key: value for key, value in msgspec.structs.asdict(job).items() if key != "spec"} | {
+        "triggers": [trigger.describe() for trigger in spec.on],
+        "conditions": [condition.describe() for condition in spec.when],
+        "command": spec.command and spec.command.argv,
+        "idempotent": spec.idempotent,
+        "timeout": str(spec.timeout),
+        "max_attempts": spec.max_attempts,
+        "priority": spec.priority,
+    }
+
+
+def _job_row(job: bide.JobInfo, now: datetime) -> Sequence[Cell]:
+    last, counts = job.last, dict(job.counts)
+    flags = [word for word in ("quarantined", "paused", "overdue") if getattr(job, word)]
+    if job.held:
+        flags.append(f"{counts.pop(State.READY, 0):,} held")
+    notes = ", ".join(chain(flags, (f"{count:,} {state.replace('_', ' ')}" for state, count in counts.items())))
+    worrying = job.quarantined or job.overdue or counts.keys() & {State.FAILED, State.UNKNOWN}
+    return (
+        job.name,
+        "; ".join(trigger.describe() for trigger in job.spec.on) or "when asked",
+        relative(job.next_times[0], now) if job.next_times else "-",
+        (f"{last.state} {relative(last.finished_at, now)}", STATE_COLOURS.get(last.state))
+        if last and last.finished_at
+        else "-",
+        (
+            notes + (f": {'; '.join(job.held)}" if job.held else "") or "-",
+            "red" if worrying else "yellow" if flags else None,
+        ),
+    )
+
+
+@click.command()
+@click.argument("job", required=False, shell_complete=complete_job)
+@click.option("--state", help="Only runs in this state.")
+@click.option("--limit", metavar="N", type=int, default=50, help="How many to show. Default: 50.")
+@click.option("--before", metavar="RUN", type=int, help="Only runs older than this one.")
+@json_option
+@pass_target
+def runs(target: Target, job: str | None, state: str | None, limit: int, before: int | None, as_json: bool) -> None:
+    """List runs, newest first."""
+    found, now = target.app.runs(job, state=state, limit=limit, before=before), target.app.time()
+    if as_json:
+        print_json(found)
+    elif found:
+        print_table(
+            ("RUN", "JOB", "STATE", "ATTEMPTS", "CREATED", "TOOK", "NOTE"), (_run_row(run, now) for run in found)
+        )
+    else:
+        say("There are no such runs.")
+
+
+def _run_row(run: bide.RunInfo, now: datetime) -> Sequence[Cell]:
+    notes = [run.error, f"due {relative(run.due_at, now)}" if run.due_at else None]
+    if run.state is State.RUNNING:
+        notes = [_progress(run.progress) if run.progress else None]
+    if run.merged:
+        notes.append(f"merged {counted(run.merged, 'other')}")
+    end = now if run.state is State.RUNNING else run.finished_at
+    return (
+        *(str(run.id), run.job, (run.state, STATE_COLOURS.get(run.state)), str(run.attempts)),
+        *(relative(run.created_at, now), span(end - run.started_at) if end and run.started_at else "-"),
+        "; ".join(filter(None, notes)),
+    )
+
+
+def _progress(progress: bide.Progress) -> str:
+    amounts = " of ".join(f"{amount:,.12g}" for amount in (progress.done, progress.total) if amount is not None)
+    return " ".join(filter(None, (amounts, progress.message)))
+
+
+@click.command()
+@click.argument("job", required=False, shell_complete=complete_job)
+@click.option("--run", "run_id", metavar="RUN", type=int, help="This run, and not the job's latest.")
+@click.option(
+    "--limit", "-n", metavar="N", type=click.IntRange(1), default=1, help="The latest N runs that have started."
+)
+@json_option
+@pass_target
+def logs(target: Target, job: str | None, run_id: int | None, limit: int, as_json: bool) -> None:
+    """Show each attempt of a job's latest run, with the end of its output."""
+    app = target.app
+    if run_id is not None:
+        chosen = [app.run(run_id).info()]
+    elif job is None:
+        raise click.UsageError("name a job, or a run with --run")
+    else:
+        recent = (run for state in State for run in app.runs(job, state=state, limit=limit + 10) if run.attempts)
+        chosen = list(islice(sorted(recent, key=lambda run: -run.id), limit))[::-1]
+    receipts = [receipt for run in chosen for receipt in app.run(run.id).receipts()]
+    if as_json:
+        print_json(receipts)
+        return
+    for receipt in receipts:
+        took = f" after {span(receipt.finished_at - receipt.started_at)}" if receipt.finished_at else ""
+        ending = (
+            (receipt.ending or "running").replace("_", " ") + took + (f": {receipt.error}" if receipt.error else "")
+        )
+        heading = f"-- run {receipt.run}, attempt {receipt.attempt}, {clock_time(receipt.started_at)}: {ending}"
+        say(heading, STATE_COLOURS.get(receipt.ending or "running", "yellow"))
+        if receipt.effects:
+            say(f"-- effects: {', '.join(receipt.effects)}")
+        if receipt.output:
+            click.echo(receipt.output, nl=not receipt.output.endswith("\n"))
+    if not receipts:
+        say("No attempt has been made yet.")
+
+
+@click.command()
+@click.argument("job", shell_complete=complete_job)
+@json_option
+@pass_target
+def why(target: Target, job: str, as_json: bool) -> None:
+    """Say why a job is not running, and what will change that."""
+    found = target.app.why(job)
+    if as_json:
+        print_json(found)
+        return
+    amounts = [
+        f"{counted(count, 'run')} {words}" for count, words in ((found.running, "started"), (found.due, "due")) if count
+    ]
+    say(f"{job} has {' and '.join(amounts) or 'no run due'}.")
+    print_reasons(target, found.reasons)
+    if not found.reasons:
+        say("Nothing holds it: it is about to start.", "green")
+
+
+def print_reasons(target: Target, reasons: Sequence[bide.Why]) -> None:
+    now = target.app.time()
+    for reason in reasons:
+        say(f"\n* {reason.message[0].upper()}{reason.message[1:]}.", "yellow")
+        for label, text in (
+            ("Since", reason.since and moment(reason.since, now)),
+            ("Ends with", reason.release + (f", at {moment(reason.until, now)}" if reason.until else "")),
+            ("Override", reason.override and target.hint(reason.override)),
+        ):
+            if text:
+                say(f"    {label:<10} {text}")

@@ -1,0 +1,117 @@
+"""The commands that change a job or a run."""
+
+import shlex
+from typing import Any
+
+import click
+
+import bide
+from bide.cli.output import say
+from bide.cli.target import Target, complete_job, pass_target
+
+_run_argument = click.argument("run_id", metavar="RUN", type=int)
+
+
+def _owned(target: Target) -> bool:
+    return any(not owner.temporary for owner in target.app.status().owners)
+
+
+@click.command()
+@click.argument("job", required=False, shell_complete=complete_job)
+@pass_target
+def pause(target: Target, job: str | None) -> None:
+    """Pause a job, or all jobs. Running attempts finish, and `bide now` still works."""
+    target.app.pause(job)
+    again = target.hint(f"bide resume {shlex.quote(job)}" if job else "bide resume")
+    say(f"Paused {job or 'all jobs'}. What falls due meanwhile runs once after: {again}")
+
+
+@click.command()
+@click.argument("job", required=False, shell_complete=complete_job)
+@pass_target
+def resume(target: Target, job: str | None) -> None:
+    """Lift a job's pause or quarantine, or the pause of all jobs."""
+    target.app.resume(job)
+    status = target.app.status()
+    say(f"Resumed {job or 'all jobs'}.")
+    if status.paused:
+        say(f"All jobs are still paused. Resume them with: {target.hint('bide resume')}", "yellow")
+    if job is None and (still := [info.name for info in status.jobs if info.paused or info.quarantined]):
+        say(f"These must be resumed by name: {', '.join(still)}", "yellow")
+
+
+@click.command()
+@click.argument("job", shell_complete=complete_job)
+@click.option("--cancel", "stop", is_flag=True, help="Stop a running attempt too. Otherwise it finishes.")
+@pass_target
+def remove(target: Target, job: str, stop: bool) -> None:
+    """Remove a job and cancel its pending runs. Its history stays until it is pruned."""
+    running = target.app.remove(job, running="cancel" if stop else "finish")
+    say(f"Removed {job}.")
+    for run in running:
+        fate = "is being stopped." if stop else f"will finish. To stop it: {target.hint(f'bide cancel {run.id}')}"
+        say(f"Run {run.id} has started, and {fate}", "yellow")
+
+
+def _report(target: Target, run: bide.Run[Any], done: bool) -> None:
+    info = run.info()
+    if not done:
+        say(
+            f"The request is stored, and the app's owner will carry it out. Run {run.id} is still {info.state}.",
+            "yellow",
+        )
+        return
+    say(f"Run {run.id} of {info.job} is {info.state}.")
+    if info.state is bide.State.READY and not _owned(target):
+        say(f"No owner is running, so it waits. Start one with: {target.hint('bide run')}", "yellow")
+
+
+@click.command()
+@_run_argument
+@pass_target
+def cancel(target: Target, run_id: int) -> None:
+    """Cancel a run, and stop its attempt if it has one. What it has done is not undone."""
+    run = target.app.run(run_id)
+    _report(target, run, run.cancel())
+
+
+@click.command()
+@_run_argument
+@pass_target
+def retry(target: Target, run_id: int) -> None:
+    """Run again a run that failed, expired or was cancelled; or start one that is waiting."""
+    run = target.app.run(run_id)
+    _report(target, run, run.retry())
+
+
+@click.command()
+@_run_argument
+@click.option(
+    "--as", "verdict", required=True, type=click.Choice(["succeeded", "failed", "retry"], case_sensitive=False)
+)
+@pass_target
+def resolve(target: Target, run_id: int, verdict: Any) -> None:
+    """Say what became of an unknown run, or that a failed one has been dealt with."""
+    run = target.app.run(run_id)
+    _report(target, run, run.resolve(verdict))
+
+
+@click.command()
+@click.argument("event")
+@click.option("--scope", help="What the event is about, such as inbox/42.")
+@pass_target
+def emit(target: Target, event: str, scope: str | None) -> None:
+    """Say that an event has happened. It is kept until an owner has acted on it."""
+    if target.app.emit(event, scope=scope):
+        say(f"Emitted {event}.")
+    else:
+        say(f"No job listens for {event}{f' in {scope}' if scope else ''}, so nothing will run.", "yellow")
+
+
+@click.command()
+@click.argument("switch", type=click.Choice(["on", "off"], case_sensitive=False))
+@pass_target
+def notify(target: Target, switch: str) -> None:
+    """Show alerts as desktop notifications, or stop doing so."""
+    target.app.notify_on_desktop(switch == "on")
+    say(f"Desktop notifications are {switch}.")

@@ -1,0 +1,116 @@
+"""Turning functions and commands into jobs."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypedDict
+
+from bide.context import Context
+from bide.engine.defining import define
+from bide.handler import Handler, OnCommit
+from bide.job import Job
+from bide.model.command import Command
+from bide.model.errors import Conflict, InvalidInput
+from bide.model.spec import JobOptions, JobSpec
+from bide.model.units import did_you_mean, valid_name
+from bide.owning import Owning
+from bide.payloads import Migration
+from bide.run import checked_verdict
+from bide.runtime import Runtime
+from bide.store import jobs
+
+
+class _CodeOptions(TypedDict, total=False):
+    name: str
+    version: int
+    migrate: Mapping[int, Migration]
+    reconcile: Callable[..., Any]
+    on_commit: OnCommit
+    permanent: tuple[type[BaseException], ...]
+    template: bool
+
+
+class FunctionOptions(JobOptions, _CodeOptions, total=False):
+    """The settings that `App.job` takes."""
+
+
+def refuse_unknown(options: Mapping[str, object], known: Mapping[str, object]) -> None:
+    for name in options.keys() - known.keys():
+        raise InvalidInput(f"a job has no setting {name!r}{did_you_mean(name, known)}")
+
+
+def declare(owning: Owning, function: Callable[..., Any], given: FunctionOptions) -> Job[Any, Any]:
+    runtime, options = owning.runtime, dict[str, Any](given)
+    name = valid_name(options.pop("name", None) or getattr(function, "__name__", ""), "job")
+    template, reconcile = options.pop("template", False), options.pop("reconcile", None)
+    code: dict[str, Any] = {
+        key: options.pop(key) for key in ("version", "migrate", "on_commit", "permanent") if key in options
+    }
+    reconciler = f"{name}.reconcile" if reconcile else None
+    spec = JobSpec(name, name, declared=True, version=code.get("version", 1), reconciler=reconciler, **options)
+    handler = Handler(name, function, runtime.locate, **code)
+    if required := handler.signature.required:
+        if spec.on and not template:
+            raise InvalidInput(f"{name} has a trigger, which cannot supply {required[0]!r}: give it a default")
+        spec = spec.replace(payload="")
+    if reconcile:
+        _declare_reconciler(runtime, spec, reconcile, code)
+    runtime.declare(handler, None if template else spec)
+    for session in owning.sessions.copy():
+        session.wake()
+    return Job(owning, spec, handler)
+
+
+def _declare_reconciler(
+    runtime: Runtime, spec: JobSpec, reconcile: Callable[..., Any], code: Mapping[str, Any]
+) -> None:
+    """It is a job of its own, so that it waits for the same conditions and is retried in the same way."""
+    if spec.idempotent:
+        raise InvalidInput(f"{spec.name} is idempotent, so it is never unknown and needs no reconcile function")
+
+    @functools.wraps(reconcile)
+    def plain(ctx: Context, /, **arguments: Any) -> str | None:
+        return checked_verdict(reconcile(ctx, **arguments))
+
+    @functools.wraps(reconcile)
+    async def awaiting(ctx: Context, /, **arguments: Any) -> str | None:
+        return checked_verdict(await reconcile(ctx, **arguments))
+
+    name, function = str(spec.reconciler), awaiting if inspect.iscoroutinefunction(reconcile) else plain
+    shared = {key: getattr(spec, key) for key in ("version", "when", "retry", "timeout", "isolation", "group")}
+    runtime.declare(
+        Handler(name, function, runtime.locate, **code),
+        JobSpec(name, name, declared=True, payload="", idempotent=True, **shared),
+    )
+
+
+def add(
+    owning: Owning,
+    name: str,
+    work: Command | Job[Any, Any],
+    args: Mapping[str, Any],
+    replace: bool,
+    options: JobOptions,
+) -> Job[Any, Any]:
+    runtime, handler, device = owning.runtime, None, None
+    refuse_unknown(options, JobOptions.__annotations__)
+    if isinstance(work, Command) and not args:
+        from bide.runners.commands import environment_of
+
+        environment_of(work)
+        spec, device = JobSpec(name, work, **options), runtime.device
+    elif isinstance(work, Job) and (handler := work._handler):
+        changes = {"name": name, "declared": False, "payload": handler.signature.encode((), args), **options}
+        spec = work._spec.replace(**{"on": None if work.name in runtime.declared else work._spec.on, **changes})
+    else:
+        raise InvalidInput("add takes a bide.Command, or a job of this app together with its args")
+    with runtime.write() as db:
+        db.exclusive()
+        old = jobs.find(db, spec.name)
+        if name in runtime.declared:
+            raise Conflict(f"{name!r} is declared in the app's code: change it there, or choose another name")
+        if old and old.spec != spec and not replace:
+            raise Conflict(f"there is already a different job named {name!r}: use replace to change it")
+        define(db, spec, db.now(), runtime.random, device)
+        db.nudge()
+    return Job(owning, spec, handler)

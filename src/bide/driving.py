@@ -1,0 +1,111 @@
+"""Running the engine for an app, and waiting on it. This is where the engine is wired to the real world."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Protocol
+
+from bide.engine.owner import Doorbell, Goal, Owner, Wake
+from bide.engine.ports import Purpose, Surroundings
+from bide.engine.step import Engine
+from bide.model.units import Millis
+from bide.runners.routing import Router
+from bide.runtime import Runtime
+from bide.store.base import Ownership
+from bide.system.clock import watch_clock
+from bide.system.watch import FileWatcher
+
+if TYPE_CHECKING:
+    import asyncio
+
+
+class Session(Protocol):
+    """An owner, or one that stands by."""
+
+    @property
+    def standing_by(self) -> bool: ...
+
+    def stop(self, grace: Millis) -> None: ...
+
+    def wake(self) -> None: ...
+
+    def wait(self, seconds: float | None = None) -> bool: ...
+
+
+class Driver(Protocol):
+    def start(
+        self,
+        purpose: Purpose,
+        goal: Goal | None,
+        workers: bool = False,
+        concurrency: int | None = None,
+        loop: "asyncio.AbstractEventLoop | None" = None,
+    ) -> Session: ...
+
+    def follow(self, reached: Callable[[], bool], timeout: Millis | None) -> bool:
+        """As a client, wait until `reached`, which is asked after each change. False if the time ran out."""
+
+
+class RealDriver:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    def start(
+        self,
+        purpose: Purpose,
+        goal: Goal | None,
+        workers: bool = False,
+        concurrency: int | None = None,
+        loop: "asyncio.AbstractEventLoop | None" = None,
+    ) -> Session:
+        runtime = self._runtime
+        limits = runtime.limits._replace(concurrency=concurrency or runtime.limits.concurrency)
+
+        def build(ownership: Ownership, wake: Wake) -> Engine:
+            runner = Router(runtime.handlers, runtime.clock, ownership.descriptor, workers, loop)
+            around = Surroundings(
+                runtime, runtime.clock, runtime.random, runner, runtime.readings(), FileWatcher(), runtime.device
+            )
+            return Engine(runtime.store, around, limits, purpose, wake)
+
+        owner = Owner(runtime.store, build, watch_clock, goal)
+        owner.start()
+        return owner
+
+    def follow(self, reached: Callable[[], bool], timeout: Millis | None) -> bool:
+        if reached():
+            return True
+        bell, began = Doorbell(), time.monotonic()
+        stop_following = self._runtime.store.follow(bell.ring)
+        try:
+            while not reached():
+                left = None if timeout is None else timeout - round((time.monotonic() - began) * 1000)
+                if left is not None and left <= 0:
+                    return False
+                bell.wait(left)
+        finally:
+            stop_following()
+        return True
+
+
+def see_out(session: Session, grace: Millis, seconds: float | None = None) -> bool:
+    """Wait for a session to reach its goal. An interrupt stops it with `grace`, and a second one without."""
+    try:
+        if session.wait(seconds):
+            return True
+    except BaseException:
+        with suppress(Exception):
+            wind_down(session, grace)
+        raise
+    wind_down(session, grace)
+    return False
+
+
+def wind_down(session: Session, grace: Millis) -> None:
+    session.stop(grace)
+    try:
+        session.wait()
+    except KeyboardInterrupt:
+        session.stop(0)
+        session.wait()
+        raise

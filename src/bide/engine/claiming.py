@@ -1,0 +1,111 @@
+"""Choosing what starts, and claiming it."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection
+
+from bide.engine import firing
+from bide.engine.facts import count_start, usage_of
+from bide.engine.slots import Slot, Slots
+from bide.engine.work import Work
+from bide.model.device import Signal
+from bide.model.records import JobRecord, Queue, Reason
+from bide.model.units import Millis, roughly
+from bide.model.work import RESERVATION, Attempt
+from bide.rules.eligibility import Facts, reasons
+from bide.rules.fairness import Shares, share_of
+from bide.store import claims, jobs
+
+MOST_AHEAD = 256
+_DELIBERATE = ("paused", "automation_paused")
+
+Claim = tuple[JobRecord, Queue, list[Attempt]]
+
+
+class Claimer:
+    def __init__(self, slots: Slots) -> None:
+        self._slots = slots
+        self._shares = Shares()
+        self._ahead: dict[int, int] = {}
+        self.awaited: set[Signal] = set()
+
+    def claim(self, work: Work, queues: list[Queue], facts: Facts, owner: int) -> list[Claim]:
+        """Fill the free slots, asking the one eligibility rule before each claim."""
+        assert facts.owner is not None
+        self.awaited = set()
+        known = work.catalog.jobs
+        queues = [queue for queue in queues if self._may_start(work, known[queue.job_id], queue, facts)]
+        claimed: list[Claim] = []
+        while queues and facts.busy < facts.owner.concurrency:
+            queue = queues[0] if len(queues) == 1 else self._fairest(work, queues, claimed)
+            job = known[queue.job_id]
+            # Only a limit can have changed since the rule was last asked.
+            stale = bool(claimed) and job.spec.limited and not self._may_start(work, job, queue, facts)
+            attempts = [] if stale else self._take(work, job, queue, owner, facts.owner.stuck, facts.owner.temporary)
+            if attempts:
+                claimed.append((job, queue, attempts))
+                self._shares.note(job)
+                facts.busy += 1
+            if len(attempts) < self._size(job, queue) or facts.owner.temporary:
+                queues.remove(queue)
+        return claimed
+
+    def _fairest(self, work: Work, queues: list[Queue], claimed: list[Claim]) -> Queue:
+        running = [slot.job for slot in self._slots] + [job for job, _, _ in claimed]
+        busy = Counter(share_of(job)[0] for job in running)
+        return min(queues, key=lambda queue: self._shares.rank(work.catalog.jobs[queue.job_id], queue, busy))
+
+    def _may_start(self, work: Work, job: JobRecord, queue: Queue, facts: Facts) -> bool:
+        if job.removal:
+            return False
+        holds = reasons(job, queue, facts, usage_of(work.db, work.catalog, job))
+        for hold in holds:
+            self.awaited.update(hold.signals)
+            work.wake_by(hold.until)
+        if holds and work.catalog.listeners:
+            _alert_if_overdue(work, job, queue, holds)
+        return not holds
+
+    def _take(
+        self, work: Work, job: JobRecord, queue: Queue, owner: int, stuck: Collection[int], only_head: bool
+    ) -> list[Attempt]:
+        db, spec = work.db, job.spec
+        if queue.origin.serves_triggers and queue.head not in stuck:
+            firing.unpark(work, job.id)
+        if only_head and queue.head in stuck:
+            return []
+        attempts = claims.claim(db, queue, 1 if only_head else self._size(job, queue), owner, work.now, stuck)
+        if attempts and spec.limited:
+            count_start(db, job, usage_of(db, work.catalog, job), work.now)
+            if spec.most_at_once == 1:
+                attempts[0].job_state = jobs.state(db, job.id) or "{}"
+        return attempts
+
+    def _size(self, job: JobRecord, queue: Queue) -> int:
+        spec = job.spec
+        if not spec.idempotent or spec.limited or queue.alone or spec.budget.metered or spec.command:
+            return 1
+        return self._ahead.get(job.id, 1)
+
+    def note_pace(self, slot: Slot, awake: Millis) -> None:
+        """Claim further ahead while a job's batches prove short, and less once one does not."""
+        if slot.released:
+            self._ahead[slot.job.id] = max(1, (slot.size - slot.released) // 2)
+        elif awake - (slot.execution.began_at or slot.filled_at) <= RESERVATION // 2:
+            self._ahead[slot.job.id] = min(MOST_AHEAD, max(2 * slot.size, self._ahead.get(slot.job.id, 1)))
+        elif slot.size == 1:
+            self._ahead.pop(slot.job.id, None)
+
+
+def _alert_if_overdue(work: Work, job: JobRecord, queue: Queue, holds: list[Reason]) -> None:
+    # A long queue that moves is not overdue, and neither is one that a person has paused.
+    if all(hold.passing for hold in holds) or any(hold.code in _DELIBERATE for hold in holds):
+        return
+    if work.now < queue.since + job.spec.overdue:
+        work.wake_by(queue.since + job.spec.overdue)
+    elif jobs.mark_overdue(work.db, job.id, queue.head):
+        causes = "; ".join(hold.message for hold in holds if not hold.passing)
+        message = f"{job.spec.name} is overdue by {roughly(work.now - queue.since)}: {causes}"
+        firing.raise_alert(work, "overdue", job, message, queue.head)
+        work.log(logging.WARNING, "%s", message)
+        work.again = True

@@ -1,0 +1,103 @@
+"""What running attempts report, from any thread, kept until a step has stored it."""
+
+from collections import deque
+from collections.abc import Callable
+
+from bide.engine import commits
+from bide.engine.ports import Host
+from bide.engine.slots import Slot, Slots
+from bide.engine.work import Work, log
+from bide.model.errors import StoreBusy
+from bide.model.states import Ending
+from bide.model.units import Millis
+from bide.model.work import Attempt, Cleaning, CommitRequest, Ended, Progressed, Report
+from bide.store import claims
+from bide.store.base import Connection, Store, as_json
+
+_PROGRESS_EVERY = 250
+
+
+class Inbox:
+    def __init__(self, slots: Slots, wake: Callable[[], None]) -> None:
+        self._slots, self._wake = slots, wake
+        self._reports: deque[Ended | Cleaning] = deque()
+        self._commits: deque[CommitRequest] = deque()
+        self._progress: dict[tuple[int, bool], Progressed] = {}  # only the latest of each kind for each run
+        self._progress_at = 0
+        self._closed = False
+        self.broken: dict[str, str] = {}
+
+    def post(self, report: Report) -> None:
+        if isinstance(report, Progressed):
+            expected = bool(self._progress)
+            self._progress[report.run, report.output is None] = report
+            if expected:
+                return
+        elif isinstance(report, CommitRequest):
+            self._commits.append(report)
+            if self._closed:
+                self.close()
+        else:
+            self._reports.append(report)
+        self._wake()
+
+    def sort(self, awake: Millis) -> list[Slot]:
+        """Hand outcomes to their slots, and return the slots that are now free."""
+        freed = []
+        while self._reports:
+            report = self._reports.popleft()
+            slot = self._slots.active.get(report.slot)
+            if isinstance(report, Cleaning):
+                if slot:
+                    slot.clean_up(report.outcome, awake)
+                continue
+            if slot and report.outcomes and report.outcomes[0].ending is Ending.UNAVAILABLE:
+                self.broken[str(slot.job.spec.handler)] = problem = report.outcomes[0].error or ""
+                log.error("%s is held: %s", slot.job.spec.name, problem)
+            if done := self._slots.take(report):
+                freed.append(done)
+        return freed
+
+    def apply_commits(self, store: Store, begin: Callable[[Connection], Work], host: Host) -> None:
+        """Each has its own transaction, since the host's SQL can take a whole one down with it."""
+        for _ in range(len(self._commits)):
+            request = self._commits[0]
+            slot = self._slots.active.get(request.commit.slot)
+            answer = commits.FENCED
+            if slot and (attempt := slot.open.get(request.commit.run)):
+                try:
+                    with store.step() as db:
+                        answer = commits.apply(begin(db), host, slot.job, attempt, request.commit)
+                except StoreBusy:
+                    raise
+                except BaseException as error:
+                    answer = commits.refusal(error)
+            self._commits.popleft()
+            request.answer(answer)
+
+    def store_progress(self, work: Work, awake: Millis) -> None:
+        if not self._progress or (awake < self._progress_at and not self._slots.finished):
+            return
+        self._progress_at = awake + _PROGRESS_EVERY
+        for key in list(self._progress):
+            report = self._progress.pop(key)
+            self._progress_at += len(report.output or "") // 16  # a long tail is written less often, to spare the disk
+            if attempt := self._attempt(report):
+                claims.show_progress(
+                    work.db, attempt, as_json(report.progress) if report.progress else None, report.output
+                )
+
+    def progress_due_in(self, awake: Millis) -> Millis | None:
+        return max(1, self._progress_at - awake) if self._progress else None
+
+    def _attempt(self, report: Progressed) -> Attempt | None:
+        slot = self._slots.active.get(report.slot)
+        if slot and report.run in slot.open:
+            return slot.open[report.run]
+        ended = (attempt for finished in self._slots.finished for attempt in finished.attempts)
+        return next((attempt for attempt in ended if attempt.run == report.run), None)
+
+    def close(self) -> None:
+        self._closed = True
+        while self._commits:
+            self._commits.popleft().answer(commits.FENCED)

@@ -1,0 +1,76 @@
+"""What the engine needs from its surroundings. The app wires in the real ones, and the simulator its own."""
+
+from collections.abc import Callable, Mapping, Set
+from typing import NamedTuple, Protocol
+
+from bide.model.clock import Clock
+from bide.model.device import Signal
+from bide.model.limits import Wakeups
+from bide.model.records import Sensed
+from bide.model.spec import JobSpec
+from bide.model.units import Millis
+from bide.model.work import Runner
+from bide.rules.schedule import Random
+from bide.store.base import HostSql, Stop
+
+
+class Sensors(Protocol):
+    @property
+    def sensed(self) -> Mapping[Signal, Sensed]:
+        """The latest readings. A new mapping whenever one changes."""
+
+    def knows(self, signals: Set[Signal]) -> bool:
+        """Whether the readings of these signals are fresh."""
+
+    def refresh(self, signals: Set[Signal]) -> None:
+        """Read those that are not. It can block, so it is never called in a transaction."""
+
+    def follow(self, awaited: Set[Signal], welcome: Set[Signal], changed: Callable[[], None]) -> Millis | None:
+        """Report changes of these signals and no others. Returns how soon an awaited one must be read again."""
+
+
+class Files(Protocol):
+    def watch(self, path: str, recursive: bool, changed: Callable[[], None], failed: Callable[[str], None]) -> Stop: ...
+
+    def changed_since(self, path: str, recursive: bool, since: Millis) -> bool: ...
+
+    def close(self) -> None: ...
+
+
+class Host(Protocol):
+    """The app whose jobs these are."""
+
+    @property
+    def declared(self) -> Mapping[str, JobSpec]:
+        """The jobs that its code declares. A new mapping whenever one is added."""
+
+    def versions(self) -> dict[str, list[int]]:
+        """The payload versions that each handler understands."""
+
+    def on_commit(self, handler: str, sql: HostSql, batch: bytes) -> bytes: ...
+
+
+class Limits(NamedTuple):
+    concurrency: int
+    max_pending: int
+    history: Millis
+    history_rows: int
+    wakeups: Wakeups | None
+
+
+class Purpose(NamedTuple):
+    """What an owner is here for. With `only` it is temporary, and starts no run but those."""
+
+    only: frozenset[int] | None = None
+    draining: bool = False
+    import_path: str | None = None
+
+
+class Surroundings(NamedTuple):
+    host: Host
+    clock: Clock
+    random: Random
+    runner: Runner
+    sensors: Sensors
+    files: Files
+    device: str

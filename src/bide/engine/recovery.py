@@ -1,0 +1,24 @@
+"""Dealing with the attempts of owners that have died."""
+
+from collections.abc import Collection
+
+from bide.engine import settling
+from bide.engine.work import Work
+from bide.model.states import Ending
+from bide.model.work import Outcome
+from bide.store import claims, meta
+
+
+def recover(work: Work, dead: Collection[int]) -> None:
+    for owner in dead:
+        for queue, attempt in claims.held_by(work.db, owner):
+            outcome = Outcome(attempt.run, Ending.INTERRUPTED, error="its owner died while it was running")
+            settling.settle(work, work.catalog.jobs[queue.job_id], queue, attempt, outcome)
+        meta.remove_owner(work.db, owner)
+
+
+def release_strays(work: Work, owner: int, in_hand: Collection[int]) -> None:
+    """A step that seemed to fail may have committed. Its claims were never started."""
+    for _, attempt in claims.held_by(work.db, owner):
+        if attempt.run not in in_hand:
+            claims.release(work.db, attempt)

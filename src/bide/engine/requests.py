@@ -1,0 +1,58 @@
+"""Doing what clients have asked: cancelling, retrying and resolving runs, and clearing up after removed jobs."""
+
+from bide.engine import settling
+from bide.engine.slots import Slots
+from bide.engine.work import BATCH, Work
+from bide.model.records import JobRecord
+from bide.model.states import PENDING, Ending, State
+from bide.model.units import Millis
+from bide.store import meta, pending
+from bide.store.pending import RunRef
+
+CANCEL, DRAIN = "cancel", "drain"
+
+
+def apply(work: Work, slots: Slots, awake: Millis) -> list[int]:
+    """Apply the requests, and return those of clients that wait for the owner to be idle."""
+    drains, done = [], 0
+    requests = meta.requests(work.db, BATCH)
+    for request in requests:
+        if request.run is None:
+            drains.append(request.id)
+            continue
+        run = pending.find(work.db, request.run)
+        if run and request.kind != CANCEL:
+            settling.resolve(work, run, request.kind)
+        elif run and not _cancel(work, run, slots, awake):
+            continue  # the request stands until the attempt has ended, also across a crash
+        meta.remove_request(work.db, request.id)
+        done += 1
+    work.again |= len(requests) == BATCH and done > 0
+    return drains
+
+
+def _cancel(work: Work, run: RunRef, slots: Slots, awake: Millis) -> bool:
+    if run.state is State.RUNNING:
+        slot = slots.holding(run.id)
+        if slot and len(slot.open) == 1:
+            slot.stop(Ending.CANCELLED, "was cancelled", awake)
+        elif slot:  # it may only be reserved, and another run be the one that is executing
+            slot.recall()
+        return False
+    if run.state in PENDING or run.state is State.UNKNOWN:
+        settling.close_pending(work, run, State.CANCELLED, None)
+    return True
+
+
+def clear_away(work: Work, job: JobRecord, slots: Slots, awake: Millis) -> bool:
+    """Cancel a removed job's runs, and return whether none is left to cancel."""
+    for slot in slots:
+        if slot.job.id == job.id:
+            slot.recall()
+            if job.removal == "cancel":
+                slot.stop(Ending.CANCELLED, "its job was removed", awake)
+    runs = pending.of_job(work.db, job.id, BATCH)
+    for run in runs:
+        settling.close_pending(work, run, State.CANCELLED, "its job was removed")
+    pending.dismiss_failures(work.db, job.id)
+    return len(runs) < BATCH

@@ -1,0 +1,165 @@
+"""Storing how attempts ended, and what follows from it."""
+
+import logging
+from collections import defaultdict
+
+import msgspec
+
+from bide.engine import firing
+from bide.engine.slots import Finished
+from bide.engine.work import Work
+from bide.model.errors import ErrorClass, InvalidInput, NotFound, QueueFull
+from bide.model.records import Cause, JobRecord, Queue
+from bide.model.states import Ending, State
+from bide.model.units import Millis, roughly
+from bide.model.work import MAX_EFFECTS, Attempt, Changes, NewRun, Outcome
+from bide.rules import settlement
+from bide.rules.settlement import Settlement
+from bide.rules.throttles import Circuit
+from bide.store import claims, jobs, meta, pending
+from bide.store.base import as_json
+from bide.store.pending import RunRef
+
+
+def settle_all(work: Work, finished: Finished) -> None:
+    job = work.catalog.jobs[finished.queue.job_id]
+    plain: dict[tuple[int, Millis, Millis], list[int]] = defaultdict(list)
+    simple = job.spec.breaker is None
+    for attempt, outcome in zip(finished.attempts, finished.outcomes, strict=True):
+        more_to_store = outcome.result or outcome.output or outcome.changes or outcome.effects or outcome.error
+        if simple and not more_to_store and outcome.ending is Ending.SUCCEEDED:
+            plain[attempt.number, outcome.started_at, outcome.finished_at].append(attempt.run)
+        else:
+            settle(work, job, finished.queue, attempt, outcome)
+    for moment, runs in plain.items():
+        claims.succeed_plainly(work.db, runs, *moment)
+        if len(runs) == 1:
+            work.log(logging.INFO, "%s: run %d succeeded", job.spec.name, runs[0])
+        else:
+            work.log(logging.INFO, "%s: %d runs succeeded", job.spec.name, len(runs))
+
+
+def settle(work: Work, job: JobRecord, queue: Queue, attempt: Attempt, outcome: Outcome) -> None:
+    db, spec = work.db, job.spec
+    if claims.holds(db, attempt) is None:
+        return
+    if outcome.ending in (Ending.RELEASED, Ending.UNAVAILABLE):
+        claims.release(db, attempt)
+        if job.removal:
+            close_pending(work, pending.find(db, attempt.run), State.CANCELLED, "its job was removed")
+        return
+    if outcome.effects:
+        claims.add_effects(db, attempt, outcome.effects)
+    if outcome.changes:
+        outcome = _with_changes_stored(work, job, attempt, outcome, outcome.changes)
+    to = settlement.settle(job, attempt, outcome, work.now, work.random)
+    claims.settle(db, attempt, outcome, to, work.now, settlement.needs_attention(to.state, queue.origin))
+    if spec.breaker:
+        name = f"breaker {spec.breaker.name}"
+        meta.save_limit(db, name, meta.limit(db, name, Circuit).after(outcome, spec.breaker, work.now))
+    _tell(work, job, attempt, outcome, to)
+    if to.quarantine:
+        jobs.quarantine(db, job.id, work.now)
+        job.quarantined_at = work.now  # at once, or this very step would claim it again
+        message = f"{spec.name} is quarantined: run {attempt.run} keeps killing its process ({outcome.error})"
+        firing.raise_alert(work, "quarantined", job, message, attempt.run)
+        work.log(logging.ERROR, "%s", message)
+    if to.state is State.UNKNOWN:
+        _start_reconciling(work, job, queue, attempt)
+    elif to.state is State.SUCCEEDED and attempt.cause and attempt.parent is not None:
+        _apply_verdict(work, attempt.parent, msgspec.json.decode(attempt.cause, type=Cause), outcome.result)
+
+
+def _with_changes_stored(work: Work, job: JobRecord, attempt: Attempt, outcome: Outcome, changes: Changes) -> Outcome:
+    try:
+        with work.db.savepoint():
+            store_changes(work, job, attempt, changes)
+    except (QueueFull, NotFound, InvalidInput) as error:
+        kind = ErrorClass.RESOURCE_LIMIT if isinstance(error, QueueFull) else ErrorClass.INVALID_INPUT
+        problem = f"its child runs were refused: {error}"
+        return msgspec.structs.replace(outcome, ending=Ending.FAILED, error=problem, error_class=kind, result=None)
+    return outcome
+
+
+def store_changes(work: Work, job: JobRecord, attempt: Attempt, changes: Changes) -> None:
+    db = work.db
+    if changes.checkpoint is not None:
+        claims.save_checkpoint(db, attempt, changes.checkpoint)
+    if changes.job_state is not None:
+        jobs.save_state(db, job.id, changes.job_state)
+    children: list[int] = []
+    for child in changes.children:
+        target = work.catalog.named.get(child.job) or jobs.named(db, child.job)
+        child.parent, child.depth = attempt.run, attempt.depth + 1
+        children += work.admitter.admit(db, target.spec, [child], work.now)[0]
+    if children:
+        claims.add_effects(db, attempt, [f"run {child}" for child in children[-MAX_EFFECTS:]])
+        db.nudge()
+
+
+def _tell(work: Work, job: JobRecord, attempt: Attempt, outcome: Outcome, to: Settlement) -> None:
+    name, cause = job.spec.name, f": {outcome.error}" if outcome.error else ""
+    words = {
+        State.UNKNOWN: f"may or may not have had its effect{cause}",
+        State.RETRY_SCHEDULED: f"will be retried in {roughly(to.delay or 0)}{cause}",
+        State.WAITING: f"goes on in {roughly(to.delay or 0)}",
+        State.READY: f"will go on{cause}",
+        State.CANCELLED: "was cancelled",
+    }.get(to.state, f"{to.state}{cause}")
+    message = f"{name}: run {attempt.run} {words}"
+    kind = settlement.alert_kind(job.spec, to.state)
+    work.log(logging.WARNING if kind else logging.INFO, "%s", message)
+    if kind:
+        firing.raise_alert(work, kind, job, message, attempt.run)
+
+
+def _start_reconciling(work: Work, job: JobRecord, queue: Queue, attempt: Attempt) -> None:
+    reconciler = work.catalog.named.get(job.spec.reconciler or "")
+    if reconciler is not None:
+        run = NewRun(
+            *(reconciler.spec.name, attempt.payload, queue.version),
+            key=attempt.key,
+            checkpoint=claims.checkpoint_of(work.db, attempt.run),
+            cause=as_json(Cause("reconcile", attempt=attempt.number)),
+            parent=attempt.run,
+        )
+        work.admitter.admit(work.db, reconciler.spec, [run], work.now, bounded=False)
+
+
+def _apply_verdict(work: Work, parent: int, cause: Cause, result: str | None) -> None:
+    run = pending.find(work.db, parent)
+    if result and run and run.state is State.UNKNOWN and run.attempts == cause.attempt:
+        verdict = msgspec.json.decode(result)
+        resolve(work, run, verdict)
+        if verdict == "failed":  # a function's finding is still news to a person
+            pending.set_attention(work.db, run.id, settlement.needs_attention(State.FAILED, run.origin))
+
+
+def resolve(work: Work, run: RunRef, verdict: str) -> None:
+    """Apply "succeeded", "failed" or "retry" to a run, if it is in a state for it."""
+    if verdict == "retry":
+        if not work.catalog.jobs[run.job_id].removal:
+            pending.reopen(work.db, run.id, work.now)
+            pending.hasten(work.db, run.id, work.now)
+    elif run.state is State(verdict):
+        pending.set_attention(work.db, run.id, False)
+    elif run.state in (State.UNKNOWN, State.FAILED):
+        pending.close(work.db, run, State(verdict), work.now, None)
+
+
+def close_pending(work: Work, run: RunRef | None, state: State, why: str | None) -> None:
+    """End a run that was not running."""
+    assert run is not None
+    if run.origin.serves_triggers:
+        firing.unpark(work, run.job_id)
+    pending.close(work.db, run, state, work.now, why, settlement.needs_attention(state, run.origin))
+
+
+def expire(work: Work, run: RunRef) -> None:
+    job = work.catalog.jobs[run.job_id]
+    state = settlement.expired_state(job.spec)
+    close_pending(work, run, state, "it did not start before its deadline")
+    if kind := settlement.alert_kind(job.spec, state):
+        message = f"{job.spec.name}: run {run.id} did not start before its deadline"
+        firing.raise_alert(work, kind, job, message, run.id)
+        work.log(logging.WARNING, "%s", message)

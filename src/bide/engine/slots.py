@@ -1,0 +1,135 @@
+"""The attempts that this owner has in hand: their time limits, and stopping them."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from bide.model.errors import ErrorClass
+from bide.model.records import JobRecord, Queue
+from bide.model.states import Ending
+from bide.model.units import Millis
+from bide.model.work import RESERVATION, Attempt, Ended, Execution, Outcome
+from bide.rules.admission import earliest
+
+MOST_STUCK = 16
+"""Threads that will not stop give up their slots, until there are this many."""
+
+
+class Finished(msgspec.Struct, gc=False):
+    """Outcomes that wait to be settled, each with its attempt."""
+
+    queue: Queue
+    attempts: list[Attempt]
+    outcomes: list[Outcome]
+
+
+class Slot:
+    """Its times are awake time, so closing a lid fails nothing."""
+
+    def __init__(self, id: int, job: JobRecord, queue: Queue, attempts: list[Attempt], filled_at: Millis) -> None:
+        self.id, self.job, self.queue, self.filled_at = id, job, queue, filled_at
+        self.open = {attempt.run: attempt for attempt in attempts}
+        self.size = len(attempts)
+        self.execution: Execution
+        self.released = 0
+        self.recalled = self.size == 1
+        self.stopped_as: tuple[Ending, str] | None = None
+        self.kill_at: Millis | None = None
+        self.killed = False
+        self.cleaning: Outcome | None = None
+
+    def recall(self) -> None:
+        if not self.recalled:
+            self.recalled = True
+            self.execution.recall()
+
+    def stop(self, ending: Ending, why: str, awake: Millis) -> None:
+        if self.stopped_as is None and self.cleaning is None:
+            self.stopped_as, self.kill_at = (ending, why), awake + self.job.spec.stop_grace
+            self.recall()
+            self.execution.stop()
+
+    def clean_up(self, outcome: Outcome, awake: Millis) -> None:
+        self.cleaning, self.kill_at = outcome, awake + self.job.spec.budget.cleanup
+
+    def supervise(self, awake: Millis, now: Millis) -> Millis | None:
+        """Stop it if its time is up, and return when to look again."""
+        if self.kill_at is not None:
+            return None if self.killed else self.kill_at
+        if not self.recalled:
+            if awake < self.filled_at + RESERVATION:
+                return self.filled_at + RESERVATION
+            self.recall()
+        spec, began_at = self.job.spec, self.execution.began_at
+        limit = spec.timeout + (RESERVATION if self.size > 1 else 0)
+        timeout_at = (awake if began_at is None else began_at) + limit  # a worker's start-up is not counted
+        finish_by = next(iter(self.open.values())).finish_by if len(self.open) == 1 else None
+        if awake >= timeout_at:
+            self.stop(Ending.TIMED_OUT, f"timed out after {spec.timeout}", awake)
+        elif finish_by is not None and now >= finish_by:
+            self.stop(Ending.MISSED_DEADLINE, "was stopped at its deadline", awake)
+        else:
+            return earliest(timeout_at, None if finish_by is None else awake + finish_by - now)
+        return self.kill_at
+
+    def explain(self, outcome: Outcome) -> Outcome:
+        """A runner knows that an attempt stopped or died. The slot knows why."""
+        if self.cleaning and self.cleaning.run == outcome.run and (self.killed or outcome.ending is Ending.DIED):
+            outcome = self.cleaning
+            outcome.output = f"{outcome.output or ''}bide: its cleanups did not finish\n"
+        if self.stopped_as and outcome.ending in (Ending.STOPPED, Ending.DIED):
+            outcome.ending, outcome.error = self.stopped_as
+            outcome.error_class = None
+        elif outcome.ending is Ending.OVER_BUDGET:
+            outcome.error_class = ErrorClass.RESOURCE_LIMIT
+        return outcome
+
+
+class Slots:
+    def __init__(self) -> None:
+        self.active: dict[int, Slot] = {}
+        self.stuck: dict[int, int] = {}  # slot to run
+        self.finished: list[Finished] = []
+
+    def __iter__(self) -> Iterator[Slot]:
+        return iter(self.active.values())
+
+    @property
+    def busy(self) -> int:
+        return len(self.active) + max(0, len(self.stuck) - MOST_STUCK)
+
+    def holding(self, run: int) -> Slot | None:
+        return next((slot for slot in self if run in slot.open), None)
+
+    def take(self, ended: Ended) -> Slot | None:
+        """Queue the outcomes for settling, and return the slot if they free it."""
+        slot = self.active.get(ended.slot)
+        if slot is None:  # fenced out
+            if ended.last:
+                self.stuck.pop(ended.slot, None)
+            return None
+        outcomes = ended.outcomes
+        for index, outcome in enumerate(outcomes):
+            if outcome.ending is not Ending.SUCCEEDED:
+                slot.released += outcome.ending is Ending.RELEASED
+                outcomes[index] = slot.explain(outcome)
+        attempts = [slot.open.pop(outcome.run) for outcome in outcomes]
+        self.finished.append(Finished(slot.queue, attempts, outcomes))
+        return self.active.pop(slot.id) if ended.last else None
+
+    def supervise(self, awake: Millis, now: Millis) -> Millis | None:
+        """Enforce the time limits, and return how soon to do so again."""
+        next_at = None
+        for slot in list(self.active.values()):
+            check_at = slot.supervise(awake, now)
+            if check_at is not None and check_at <= awake:
+                self._kill(slot)
+            elif check_at is not None and (next_at is None or check_at < next_at):
+                next_at = check_at
+        return None if next_at is None else next_at - awake
+
+    def _kill(self, slot: Slot) -> None:
+        slot.killed = True
+        if not slot.execution.kill() and slot.open:
+            self.stuck[slot.id] = next(iter(slot.open))
+            self.take(Ended(slot.id, [Outcome(run, Ending.STOPPED) for run in slot.open], last=True))

@@ -1,0 +1,232 @@
+"""Saying where jobs stand and why they have not run, by the same rule that the engine obeys."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Set
+from functools import cached_property
+from heapq import merge
+from itertools import islice
+
+from msgspec.structs import replace
+
+from bide.engine.catalog import Catalog
+from bide.engine.facts import facts_at, usage_of
+from bide.model.device import Signal
+from bide.model.records import JobRecord, OwnerInfo, Queue, Reason, Sensed, Timer
+from bide.model.states import Origin, State
+from bide.model.triggers import Debounced, Timed, Watch
+from bide.model.units import Millis, optional_datetime, to_datetime, to_millis
+from bide.model.views import Explanation, JobInfo, Owner, RunInfo, Status, Why
+from bide.rules import eligibility, schedule
+from bide.runtime import Runtime
+from bide.store import claims, history, jobs, meta, timers
+from bide.store.base import Connection
+from bide.store.meta import OwnerRecord
+from bide.system.readings import Readings
+
+_RESULTS = (State.SUCCEEDED, State.FAILED, State.UNKNOWN, State.CANCELLED, State.EXPIRED)
+_OWNER_CODES = ("no_owner", "no_slot", "owner_stopping")
+
+
+class Explainer:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._catalog = Catalog()
+        self._began = runtime.clock.wall()
+
+    @cached_property
+    def _readings(self) -> Readings:
+        return self._runtime.readings()
+
+    def sensed(self, signals: Set[Signal], owner: OwnerInfo | None) -> Mapping[Signal, Sensed]:
+        """The readings that the owner goes by: its own where it keeps them up to date, or has a sensor that we lack."""
+        if owner is not None and owner.device != self._runtime.device:
+            return owner.sensed
+        if not self._readings.knows(signals):
+            self._readings.refresh(signals)
+        if owner is None:
+            return self._readings.sensed
+        theirs = {signal: entry for signal, entry in owner.sensed.items() if signal in owner.followed}
+        return {**owner.sensed, **self._readings.sensed, **theirs}
+
+    def status(self) -> Status:
+        with self._runtime.read() as db:
+            self._catalog.load(db)
+            owners = self._runtime.owners(db)
+            return Status(
+                app=meta.identity(db)[0],
+                store=self._runtime.store.location,
+                paused=self._catalog.settings.paused_at is not None,
+                owners=[
+                    Owner(info.pid, info.device, to_datetime(since), info.concurrency, info.temporary)
+                    for _, since, info in owners
+                ],
+                jobs=[self._info(db, job, owners) for _, job in sorted(self._catalog.named.items())],
+            )
+
+    def info(self, name: str) -> JobInfo:
+        with self._runtime.read() as db:
+            self._catalog.load(db)
+            return self._info(db, jobs.named(db, name), self._runtime.owners(db))
+
+    def _info(self, db: Connection, job: JobRecord, owners: list[OwnerRecord]) -> JobInfo:
+        now, its_timers, queues = db.now(), timers.of_job(db, job.id), claims.queues(db, job.id)
+        holds = [hold for hold in self._holds(db, job, queues, _residents(owners)) if not hold.passing]
+        due = [queue.since for queue in queues if holds] + [t.wake_at for t in its_timers if t.wake_at is not None]
+        paused = job.paused_at is not None or self._catalog.settings.paused_at is not None
+        return JobInfo(
+            name=job.spec.name,
+            spec=job.spec.replace(on=[timer.trigger for timer in its_timers]),
+            paused=job.paused_at is not None,
+            quarantined=job.quarantined_at is not None,
+            next_times=[to_datetime(time) for time in _next_times(its_timers, now, 3)],
+            counts=history.open_counts(db, job.id),
+            last=next(iter(history.newest(db, [job.id], _RESULTS, 1)), None),
+            held=[hold.message for hold in holds],
+            overdue=not paused and bool(due) and now - min(due) >= job.spec.overdue,
+        )
+
+    def why(self, name: str) -> Explanation:
+        with self._runtime.read() as db:
+            self._catalog.load(db)
+            job, now, owners = jobs.named(db, name), db.now(), _residents(self._runtime.owners(db))
+            its_timers, counts = timers.of_job(db, job.id), history.open_counts(db, job.id)
+            queues = claims.queues(db, job.id)
+            found = self._holds(db, job, queues or [_next_queue(job, now)], owners)
+            if not queues:  # nothing is due, so only lasting reasons are of interest
+                found = [reason for reason in found if not reason.passing]
+                found += _not_due(job, its_timers, counts, now)
+            found += _about_runs(db, job, counts)
+            for owner in owners:
+                found += _about_owner(db, job, owner.info)
+            next_at = optional_datetime(next(iter(_next_times(its_timers, now, 1)), None))
+        reasons = [
+            Why(
+                r.code,
+                r.message,
+                r.release,
+                optional_datetime(r.since),
+                optional_datetime(r.until),
+                r.override,
+                r.passing,
+            )
+            for r in found
+        ]
+        return Explanation(name, reasons, counts.get(State.READY, 0), counts.get(State.RUNNING, 0), next_at)
+
+    def is_held(self, run: RunInfo, could_own: bool) -> bool:
+        """Whether something keeps the run from starting that will not pass by itself."""
+        with self._runtime.read() as db:
+            self._catalog.load(db)
+            owners, queues = self._runtime.owners(db), claims.queues_of_runs(db, [run.id])
+            if not queues:
+                return not could_own and not _residents(owners)
+            holds = self._holds(
+                db, self._catalog.jobs[queues[0].job_id], queues, owners if could_own else _residents(owners)
+            )
+        return any(not hold.passing and not (could_own and hold.code in _OWNER_CODES) for hold in holds)
+
+    def _holds(self, db: Connection, job: JobRecord, queues: list[Queue], owners: list[OwnerRecord]) -> list[Reason]:
+        """What holds the queues, on the owner that is nearest to starting them."""
+        if not queues:
+            return []
+        now = db.now()
+        settings, usage, verdicts = self._catalog.settings, usage_of(db, self._catalog, job), []
+        signals = {Signal.NETWORK_ID} if settings.overrides else set()
+        signals = signals.union(*(eligibility.signals_needed(job.spec, queue.origin, settings) for queue in queues))
+        for owner in (*owners,) or (None,):
+            info, busy = (owner.info, claims.count_held_by(db, owner.id)) if owner else (None, 0)
+            facts = facts_at(now, settings, self.sensed(signals, info), info, busy)
+            found = (
+                _dated(reason, queue, self._began)
+                for queue in queues
+                for reason in eligibility.reasons(job, queue, facts, usage)
+            )
+            verdicts.append(list({reason.message: reason for reason in found}.values()))
+        return min(verdicts, key=lambda reasons: (sum(not reason.passing for reason in reasons), len(reasons)))
+
+
+def _dated(reason: Reason, queue: Queue, first_looked: Millis) -> Reason:
+    """Where nothing knows how long a reason has held, the run has at least waited since it was due."""
+    if reason.since is None or (reason.signals and reason.since >= first_looked):
+        return replace(reason, since=queue.since if queue.head else None)
+    return reason
+
+
+def _residents(owners: list[OwnerRecord]) -> list[OwnerRecord]:
+    return [owner for owner in owners if not owner.info.temporary]
+
+
+def _next_queue(job: JobRecord, now: Millis) -> Queue:
+    """The queue that the job's next run would be in."""
+    origin = Origin.TRIGGER if job.spec.on else Origin.ENQUEUE
+    return Queue(0, job.id, job.spec.version, origin, job.spec.rank, False, 0, now)
+
+
+def _next_times(its_timers: list[Timer], now: Millis, count: int) -> list[Millis]:
+    timed = [timer for timer in its_timers if isinstance(timer.trigger, Timed)]
+    return list(islice(merge(*(schedule.upcoming(timer, now) for timer in timed)), count))
+
+
+def _not_due(job: JobRecord, its_timers: list[Timer], counts: Mapping[State, int], now: Millis) -> Iterator[Reason]:
+    by_hand, expected = f"bide now {shlex.quote(job.spec.name)}" if job.spec.payload else None, False
+    for timer in its_timers:
+        rule = timer.trigger.describe()
+        if timer.wake_at is not None and timer.wake_at <= now:
+            yield Reason("due", f"its time has come ({rule})", "an owner's next step", timer.due_at, None, by_hand)
+        elif isinstance(timer.trigger, Debounced) and timer.due_at is not None:
+            yield Reason("debouncing", f"it runs {rule}", "quiet", timer.first_sign_at, timer.due_at, by_hand)
+        elif timer.due_at is not None:
+            message, until = f"its time has not come: it runs {rule}", next(schedule.upcoming(timer, now), None)
+            yield Reason("not_due", message, "that time coming", None, until, by_hand)
+        elif isinstance(timer.trigger, Timed):
+            continue
+        else:
+            yield Reason("awaiting_trigger", f"nothing has set it off: it runs {rule}", "its trigger", override=by_hand)
+        expected = True
+    if not expected and not any(counts.get(state) for state in (State.WAITING, State.RETRY_SCHEDULED, State.RUNNING)):
+        message = "its one time has passed" if its_timers else "it has no trigger, and no run of it is queued"
+        yield Reason("nothing_queued", message, "a run being enqueued or started by hand", override=by_hand)
+
+
+def _about_runs(db: Connection, job: JobRecord, counts: Mapping[State, int]) -> Iterator[Reason]:
+    def others(state: State) -> str:
+        return f" (and {counts[state] - 1:,} more)" if counts[state] > 1 else ""
+
+    def instant(run: RunInfo) -> Millis:
+        return to_millis(run.finished_at or run.started_at or run.created_at)
+
+    if counts.get(State.RUNNING):
+        (run,) = history.newest(db, [job.id], [State.RUNNING], 1)
+        message = f"run {run.id}{others(State.RUNNING)} has started and not ended"
+        yield Reason(
+            "running", message, "that attempt ending", instant(run), None, f"bide cancel {run.id}", passing=True
+        )
+    for state in (State.RETRY_SCHEDULED, State.WAITING):
+        if counts.get(state) and (next_run := history.next_due(db, job.id, state)) and next_run.due_at:
+            words = "is delayed" if state is State.WAITING else f"waits to be retried ({next_run.error})"
+            message, until = f"run {next_run.id}{others(state)} {words}", to_millis(next_run.due_at)
+            code = "delayed" if state is State.WAITING else "retry_scheduled"
+            yield Reason(code, message, "that time coming", instant(next_run), until, f"bide retry {next_run.id}")
+    for state in (State.UNKNOWN, State.FAILED):
+        if counts.get(state):
+            run = history.run(db, history.needing_attention(db, job.id, state))
+            words = "may or may not have had its effect" if state is State.UNKNOWN else "failed"
+            message, override = f"run {run.id}{others(state)} {words}: {run.error}", f"bide resolve {run.id} --as retry"
+            yield Reason(
+                state.value, message, "resolving it as succeeded, failed or retry", instant(run), None, override
+            )
+
+
+def _about_owner(db: Connection, job: JobRecord, owner: OwnerInfo) -> Iterator[Reason]:
+    for run in owner.stuck:
+        if history.job_of(db, run) == job.id:
+            message = f"a thread of run {run} was told to stop and has not; it can store nothing"
+            yield Reason("stuck_thread", message, "that thread or its process ending")
+    for trigger in job.spec.on:
+        if isinstance(trigger, Watch) and (problem := owner.unwatched.get(trigger.path)):
+            message = f"{trigger.path} is checked only every {trigger.fallback}: {problem}"
+            yield Reason("watch_failed", message, "the watch starting at a later check")
+    for group, until in owner.wakeups_held.items():
+        if not group or (job.spec.group and job.spec.group.name == group):
+            message = f"{f'the group {group!r}' if group else 'the app'} has spent its wakeup budget"
+            yield Reason("wakeup_budget", message, "time passing, or the owner waking for something else", until=until)

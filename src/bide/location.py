@@ -1,0 +1,50 @@
+"""Where an app's store is."""
+
+import os
+from contextlib import suppress
+
+from bide.model.clock import Clock
+from bide.model.errors import InvalidInput
+from bide.store.base import Store
+
+_SQLITE = "sqlite:///"
+_FILE = "bide.db"
+# In a file that the app shares, the likeliest holder of the lock is the caller itself, and waiting cannot help.
+_PATIENCE_OWN, _PATIENCE_SHARED = 30.0, 3.0
+
+
+def store_url(app: str, data_dir: str | os.PathLike[str] | None, store: str | None) -> str:
+    """An absolute address, so that workers and a changed working folder find the same store."""
+    if store is not None:
+        return _checked(store)
+    if data_dir is None and (home := os.environ.get("BIDE_HOME")):
+        data_dir = os.path.join(home, app)
+    if data_dir is None:
+        import platformdirs
+
+        data_dir = platformdirs.user_data_dir(app, appauthor=False)
+    return _SQLITE + os.path.join(_absolute(data_dir), _FILE)
+
+
+def _checked(url: str) -> str:
+    path = url.strip().removeprefix(_SQLITE)
+    if path == url.strip() or not path or path == ":memory:":
+        shown = f"{url.partition('://')[0]}://..." if "://" in url and path == url.strip() else url
+        raise InvalidInput(f"{shown!r} is not a store's address: write sqlite:///app.db or sqlite:////full/path.db")
+    return _SQLITE + _absolute(path)
+
+
+def _absolute(path: str | os.PathLike[str]) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def open_store(url: str, app: str, clock: Clock) -> Store:
+    from bide.store.sqlite.store import SqliteStore
+
+    path = url.removeprefix(_SQLITE)
+    folder, name = os.path.split(path)
+    if name == _FILE:
+        with suppress(OSError):  # the store says what is wrong with its folder
+            if not os.listdir(folder):  # made for us; one that holds other things keeps its mode
+                os.chmod(folder, os.stat(folder).st_mode & 0o700)
+    return SqliteStore(path, app, clock, _PATIENCE_OWN if name == _FILE else _PATIENCE_SHARED)

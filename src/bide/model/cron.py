@@ -1,0 +1,136 @@
+"""Cron rules in Debian's dialect, compiled once, and the instants at which they fire in a zone."""
+
+import re
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, time, timedelta
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from bide.model.errors import InvalidInput
+
+WEEKDAYS = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
+MONTHS = (
+    *("january", "february", "march", "april", "may", "june"),
+    *("july", "august", "september", "october", "november", "december"),
+)
+_LONGEST_MONTHS = (31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+
+
+class Field(NamedTuple):
+    name: str
+    least: int
+    most: int
+    words: tuple[str, ...] = ()
+
+    def number(self, text: str) -> int:
+        if re.fullmatch("[0-9]{1,2}", text) and self.least <= int(text) <= self.most:
+            return int(text)
+        for number, word in enumerate(self.words, self.least):
+            if len(text) >= 3 and word.startswith(text):
+                return number
+        names = f" or a name such as {self.words[1][:3]}" if self.words else ""
+        raise InvalidInput(f"the {self.name} must be from {self.least} to {self.most}{names}, not {text!r}")
+
+    def parse(self, text: str) -> tuple[int, ...]:
+        return tuple(sorted({number for part in text.split(",") for number in self._range(part.strip())}))
+
+    def _range(self, part: str) -> range:
+        span, slash, step = part.partition("/")
+        if slash and not (re.fullmatch("[0-9]{1,2}", step) and 0 < int(step) <= self.most + 1):
+            raise InvalidInput(f"the step of the {self.name} must be from 1 to {self.most + 1}, not {step!r}")
+        if span == "*":
+            first, last = self.least, self.most
+        elif "-" in span:
+            first, last = map(self.number, span.split("-", 1))
+            if self is WEEKDAY and last == 0 < first:
+                last = 7
+        elif slash:
+            raise InvalidInput(f"a step needs a range: write the {self.name} as '{span}-{self.most}/{step}'")
+        else:
+            first = last = self.number(span)
+        if first > last:
+            raise InvalidInput(f"the {self.name} range {span!r} runs backwards: split it in two with a comma")
+        return range(first, last + 1, int(step or 1))
+
+
+WEEKDAY = Field("day of the week", 0, 7, WEEKDAYS)
+_FIELDS = (
+    Field("minute", 0, 59),
+    Field("hour", 0, 23),
+    Field("day of the month", 1, 31),
+    Field("month", 1, 12, MONTHS),
+    WEEKDAY,
+)
+
+
+class CronRule:
+    def __init__(self, expression: str) -> None:
+        text = expression.strip().lower()
+        fields = _NICKNAMES.get(text, text).split()
+        if len(fields) != 5:
+            raise InvalidInput(
+                f"cron rule {expression!r} needs five fields (minute, hour, day, month, weekday), "
+                f"such as '30 2 * * *', or one of {', '.join(_NICKNAMES)}"
+            )
+        try:
+            self.minutes, self.hours, self.days, self.months, weekdays = map(Field.parse, _FIELDS, fields)
+        except InvalidInput as error:
+            raise InvalidInput(f"cron rule {expression!r}: {error}") from None
+        self.weekdays = tuple(sorted({day % 7 for day in weekdays}))
+        # Debian's cron looks only at a field's first character, so `*/2` counts as a star.
+        minute_star, hour_star, day_star, _, weekday_star = (field.startswith("*") for field in fields)
+        self.follows_real_time = minute_star or hour_star
+        self.either_day = not (day_star or weekday_star)
+        if not self.either_day and self.days[0] > max(_LONGEST_MONTHS[month - 1] for month in self.months):
+            raise InvalidInput(f"cron rule {expression!r} would never fire: those months have no day {self.days[0]}")
+
+    def next_after(self, instant: datetime, zone: ZoneInfo, skip_missing: bool) -> datetime:
+        """The first firing strictly after `instant`, in UTC."""
+        instant = instant.astimezone(UTC)
+        # Shortly before the clocks go back, wall times that have passed will come again.
+        offset = min((instant + timedelta(days=ahead)).astimezone(zone).utcoffset() or timedelta() for ahead in (0, 1))
+        later: list[datetime] = []
+        walls = self._wall_times((instant + offset).replace(tzinfo=None))
+        while True:
+            firings = self._firings(next(walls), zone, skip_missing)
+            later += (firing for firing in firings if firing > instant)
+            if firings and firings[0] > instant:
+                return min(later)
+
+    def _wall_times(self, start: datetime) -> Iterator[datetime]:
+        day, from_hour, from_minute = start.date(), start.hour, start.minute
+        while True:
+            if self._fires_on(day):
+                for hour in self.hours:
+                    if hour >= from_hour:
+                        first = from_minute if hour == from_hour else 0
+                        yield from (datetime.combine(day, time(hour, m)) for m in self.minutes if m >= first)
+            day, from_hour, from_minute = day + timedelta(days=1), 0, 0
+
+    def _fires_on(self, day: date) -> bool:
+        by_date, by_weekday = day.day in self.days, day.isoweekday() % 7 in self.weekdays
+        return day.month in self.months and ((by_date or by_weekday) if self.either_day else (by_date and by_weekday))
+
+    def _firings(self, wall: datetime, zone: ZoneInfo, skip_missing: bool) -> tuple[datetime, ...]:
+        first, second = (wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
+        if first > second:  # the clocks skipped this time
+            return () if self.follows_real_time or skip_missing else (_transition(second, first, zone),)
+        return (first, second) if self.follows_real_time else (first,)
+
+
+def _transition(before: datetime, after: datetime, zone: ZoneInfo) -> datetime:
+    """The instant in (before, after] at which the zone's offset changes."""
+    new_offset = after.astimezone(zone).utcoffset()
+    while (seconds := int((after - before).total_seconds())) > 1:
+        middle = before + timedelta(seconds=seconds // 2)
+        before, after = (before, middle) if middle.astimezone(zone).utcoffset() == new_offset else (middle, after)
+    return after

@@ -1,0 +1,59 @@
+"""The errors that Bide raises, and the exceptions with which a handler steers its run."""
+
+from enum import StrEnum
+
+
+class BideError(Exception):
+    """The base of every error that Bide raises. The message names the cause and the remedy."""
+
+
+class InvalidInput(BideError, ValueError):
+    """A definition, setting or argument was refused. Nothing was stored."""
+
+
+class NotFound(BideError, LookupError):
+    """There is no such job or run."""
+
+
+class Conflict(BideError):
+    """The request does not fit the present state of the job, the run or the process."""
+
+
+class QueueFull(BideError):
+    """Too many runs are pending. Nothing was stored."""
+
+
+class StoreError(BideError):
+    """The store could not be read or written."""
+
+
+class StoreBusy(StoreError):
+    """The store is locked or out of reach for now. The same call may succeed later."""
+
+
+class RunFailed(BideError):
+    """The run that was waited for ended without a result."""
+
+    def __init__(self, message: str, state: str = "failed") -> None:
+        super().__init__(message)
+        self.state = state
+
+
+class Cancelled(BaseException):
+    """Raised in a handler that has been told to stop. A broad `except Exception` does not swallow it."""
+
+
+class ErrorClass(StrEnum):
+    """The kind of a failure. The first three are worth retrying."""
+
+    TRANSPORT = "transport"
+    RATE_LIMIT = "rate_limit"
+    INTERNAL = "internal"
+    PERMISSION_DENIED = "permission_denied"
+    INVALID_INPUT = "invalid_input"
+    RESOURCE_LIMIT = "resource_limit"
+    PERMANENT = "permanent"
+
+    @property
+    def retryable(self) -> bool:
+        return self in (ErrorClass.TRANSPORT, ErrorClass.RATE_LIMIT, ErrorClass.INTERNAL)

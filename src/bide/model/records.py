@@ -1,0 +1,106 @@
+"""What the store holds, as the engine and the rules see it."""
+
+import msgspec
+
+from bide.model.device import Reading, Signal
+from bide.model.spec import JobSpec
+from bide.model.states import Origin, Priority
+from bide.model.triggers import Trigger
+from bide.model.units import Millis
+
+
+class JobRecord(msgspec.Struct):
+    id: int
+    spec: JobSpec
+    device: str | None = None
+    paused_at: Millis | None = None
+    quarantined_at: Millis | None = None
+    removal: str | None = None  # "finish" or "cancel": what becomes of a running attempt
+
+
+class Queue(msgspec.Struct, gc=False):
+    """Ready runs that are alike to the engine, so that one decision holds for all, and the first of them."""
+
+    key: int
+    job_id: int
+    version: int
+    origin: Origin
+    priority: Priority
+    alone: bool
+    head: int
+    since: Millis
+
+
+class Timer(msgspec.Struct):
+    """A trigger and where it stands. It may fire from `opens_at`, and wakes the owner at `wake_at`."""
+
+    id: int
+    job_id: int
+    trigger: Trigger
+    scopes: tuple[str, ...] | None  # of its events; None once one had no scope, or there are too many to keep
+    anchored_at: Millis  # when `due_at` was worked out, or the source last gave a sign
+    due_at: Millis | None = None
+    opens_at: Millis | None = None
+    wake_at: Millis | None = None
+    last_run: int | None = None
+    signs: int = 0  # events or file changes since it last fired
+    first_sign_at: Millis | None = None
+
+
+class Alert(msgspec.Struct, frozen=True):
+    """A job needs attention. Alerts of one kind about one job merge while they wait: `count` says how many."""
+
+    kind: str
+    job: str
+    message: str
+    run: int | None = None
+    count: int = 1
+
+
+class Cause(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Why a trigger created a run. `count` is how many times, events or changes the run stands for.
+
+    `scopes` are those of the events, or None if one had no scope or there were over a hundred.
+    """
+
+    trigger: str
+    count: int = 1
+    due_at: Millis | None = None
+    scopes: tuple[str, ...] | None = None
+    alert: Alert | None = None
+    attempt: int | None = None  # of the run that this one reconciles
+
+
+class Sensed(msgspec.Struct, frozen=True):
+    reading: Reading
+    since: Millis
+
+
+class OwnerInfo(msgspec.Struct):
+    """What an owner tells the store about itself, so that a client can explain its decisions."""
+
+    pid: int
+    device: str
+    concurrency: int
+    handlers: dict[str, list[int]]  # the payload versions that each understands
+    temporary: bool = False
+    stopping: bool = False
+    broken: dict[str, str] = {}  # handlers that a worker could not load
+    stuck: list[int] = []  # runs whose thread will not stop
+    sensed: dict[Signal, Sensed] = {}
+    followed: frozenset[Signal] = frozenset()  # the readings that are being kept up to date
+    unwatched: dict[str, str] = {}  # paths that are checked by interval, and why
+    wakeups_held: dict[str, Millis] = {}  # groups that have spent their budget, and until when
+
+
+class Reason(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One thing that keeps a run from starting. A `passing` reason ends by itself as other work goes on."""
+
+    code: str
+    message: str
+    release: str
+    since: Millis | None = None
+    until: Millis | None = None
+    override: str | None = None
+    signals: tuple[Signal, ...] = ()
+    passing: bool = False

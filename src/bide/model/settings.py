@@ -1,0 +1,30 @@
+"""The switches and policies that hold for a whole store."""
+
+import msgspec
+
+from bide.model.device import Level, Signal
+from bide.model.units import Millis
+
+
+class Override(msgspec.Struct, frozen=True):
+    """A reading that the user has set. It lapses at `until`, or when the device leaves `network`."""
+
+    value: Level
+    since: Millis
+    until: Millis | None
+    network: str | None
+
+
+class DevicePolicy(msgspec.Struct, frozen=True):
+    """How the state of the device holds work that did not ask for a condition."""
+
+    energy_saver: bool = True
+    low_battery: int = 20
+    critical_battery: int = 5
+    large_on_metered: bool = False
+
+
+class Settings(msgspec.Struct, frozen=True):
+    paused_at: Millis | None = None
+    policy: DevicePolicy = DevicePolicy()
+    overrides: dict[Signal, Override] = {}

@@ -1,0 +1,141 @@
+"""A job's definition."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypedDict
+
+from bide.model.command import Command
+from bide.model.conditions import Condition
+from bide.model.errors import InvalidInput
+from bide.model.limits import Breaker, Budget, Group, Pool, Rate
+from bide.model.retry import RetryPolicy
+from bide.model.states import Priority
+from bide.model.triggers import Trigger
+from bide.model.units import Duration, DurationLike, one_of, valid_name, whole_number
+from bide.model.value import Value, instance_of, tuple_of
+
+MAX_VERSION = 2**16 - 1
+MAX_TRIGGERS = 64
+PriorityName = Literal["security", "core", "interactive", "normal", "background", "maintenance"]
+
+
+class JobOptions(TypedDict, total=False):
+    """The settings that `App.job` and `App.add` take. docs/reference.md describes each."""
+
+    on: Trigger | Sequence[Trigger] | None
+    when: Condition | Sequence[Condition]
+    idempotent: bool
+    retry: RetryPolicy | None
+    timeout: DurationLike
+    stop_grace: DurationLike
+    priority: PriorityName
+    essential: bool
+    large_transfer: bool
+    concurrency: int | None
+    pool: Pool | None
+    group: Group | None
+    rate: Rate | None
+    breaker: Breaker | None
+    budget: Budget
+    isolation: Literal["process"] | None
+    max_pending: int | None
+    expires: DurationLike | None
+    on_expiry: Literal["drop", "fail", "notify"]
+    overdue: DurationLike
+
+
+class JobSpec(Value):
+    def __init__(
+        self,
+        name: str,
+        handler: str | Command,
+        *,
+        declared: bool = False,  # by a decorator, so the code has the last word; else added at run time
+        version: int = 1,
+        payload: str = "{}",  # what a triggered or manual run is given; empty if the handler needs more
+        reconciler: str | None = None,
+        on: Trigger | Sequence[Trigger] | None = None,
+        when: Condition | Sequence[Condition] = (),
+        idempotent: bool = False,
+        retry: RetryPolicy | None = None,
+        timeout: DurationLike | None = None,
+        stop_grace: DurationLike | None = None,
+        priority: str = "normal",
+        essential: bool = False,
+        large_transfer: bool = False,
+        concurrency: int | None = None,
+        pool: Pool | None = None,
+        group: Group | None = None,
+        rate: Rate | None = None,
+        breaker: Breaker | None = None,
+        budget: Budget | None = None,
+        isolation: str | None = None,
+        max_pending: int | None = None,
+        expires: DurationLike | None = None,
+        on_expiry: str = "notify",
+        overdue: DurationLike = "1d",
+    ) -> None:
+        self.name = valid_name(name, "job")
+        self.handler = handler
+        self.declared = declared
+        self.version = whole_number(version, "version", most=MAX_VERSION)
+        self.payload = payload
+        self.reconciler = reconciler
+        self.on: tuple[Trigger, ...] = tuple_of(on, Trigger, "on", "bide.Every('15m')")
+        self.when: tuple[Condition, ...] = tuple_of(when, Condition, "when", "[bide.Online()]")
+        self.idempotent: bool = instance_of(idempotent, bool, "idempotent", "True")
+        self.retry: RetryPolicy | None = instance_of(retry, RetryPolicy, "retry", "bide.Exponential(attempts=5)")
+        if timeout is None:
+            timeout = "24h" if isinstance(handler, Command) else "1h"
+        self.timeout = Duration.parse(timeout, "timeout", least=1)
+        if stop_grace is None:
+            stop_grace = "5s" if isinstance(handler, Command) else "2s"
+        self.stop_grace = Duration.parse(stop_grace, "stop_grace")
+        self._priority = Priority.parse(priority)
+        self.priority = self._priority.name.lower()
+        self.essential: bool = instance_of(essential, bool, "essential", "True")
+        self.large_transfer: bool = instance_of(large_transfer, bool, "large_transfer", "True")
+        self.concurrency = None if concurrency is None else whole_number(concurrency, "concurrency")
+        self.pool: Pool | None = instance_of(pool, Pool, "pool", "bide.Pool('db', concurrency=2)")
+        self.group: Group | None = instance_of(group, Group, "group", "bide.Group('feeds', weight=2)")
+        self.rate: Rate | None = instance_of(rate, Rate, "rate", "bide.Rate(10, per='1m')")
+        self.breaker: Breaker | None = instance_of(breaker, Breaker, "breaker", "bide.Breaker('api.example.org')")
+        self.budget: Budget = instance_of(budget, Budget, "budget", "bide.Budget(memory='256MiB')") or _NO_BUDGET
+        self.isolation = None if isolation is None else one_of(isolation, "isolation", ("process",))
+        self.max_pending = None if max_pending is None else whole_number(max_pending, "max_pending")
+        self.expires = Duration.optional(expires, "expires", least=1)
+        self.on_expiry = one_of(on_expiry, "on_expiry", ("drop", "fail", "notify"))
+        self.overdue = Duration.parse(overdue, "overdue", least=1)
+        if len(self.on) > MAX_TRIGGERS:
+            raise InvalidInput(f"job {name!r} has {len(self.on)} triggers; the most is {MAX_TRIGGERS}")
+
+    def replace(self, **changes: Any) -> "JobSpec":
+        return JobSpec(**{**self.arguments(), **changes})
+
+    @property
+    def rank(self) -> Priority:
+        return self._priority
+
+    @property
+    def command(self) -> Command | None:
+        return self.handler if isinstance(self.handler, Command) else None
+
+    @property
+    def most_at_once(self) -> int | None:
+        """Commands and jobs with triggers do not overlap unless they say so."""
+        return self.concurrency or (1 if self.on or self.command else None)
+
+    @property
+    def max_attempts(self) -> int:
+        return self.retry.attempts if self.retry else 1
+
+    @property
+    def needs_worker(self) -> bool:
+        return self.isolation == "process" or self.budget.metered
+
+    @property
+    def limited(self) -> bool:
+        """Whether starting a run depends on what else has started."""
+        return bool(self.most_at_once or self.pool or self.rate or self.breaker)
+
+
+_NO_BUDGET = Budget()

@@ -1,0 +1,117 @@
+"""What the public API returns when asked about jobs and runs. No view holds a payload."""
+
+from datetime import datetime
+
+import msgspec
+
+from bide.model.device import Level, Signal
+from bide.model.errors import ErrorClass
+from bide.model.settings import DevicePolicy
+from bide.model.spec import JobSpec
+from bide.model.states import Ending, State
+from bide.model.work import Progress
+
+
+class RunInfo(msgspec.Struct, frozen=True):
+    """`attempts` counts executions; `spent` counts those that the retry policy charges for."""
+
+    id: int
+    job: str
+    state: State
+    attempts: int
+    spent: int
+    origin: str
+    priority: str
+    key: str
+    unique: str | None
+    parent: int | None
+    merged: int
+    needs_attention: bool
+    error: str | None
+    progress: Progress | None
+    created_at: datetime
+    due_at: datetime | None
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class Receipt(msgspec.Struct, frozen=True):
+    """The record of one attempt. One that is still running has no `ending`."""
+
+    run: int
+    attempt: int
+    ending: Ending | None
+    started_at: datetime
+    finished_at: datetime | None
+    error: str | None
+    error_class: ErrorClass | None
+    output: str | None
+    commits: int
+    effects: list[str]
+
+
+class JobInfo(msgspec.Struct, frozen=True):
+    name: str
+    spec: JobSpec
+    paused: bool
+    quarantined: bool
+    next_times: list[datetime]
+    counts: dict[State, int]  # of runs that are active or need attention
+    last: RunInfo | None
+    held: list[str]  # why its due runs do not start
+    overdue: bool
+
+
+class Owner(msgspec.Struct, frozen=True):
+    pid: int
+    device: str
+    since: datetime
+    concurrency: int
+    temporary: bool
+
+
+class Status(msgspec.Struct, frozen=True):
+    app: str
+    store: str
+    paused: bool
+    owners: list[Owner]
+    jobs: list[JobInfo]
+
+
+class Why(msgspec.Struct, frozen=True):
+    """One reason: since when it has held, what will release it, and the command that overrides it."""
+
+    code: str
+    message: str
+    release: str
+    since: datetime | None
+    until: datetime | None
+    override: str | None
+    passing: bool
+
+
+class Explanation(msgspec.Struct, frozen=True):
+    job: str
+    reasons: list[Why]
+    due: int
+    running: int
+    next_at: datetime | None
+
+    @property
+    def codes(self) -> list[str]:
+        return [reason.code for reason in self.reasons]
+
+
+class DeviceReading(msgspec.Struct, frozen=True):
+    """`value` is None if nothing can read the signal."""
+
+    signal: Signal
+    value: Level | None
+    source: str
+    overridden: bool
+    until: datetime | None
+
+
+class DeviceState(msgspec.Struct, frozen=True):
+    readings: list[DeviceReading]
+    policy: DevicePolicy

@@ -1,0 +1,176 @@
+"""What passes between the engine and whatever executes an attempt."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import msgspec
+
+from bide.model.errors import ErrorClass
+from bide.model.spec import JobSpec
+from bide.model.states import Ending, Origin, Priority
+from bide.model.units import Millis
+
+MAX_PAYLOAD = 256 * 1024
+MAX_BATCH = 16 * 1024 * 1024
+MAX_CHILDREN = 10_000
+MAX_DEPTH = 100
+MAX_EFFECTS = 100
+OUTPUT_TAIL = 64 * 1024
+RESERVATION: Millis = 10
+"""How long after a slot is filled a claim in it may still start."""
+
+
+class NewRun(msgspec.Struct, gc=False):
+    """A run to be admitted. Lengths of time count from the moment it is stored."""
+
+    job: str
+    payload: str
+    version: int
+    priority: Priority | None = None
+    origin: Origin = Origin.ENQUEUE
+    delay: Millis | None = None
+    at: Millis | None = None
+    unique: str | None = None
+    replace: bool = False
+    expires: Millis | None = None
+    start_by: Millis | None = None
+    finish_by: Millis | None = None
+    key: str | None = None
+    checkpoint: str | None = None
+    cause: str | None = None
+    parent: int | None = None
+    depth: int = 0
+
+
+class Attempt(msgspec.Struct, array_like=True, gc=False):
+    """A claimed run. `number` grows with each execution, so it is also the fencing token."""
+
+    run: int
+    number: int
+    spent: int
+    key: str
+    payload: str
+    checkpoint: str | None
+    cause: str | None
+    parent: int | None
+    depth: int
+    commits: int
+    interruptions: int
+    expires_at: Millis | None
+    finish_by: Millis | None
+    job_state: str | None = None
+
+
+class Changes(msgspec.Struct, omit_defaults=True):
+    """What an attempt wants stored. None leaves a value as it is."""
+
+    checkpoint: str | None = None
+    job_state: str | None = None
+    children: list[NewRun] = []
+
+
+class Outcome(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    """How an attempt ended. A runner reports STOPPED for any stop; the engine knows why it asked."""
+
+    run: int
+    ending: Ending
+    started_at: Millis = 0
+    finished_at: Millis = 0
+    result: str | None = None
+    output: str | None = None
+    error: str | None = None
+    error_class: ErrorClass | None = None
+    delay: Millis | None = None
+    changes: Changes | None = None
+    effects: list[str] | None = None
+
+
+class Progress(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How far a run has come, in units of the handler's choosing."""
+
+    done: float | None = None
+    total: float | None = None
+    message: str | None = None
+
+
+class Batch(msgspec.Struct):
+    """The work of one slot: one attempt, then perhaps some reservations, all of one job and version."""
+
+    slot: int
+    spec: JobSpec
+    version: int
+    alone: bool
+    attempts: list[Attempt]
+
+
+class Ended(msgspec.Struct):
+    """Some of a batch's outcomes. After the `last`, its slot is free."""
+
+    slot: int
+    outcomes: list[Outcome]
+    last: bool
+
+
+class Cleaning(msgspec.Struct):
+    """The handler is done and its cleanups have begun. If they overrun, this outcome stands. It ends the batch."""
+
+    slot: int
+    outcome: Outcome
+
+
+class Progressed(msgspec.Struct):
+    slot: int
+    run: int
+    progress: Progress | None = None
+    output: str | None = None
+
+
+class Commit(msgspec.Struct):
+    """A checkpoint in mid-attempt, with a batch for the job's `on_commit` function. `number` makes it apply once."""
+
+    slot: int
+    run: int
+    number: int
+    changes: Changes
+    batch: bytes | None
+    effects: list[str]
+
+
+class Committed(msgspec.Struct):
+    """The answer to a Commit. `error` names one of Bide's exception types."""
+
+    result: bytes | None = None
+    error: str | None = None
+    message: str = ""
+
+
+class CommitRequest(msgspec.Struct):
+    commit: Commit
+    answer: Callable[[Committed], None]
+
+
+Report = Ended | Cleaning | Progressed | CommitRequest
+Reporter = Callable[[Report], None]
+
+
+class Execution(Protocol):
+    """A batch on its way through a runner. No method blocks."""
+
+    began_at: Millis | None
+    """When, in awake time, the first handler was called. A worker may take a while to start."""
+
+    def recall(self) -> None:
+        """Start no more of the batch, and report what has not started as released."""
+
+    def stop(self) -> None:
+        """Ask the attempt to stop."""
+
+    def kill(self) -> bool:
+        """End the attempt by force. False if that cannot be done, as with a thread."""
+
+
+class Runner(Protocol):
+    def start(self, batch: Batch, report: Reporter) -> Execution: ...
+
+    def close(self) -> None:
+        """End idle threads and processes, and wait for killed ones to be gone."""

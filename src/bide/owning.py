@@ -1,0 +1,170 @@
+"""The ways in which an app becomes an owner: for a while, until it is idle, or just for some runs."""
+
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Self
+
+from bide.engine.ports import Purpose
+from bide.engine.requests import DRAIN
+from bide.explaining import Explainer
+from bide.model.errors import Conflict
+from bide.model.states import ACTIVE, State
+from bide.model.units import SECOND, Millis
+from bide.model.views import RunInfo
+from bide.runtime import Runtime
+from bide.store import history, meta
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from bide.driving import Driver, Session
+    from bide.engine.step import Step
+
+GRACE = 10 * SECOND
+_REQUEST_PATIENCE = 30 * SECOND
+
+
+class Owning:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.sessions: set[Session] = set()
+        self._driver: Driver | None = None
+
+    @property
+    def driver(self) -> "Driver":
+        if self._driver is None:  # a mere client never loads the engine
+            from bide.driving import RealDriver
+
+            self._driver = RealDriver(self.runtime)
+        return self._driver
+
+    @driver.setter
+    def driver(self, driver: "Driver | None") -> None:
+        self._driver = driver
+
+    def purpose(self, only: Collection[int] | None = None, draining: bool = False) -> Purpose:
+        self.runtime.refuse_while_importing()
+        with self.runtime.read() as db:
+            self.runtime.require_own(db)
+        return Purpose(None if only is None else frozenset(only), draining, self.runtime.import_path)
+
+    def drain(self, workers: bool, concurrency: int | None, grace: Millis) -> None:
+        from bide.driving import see_out
+
+        runtime, request = self.runtime, list[int]()
+
+        def idle(step: "Step | None") -> bool:
+            if step is not None:
+                return step.idle
+            if not request:  # another owner is at work, and will say when it is idle
+                with runtime.write() as db:
+                    request.append(meta.add_request(db, DRAIN))
+                    db.nudge()
+            with runtime.read() as db:
+                return not meta.has_request(db, request[0])
+
+        see_out(self.driver.start(self.purpose(draining=True), idle, workers, concurrency), grace)
+
+    def finish(
+        self,
+        runs: Collection[int],
+        workers: bool,
+        timeout: Millis | None,
+        on_change: Callable[[list[RunInfo]], None] | None,
+    ) -> list[RunInfo]:
+        runtime, explainer, seen = self.runtime, Explainer(self.runtime), list[RunInfo]()
+        with runtime.read() as db:
+            own = runtime.is_own(db)
+
+        def settled(step: "Step | None" = None) -> bool:
+            with runtime.read() as db:
+                infos = [history.run(db, run) for run in runs]
+            if infos != seen:
+                seen[:] = infos
+                if on_change:
+                    on_change(infos)
+            active = [info for info in infos if info.state in ACTIVE]
+            if active and ((step is not None and not step.idle) or any(info.state is State.RUNNING for info in active)):
+                return False
+            return all(explainer.is_held(info, could_own=own) for info in active)
+
+        if not self._pursue(runs, settled, own, workers, timeout):
+            raise TimeoutError(f"run {', '.join(str(info.id) for info in seen if info.state in ACTIVE)} has not ended")
+        return seen
+
+    def request(self, kind: str, run: int, wait: bool) -> bool:
+        """Ask the owner to change a run, and be that owner if there is none. Returns whether it has been done."""
+        runtime = self.runtime
+        with runtime.write() as db:
+            request, own, owned = meta.add_request(db, kind, run), runtime.is_own(db), bool(runtime.owners(db))
+            db.nudge()
+
+        def done(step: "Step | None" = None) -> bool:
+            with runtime.read() as db:
+                return not meta.has_request(db, request)
+
+        if (owned and not wait) or not (own or owned):
+            return False
+        return self._pursue((), done, own, False, _REQUEST_PATIENCE)
+
+    def _pursue(
+        self, runs: Collection[int], goal: Callable[..., bool], own: bool, workers: bool, timeout: Millis | None
+    ) -> bool:
+        from bide.driving import see_out
+
+        if not own:
+            return self.driver.follow(goal, timeout)
+        session = self.driver.start(self.purpose(only=runs), goal, workers)
+        return see_out(session, 0, None if timeout is None else timeout / 1000)
+
+
+class Running:
+    """An owner at work in the background, or standing by to take over. Use it with `with` or `async with`."""
+
+    def __init__(self, owning: Owning, workers: bool, concurrency: int | None, grace: Millis) -> None:
+        self._owning, self._workers, self._concurrency, self._grace = owning, workers, concurrency, grace
+        self._started: Session | None = None
+
+    @property
+    def _session(self) -> "Session":
+        if self._started is None:
+            raise Conflict("the app is not running: use `with app.running():`")
+        return self._started
+
+    @property
+    def standing_by(self) -> bool:
+        """Whether another process is the owner for now."""
+        return self._session.standing_by
+
+    def wait(self) -> None:
+        """Block until `stop` has been called and the owner has wound down."""
+        self._session.wait()
+
+    def stop(self, *, now: bool = False) -> None:
+        """Begin to shut down, with the grace or without it. Safe to call from a signal handler."""
+        self._session.stop(0 if now else self._grace)
+
+    def _start(self, loop: "asyncio.AbstractEventLoop | None") -> Self:
+        owning = self._owning
+        self._started = session = owning.driver.start(owning.purpose(), None, self._workers, self._concurrency, loop)
+        session.wait(0)  # raises what kept it from starting
+        owning.sessions.add(session)
+        return self
+
+    def __enter__(self) -> Self:
+        return self._start(None)
+
+    def __exit__(self, *exception: object) -> None:
+        from bide.driving import wind_down
+
+        self._owning.sessions.discard(self._session)
+        wind_down(self._session, self._grace)
+
+    async def __aenter__(self) -> Self:
+        import asyncio
+
+        return await asyncio.to_thread(self._start, asyncio.get_running_loop())
+
+    async def __aexit__(self, *exception: object) -> None:
+        import asyncio
+
+        await asyncio.to_thread(self.__exit__)  # the loop must keep turning, for async handlers to finish

@@ -1,0 +1,165 @@
+"""A handler's arguments and result as JSON, checked against its annotations."""
+
+import inspect
+import typing
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import PurePath
+from typing import Any
+
+import msgspec
+
+from bide.model.errors import InvalidInput
+from bide.model.units import format_size
+from bide.model.work import MAX_PAYLOAD
+
+Migration = Callable[[dict[str, Any]], Mapping[str, Any]]
+_Kind = inspect.Parameter
+
+
+def encode_other(value: object) -> object:
+    if isinstance(value, PurePath):
+        return str(value)
+    if hasattr(value, "model_dump"):  # a pydantic model
+        return value.model_dump(mode="json")
+    raise TypeError(f"a {type(value).__name__} cannot be stored as JSON")
+
+
+def decode_other(kind: Any, value: Any) -> Any:
+    if isinstance(kind, type) and issubclass(kind, PurePath):
+        return kind(value)
+    return kind.model_validate(value) if hasattr(kind, "model_validate") else value
+
+
+_encode = msgspec.json.Encoder(enc_hook=encode_other).encode
+
+
+def to_json(value: object, what: str) -> str:
+    try:
+        encoded = _encode(value)
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise InvalidInput(f"{what}: {error}; use JSON types, dataclasses, datetimes or paths") from None
+    if len(encoded) > MAX_PAYLOAD:
+        raise InvalidInput(
+            f"{what}: {len(encoded):,} bytes is over the limit of {format_size(MAX_PAYLOAD)}; "
+            "store the data elsewhere and pass its id or path"
+        )
+    return encoded.decode()
+
+
+def to_plain_json(value: object, what: str) -> str:
+    """For a value with no annotation, which must come back as it went in."""
+    text = to_json(value, what)
+    if not _same(msgspec.json.decode(text), value):
+        raise InvalidInput(f"{what} would not come back from JSON as it is: use plain JSON values, with text keys")
+    return text
+
+
+def _same(decoded: Any, given: Any) -> bool:
+    if decoded == given:
+        return True
+    if isinstance(given, list | tuple):
+        return all(map(_same, decoded, given))
+    if isinstance(given, dict):
+        return decoded.keys() == given.keys() and all(_same(decoded[key], given[key]) for key in given)
+    return False
+
+
+def annotations_of(function: Callable[..., Any], names: list[str]) -> dict[str, Any]:
+    """Only the named ones are resolved, so a context imported just for type checking does no harm."""
+    signature, namespace = inspect.signature(function), getattr(inspect.unwrap(function), "__globals__", {})
+    given = {name: parameter.annotation for name, parameter in signature.parameters.items()}
+    given["return"] = signature.return_annotation
+    holder = type(
+        "Holder", (), {"__annotations__": {name: given[name] for name in names if given[name] is not _Kind.empty}}
+    )
+    try:
+        return typing.get_type_hints(holder, namespace, {}, include_extras=True)
+    except NameError as error:
+        raise InvalidInput(f"an annotation cannot be resolved ({error}): define the type at module level") from None
+
+
+class Signature:
+    def __init__(self, job: str, function: Callable[..., Any], version: int, migrate: Mapping[int, Migration]) -> None:
+        self._job, self._function, self._version, self._migrate = job, function, version, migrate
+        self._what = f"the arguments of {job}"
+        parameters = list(inspect.signature(function).parameters.values())
+        if not parameters or parameters[0].kind not in (_Kind.POSITIONAL_ONLY, _Kind.POSITIONAL_OR_KEYWORD):
+            raise InvalidInput(f"the first parameter of {job} must take the context: def {job}(ctx: bide.Context, ...)")
+        self._named = parameters[1:]
+        for parameter in self._named:
+            if parameter.kind not in (_Kind.POSITIONAL_OR_KEYWORD, _Kind.KEYWORD_ONLY):
+                raise InvalidInput(f"{job} has the parameter {parameter}, but a job's arguments are stored by name")
+        if stray := [old for old in migrate if old not in self.versions]:
+            raise InvalidInput(f"{job} is at version {version}, and no chain of migrations leads there from {stray[0]}")
+
+    @cached_property
+    def versions(self) -> list[int]:
+        oldest = self._version
+        while oldest - 1 in self._migrate:
+            oldest -= 1
+        return list(range(oldest, self._version + 1))
+
+    @property
+    def required(self) -> list[str]:
+        return [parameter.name for parameter in self._named if parameter.default is _Kind.empty]
+
+    @cached_property
+    def _types(self) -> dict[str, Any]:
+        """Resolved at first use, when the types that the module defines further down exist."""
+        hints = annotations_of(self._function, [parameter.name for parameter in self._named])
+        return {parameter.name: hints.get(parameter.name, Any) for parameter in self._named}
+
+    @cached_property
+    def _untyped(self) -> list[str]:
+        return [
+            name for name, kind in self._types.items() if kind in (Any, object, dict, list, dict[str, Any], list[Any])
+        ]
+
+    @cached_property
+    def _decode(self) -> Callable[[str], Any]:
+        required = self.required
+        fields = [
+            (name, kind) if name in required else (name, kind, msgspec.UNSET) for name, kind in self._types.items()
+        ]
+        try:
+            arguments = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
+            return msgspec.json.Decoder(arguments, dec_hook=decode_other).decode
+        except (TypeError, NameError) as error:
+            raise InvalidInput(f"{self._what} cannot be stored as JSON: {error}") from None
+
+    def encode(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
+        if args:
+            by_position = dict(zip(self._types, args, strict=False))
+            if len(args) > len(by_position) or by_position.keys() & kwargs.keys():
+                raise InvalidInput(f"{self._what}: too many were given; it takes {self._usage()}")
+            kwargs = {**by_position, **kwargs}
+        payload = to_json(kwargs, self._what)
+        try:
+            self._decode(payload)
+        except msgspec.ValidationError as error:
+            raise InvalidInput(f"{self._what}: {error}; it takes {self._usage()}") from None
+        for name in self._untyped:
+            to_plain_json(kwargs.get(name), f"{self._what}: {name}, whose type is not annotated in full,")
+        return payload
+
+    def decode(self, payload: str, version: int) -> dict[str, Any]:
+        if version != self._version:
+            values = msgspec.json.decode(payload)
+            for old in range(version, self._version):
+                values = dict(self._migrate[old](values))
+            payload = to_json(values, self._what)
+        arguments = msgspec.structs.asdict(self._decode(payload))
+        return {name: value for name, value in arguments.items() if value is not msgspec.UNSET}
+
+    def decode_result(self, stored: str | None) -> Any:
+        if stored is None:
+            return None
+        kind = annotations_of(self._function, ["return"]).get("return", Any)
+        try:
+            return msgspec.json.decode(stored, type=kind, dec_hook=decode_other)
+        except msgspec.ValidationError as error:
+            raise InvalidInput(f"the result of {self._job} does not fit its return annotation: {error}") from None
+
+    def _usage(self) -> str:
+        return f"({', '.join(map(str, self._named))})"

@@ -1,0 +1,202 @@
+"""Whether a run may start. The engine obeys `reasons` and `bide why` prints it."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+
+import msgspec
+
+from bide.model.conditions import Condition, Unmetered
+from bide.model.device import Level, Reading, Signal
+from bide.model.limits import Rate
+from bide.model.records import JobRecord, OwnerInfo, Queue, Reason
+from bide.model.settings import Settings
+from bide.model.spec import JobSpec
+from bide.model.states import Origin, Priority
+from bide.model.units import Millis
+from bide.rules.readings import spell
+from bide.rules.throttles import Circuit, Window
+
+_LARGE_TRANSFER = Unmetered()
+_POLICY_SIGNALS = frozenset({Signal.POWER, Signal.BATTERY, Signal.THERMAL, Signal.ENERGY_SAVER})
+_STATES: dict[tuple[Signal, Level], str] = {
+    (Signal.POWER, "battery"): "the device is on battery",
+    (Signal.CHARGING, False): "the device is not plugged in",
+    (Signal.ONLINE, False): "the device is offline",
+    (Signal.NETWORK, "metered"): "the network is metered",
+    (Signal.LOCAL_NETWORK, False): "no network link is up",
+    (Signal.IDLE, False): "the device is in use",
+    (Signal.ANONYMOUS_PATH, False): "there is none",
+}
+
+
+class Facts(msgspec.Struct):
+    """What holds for every job at one instant, on one owner."""
+
+    now: Millis
+    settings: Settings
+    readings: Mapping[Signal, Reading]
+    since: Mapping[Signal, Millis]
+    owner: OwnerInfo | None
+    busy: int
+
+
+class Usage(msgspec.Struct, frozen=True):
+    """How much of a job's limits is taken."""
+
+    running: int = 0
+    pool_running: int = 0
+    starts: Window = Window()
+    pool_starts: Window = Window()
+    circuit: Circuit = Circuit()
+    probing: bool = False
+
+
+def reasons(job: JobRecord, queue: Queue, facts: Facts, usage: Usage) -> list[Reason]:
+    """Every reason why the first run of `queue` may not start now."""
+    found = [*_owner(job.spec, queue, facts), *_switches(job, queue, facts)]
+    if queue.origin is not Origin.FORCED:
+        found += unmet_conditions(job.spec, facts)
+        found += _device_policy(job.spec, queue, facts)
+    if job.spec.limited:
+        found += _limits(job.spec, queue, facts, usage)
+    return found
+
+
+def signals_needed(spec: JobSpec, origin: Origin, settings: Settings) -> frozenset[Signal]:
+    """The signals that `reasons` will look at."""
+    if origin is Origin.FORCED:
+        return frozenset()
+    needed = frozenset() if spec.essential else _POLICY_SIGNALS
+    return needed | condition_signals(spec, settings) if spec.when or spec.large_transfer else needed
+
+
+def condition_signals(spec: JobSpec, settings: Settings) -> frozenset[Signal]:
+    return frozenset(signal for condition in _conditions(spec, settings) for signal in condition.needs)
+
+
+def unmet_conditions(spec: JobSpec, facts: Facts) -> Iterator[Reason]:
+    for condition in _conditions(spec, facts.settings):
+        signal = condition.unmet(facts.readings)
+        if signal is None:
+            continue
+        reading, wanted = facts.readings.get(signal), f"{signal}={spell(condition.needs[signal])}"
+        code, message, override = condition.word, f"waiting for {condition.describe()}", _forcing(spec)
+        if condition is _LARGE_TRANSFER:
+            code, message = "large_transfer", f"a large transfer, {message}"
+            override = "bide device policy large_on_metered=yes"
+        if reading is None:
+            message += f": the {signal.replace('_', ' ')} reading is unknown on this device"
+            release, override = "a sensor that can read it, or a reading set by you", f"bide device set {wanted}"
+        else:
+            message += f": {_state(signal, reading)}"
+            release = condition.describe()
+        yield Reason(code, message, release, facts.since.get(signal), None, override, tuple(condition.needs))
+
+
+def _conditions(spec: JobSpec, settings: Settings) -> tuple[Condition, ...]:
+    if spec.large_transfer and not settings.policy.large_on_metered:
+        return (*spec.when, _LARGE_TRANSFER)
+    return spec.when
+
+
+def _state(signal: Signal, reading: Reading) -> str:
+    if signal is Signal.BATTERY:
+        words = f"the battery is at {reading.value}%"
+    elif signal is Signal.THERMAL:
+        words = f"the device is {reading.value}"
+    else:
+        words = _STATES.get((signal, reading.value), f"{signal} reads {spell(reading.value)}")
+    return f"{words} ({reading.source})"
+
+
+def _forcing(spec: JobSpec) -> str:
+    return f"bide now {shlex.quote(spec.name)} --force"
+
+
+def _owner(spec: JobSpec, queue: Queue, facts: Facts) -> Iterator[Reason]:
+    owner = facts.owner
+    if owner is None:
+        yield Reason("no_owner", "no owner is running, so nothing starts", "an owner starting", override="bide run")
+        return
+    if isinstance(spec.handler, str):
+        versions = owner.handlers.get(spec.handler)
+        if versions is None or spec.handler in owner.broken:
+            cause = owner.broken.get(spec.handler, "the owner has no function of that name")
+            message = f"its handler {spec.handler!r} is missing: {cause}"
+            again = f"bide resume {shlex.quote(spec.name)}" if versions else None
+            yield Reason("handler_missing", message, "an owner that can load the handler", override=again)
+        elif queue.version not in versions:
+            message = f"its payload has version {queue.version}, which the owner does not understand"
+            yield Reason("payload_version", message, f"an owner whose job has migrate={{{queue.version}: ...}}")
+    if owner.stopping:
+        yield Reason("owner_stopping", "the owner is shutting down", "the next owner", passing=True)
+    if facts.busy >= owner.concurrency:
+        message = f"all {owner.concurrency} of the owner's slots are taken"
+        yield Reason("no_slot", message, "an attempt ending", override="bide run --concurrency N", passing=True)
+
+
+def _switches(job: JobRecord, queue: Queue, facts: Facts) -> Iterator[Reason]:
+    if job.quarantined_at is not None:
+        message = "the job is quarantined: a run keeps killing its process"
+        override = f"bide resume {shlex.quote(job.spec.name)}"
+        yield Reason("quarantined", message, "resuming the job", job.quarantined_at, override=override)
+    if job.paused_at is not None and queue.origin < Origin.MANUAL:
+        override = f"bide resume {shlex.quote(job.spec.name)}"
+        yield Reason("paused", "the job is paused", "resuming the job", job.paused_at, override=override)
+    if facts.settings.paused_at is not None and queue.origin < Origin.ALERT:
+        since = facts.settings.paused_at
+        yield Reason("automation_paused", "all jobs are paused", "resuming them", since, override="bide resume")
+
+
+def _device_policy(spec: JobSpec, queue: Queue, facts: Facts) -> Iterator[Reason]:
+    if spec.essential:
+        return
+    policy, readings = facts.settings.policy, facts.readings
+    unasked = queue.origin < Origin.ALERT
+    optional = unasked and queue.priority >= Priority.BACKGROUND
+
+    def held(code: str, message: str, release: str, *signals: Signal) -> Reason:
+        return Reason(code, message, release, facts.since.get(signals[0]), None, _forcing(spec), signals)
+
+    power, battery = readings.get(Signal.POWER), readings.get(Signal.BATTERY)
+    if power and battery and power.value == "battery":
+        state, signals = _state(Signal.BATTERY, battery), (Signal.BATTERY, Signal.POWER)
+        if int(battery.value) <= policy.critical_battery:
+            yield held("critical_battery", f"only essential jobs run while {state}", "mains power", *signals)
+        elif int(battery.value) <= policy.low_battery and optional:
+            yield held("low_battery", f"optional work waits while {state}", "mains power", *signals)
+    thermal = readings.get(Signal.THERMAL)
+    if thermal and (thermal.value == "critical" or (thermal.value == "hot" and optional)):
+        message = f"work waits while the device's temperature is {thermal.value} ({thermal.source})"
+        yield held("heat", message, "the device cooling down", Signal.THERMAL)
+    saver = readings.get(Signal.ENERGY_SAVER)
+    automatic = queue.origin is Origin.TRIGGER and queue.priority > Priority.INTERACTIVE
+    if saver and saver.value and policy.energy_saver and (automatic or optional):
+        message = f"automatic work is paused while energy saver is on ({saver.source})"
+        yield held("energy_saver", message, "energy saver being turned off", Signal.ENERGY_SAVER)
+
+
+def _limits(spec: JobSpec, queue: Queue, facts: Facts, usage: Usage) -> Iterator[Reason]:
+    most, pool, breaker = spec.most_at_once, spec.pool, spec.breaker
+    if most and usage.running >= most:
+        message = "a run of it is still going" if most == 1 else f"{most} of its runs are going, which is its limit"
+        yield Reason("concurrency", message, "that attempt ending", passing=True)
+    if pool and pool.concurrency and usage.pool_running >= pool.concurrency:
+        message = f"the pool {pool.name!r} is full, with {usage.pool_running} running"
+        yield Reason("pool_full", message, "an attempt in the pool ending", passing=True)
+    yield from _rate(spec.rate, usage.starts, "it", facts.now)
+    if pool:
+        yield from _rate(pool.rate, usage.pool_starts, f"the pool {pool.name!r}", facts.now)
+    circuit = usage.circuit
+    if breaker and circuit.opened_at is not None and queue.origin is not Origin.FORCED:
+        until = circuit.open_until(breaker, facts.now)
+        message = f"the breaker for {breaker.name} is open after {circuit.failures} failures in a row"
+        if until is not None or usage.probing:
+            release = "one run probing it" if until else "the probe that is running, if it succeeds"
+            yield Reason("circuit_open", message, release, circuit.opened_at, until, _forcing(spec))
+
+
+def _rate(rate: Rate | None, starts: Window, subject: str, now: Millis) -> Iterator[Reason]:
+    if rate and (until := starts.full_until(rate.count, rate.per, now)):
+        message = f"{subject} has reached its rate of {rate.count} in {rate.per}"
+        yield Reason("rate_limit", message, "time passing", until=until, passing=True)

@@ -1,0 +1,87 @@
+"""What becomes of a run when an attempt ends."""
+
+import msgspec
+
+from bide.model.errors import ErrorClass
+from bide.model.records import JobRecord
+from bide.model.spec import JobSpec
+from bide.model.states import Ending, Origin, State
+from bide.model.units import DAY, Millis
+from bide.model.work import Attempt, Outcome
+from bide.rules.schedule import Random
+
+ALONE_AFTER = 2
+"""Unclean interruptions after which a run has a worker to itself. The schema's `queue` column agrees."""
+QUARANTINE_AFTER = ALONE_AFTER + 2
+LONGEST_RETRY_AFTER = DAY
+JITTER = 0.2
+
+
+class Settlement(msgspec.Struct, gc=False):
+    state: State
+    spent: int
+    interruptions: int
+    delay: Millis | None = None
+    quarantine: bool = False
+
+
+def settle(job: JobRecord, attempt: Attempt, outcome: Outcome, now: Millis, random: Random) -> Settlement:
+    settlement = _by_ending(job.spec, attempt, outcome, now, random)
+    if job.removal and settlement.state in (State.READY, State.WAITING, State.RETRY_SCHEDULED):
+        return Settlement(State.CANCELLED, settlement.spent, settlement.interruptions)
+    return settlement
+
+
+def _by_ending(spec: JobSpec, attempt: Attempt, outcome: Outcome, now: Millis, random: Random) -> Settlement:
+    ending, spent, interruptions = outcome.ending, attempt.spent, attempt.interruptions
+    if ending is Ending.SUCCEEDED:
+        return Settlement(State.SUCCEEDED, spent + 1, 0)
+    if ending is Ending.DEFERRED:
+        return Settlement(State.WAITING if outcome.delay else State.READY, spent, 0, outcome.delay or None)
+    if ending is Ending.CANCELLED:
+        return Settlement(State.CANCELLED, spent, interruptions)
+    if ending is Ending.FAILED:
+        return _after_failure(spec, attempt, outcome, now, random)
+
+    # The attempt was cut short, and may have had its effect.
+    at_fault = ending in (Ending.TIMED_OUT, Ending.OVER_BUDGET, Ending.MISSED_DEADLINE)
+    if not spec.idempotent:
+        return Settlement(State.UNKNOWN, spent + at_fault, interruptions)
+    if ending is Ending.MISSED_DEADLINE:
+        return Settlement(expired_state(spec), spent + 1, interruptions)
+    if at_fault:
+        return _after_failure(spec, attempt, outcome, now, random)
+    # Once a run is alone in a worker, only that worker's deaths are held against it.
+    if ending is Ending.DIED or (ending is Ending.INTERRUPTED and interruptions < ALONE_AFTER):
+        interruptions += 1
+    if interruptions >= QUARANTINE_AFTER:
+        return Settlement(State.READY, spent, ALONE_AFTER, quarantine=True)
+    return Settlement(State.READY, spent, interruptions)
+
+
+def _after_failure(spec: JobSpec, attempt: Attempt, outcome: Outcome, now: Millis, random: Random) -> Settlement:
+    spent, policy = attempt.spent + 1, spec.retry
+    if policy is None or spent >= policy.attempts or not (outcome.error_class or ErrorClass.INTERNAL).retryable:
+        return Settlement(State.FAILED, spent, attempt.interruptions)
+    delay = policy.delay_after(spent)
+    if policy.jitter:
+        varied = min(policy.longest_delay(), round(delay * (1 + JITTER * (2 * random() - 1))))
+        breaks_deadline = attempt.expires_at is not None and now + varied >= attempt.expires_at
+        delay = min(delay, varied) if breaks_deadline else varied
+    delay = max(delay, min(outcome.delay or 0, LONGEST_RETRY_AFTER))
+    return Settlement(State.RETRY_SCHEDULED, spent, attempt.interruptions, delay)
+
+
+def expired_state(spec: JobSpec) -> State:
+    return State.FAILED if spec.on_expiry == "fail" else State.EXPIRED
+
+
+def needs_attention(state: State, origin: Origin) -> bool:
+    """A triggered run has a successor and a manual one has a witness; an enqueued one has neither."""
+    return state is State.UNKNOWN or (state is State.FAILED and origin is Origin.ENQUEUE)
+
+
+def alert_kind(spec: JobSpec, state: State) -> str | None:
+    if state in (State.FAILED, State.UNKNOWN) or (state is State.EXPIRED and spec.on_expiry == "notify"):
+        return state.value
+    return None

@@ -1,0 +1,162 @@
+"""Running a program as an attempt."""
+
+import os
+import shutil
+import signal
+import subprocess
+import threading
+import time
+
+import msgspec
+
+from bide.model.clock import Clock
+from bide.model.command import Command
+from bide.model.errors import ErrorClass, InvalidInput
+from bide.model.records import Cause
+from bide.model.states import Ending
+from bide.model.units import Millis
+from bide.model.work import Batch, Ended, Outcome, Progressed, Reporter
+from bide.runners.tail import Tail
+from bide.runners.trees import SAMPLE_EVERY, Guardian, Meter, Tree, describe_exit
+
+_LARGEST_ENV_FILE = 1024 * 1024
+
+
+def environment_of(command: Command) -> dict[str, str]:
+    """The command's variables as they are now. Raises InvalidInput if it could not start."""
+    env = {**command.inherited, **(_read_env_file(command.env_file) if command.env_file else {}), **command.env}
+    if not os.path.isdir(command.cwd):
+        raise InvalidInput(f"the working folder {command.cwd} does not exist: create it, or add the job from another")
+    program = command.argv[0]
+    if command.shell:
+        return env
+    if os.sep in program:
+        path = os.path.join(command.cwd, program)
+        if not shutil.which(path):
+            problem = "is not executable: chmod +x it" if os.path.isfile(path) else "does not exist: check its path"
+            raise InvalidInput(f"the program {os.path.normpath(path)} {problem}")
+    elif not shutil.which(program, path=env.get("PATH", os.defpath)):
+        remedy = "use --shell to run a line of shell" if " " in program else "install it, or give its full path"
+        raise InvalidInput(f"the program {program!r} was not found on the job's PATH: {remedy}")
+    return env
+
+
+def _read_env_file(path: str) -> dict[str, str]:
+    from dotenv.parser import parse_stream
+
+    try:
+        if os.path.getsize(path) > _LARGEST_ENV_FILE:
+            raise InvalidInput(f"the env file {path} is over 1 MiB: is it the right file?")
+        with open(path, encoding="utf-8-sig") as file:
+            bindings = list(parse_stream(file))
+    except OSError as error:
+        raise InvalidInput(f"the env file {path} cannot be read ({error.strerror}): check its path and mode") from None
+    except UnicodeDecodeError:
+        raise InvalidInput(f"the env file {path} is not UTF-8 text: save it as UTF-8") from None
+    for key, value, (text, line), error_in_line in bindings:
+        if error_in_line or (key is not None and value is None) or "\0" in text:
+            line += text[: len(text) - len(text.lstrip())].count("\n")
+            raise InvalidInput(
+                f"line {line} of the env file {path} is not NAME=VALUE: correct it"
+            )  # it may be a secret
+    return {key: value for key, value, _, _ in bindings if key is not None and value is not None}
+
+
+class CommandExecution:
+    def __init__(self, batch: Batch, command: Command, report: Reporter, clock: Clock, guardian: Guardian) -> None:
+        self.began_at: Millis | None = clock.awake()
+        self._batch, self._command, self._report, self._clock, self._guardian = batch, command, report, clock, guardian
+        self._attempt = batch.attempts[0]
+        self._tail = Tail()
+        self._tree: Tree | None = None
+        self._guard = threading.Lock()
+        self._stopping = self._exited = False
+        self._over = threading.Event()  # its output has ended, or it has been killed
+        self.thread = threading.Thread(target=self._run, name="bide-command", daemon=True)
+        self.thread.start()
+
+    def recall(self) -> None:
+        """A command is never claimed ahead."""
+
+    def stop(self) -> None:
+        with self._guard:
+            self._stopping = not self._exited
+            if self._tree and self._stopping:
+                self._tree.signal(signal.Signals[self._command.stop_signal])
+
+    def kill(self) -> bool:
+        self._over.set()
+        if self._tree:
+            self._tree.kill_soon()
+        return True
+
+    def _run(self) -> None:
+        outcome = Outcome(self._attempt.run, Ending.RELEASED, self._clock.wall())
+        try:
+            if tree := self._start():
+                self._see_through(tree, outcome)
+        except InvalidInput as error:
+            outcome.ending, outcome.error = Ending.FAILED, str(error)
+        except OSError as error:
+            outcome.ending, outcome.error = Ending.FAILED, f"{self._command.argv[0]} could not start: {error.strerror}"
+        if outcome.ending is Ending.FAILED:
+            outcome.error_class = ErrorClass.INTERNAL
+        outcome.output, outcome.finished_at = self._tail.text(), self._clock.wall()
+        self._report(Ended(self._batch.slot, [outcome], last=True))
+
+    def _start(self) -> Tree | None:
+        command = self._command
+        argv = ["/bin/sh", "-c", command.describe()] if command.shell else command.argv
+        env = environment_of(command) | self._variables()
+        with self._guard:
+            if not self._stopping:
+                pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "bufsize": 0}
+                self._tree = Tree(self._guardian, argv, env, cwd=command.cwd, **pipes)
+        return self._tree
+
+    def _variables(self) -> dict[str, str]:
+        attempt = self._attempt
+        told = {"JOB": self._batch.spec.name, "RUN": attempt.run, "ATTEMPT": attempt.number, "KEY": attempt.key}
+        if attempt.cause and (alert := msgspec.json.decode(attempt.cause, type=Cause).alert):
+            told |= {f"ALERT_{name.upper()}": value for name, value in msgspec.structs.asdict(alert).items()}
+        return {f"BIDE_{name}": str(value) for name, value in told.items() if value is not None}
+
+    def _see_through(self, tree: Tree, outcome: Outcome) -> None:
+        reader = threading.Thread(target=self._read, args=(tree,), name="bide-output", daemon=True)
+        reader.start()
+        overrun = self._wait(tree)
+        with self._guard:
+            self._exited = True
+        if self._stopping:  # a shell dies of the signal at once, but what it started may still be tidying up
+            self._over.wait()
+        if self._stopping or overrun or tree.process.returncode < 0:
+            tree.kill()
+        code = tree.end()
+        reader.join(1)  # a daemon that it started may keep the pipe open
+        if overrun:
+            outcome.ending, outcome.error = Ending.OVER_BUDGET, overrun
+        elif self._stopping:
+            outcome.ending = Ending.STOPPED
+        elif code in self._command.ok_exit:
+            outcome.ending, outcome.result = Ending.SUCCEEDED, str(code)
+        else:
+            outcome.ending, outcome.error = Ending.FAILED if code > 0 else Ending.DIED, describe_exit(code)
+
+    def _wait(self, tree: Tree) -> str | None:
+        if self._batch.spec.budget.metered:
+            meter = Meter(tree, self._batch.spec.budget)
+            while tree.process.poll() is None:
+                if overrun := meter.overrun():
+                    return overrun
+                time.sleep(SAMPLE_EVERY)
+        tree.process.wait()
+        return None
+
+    def _read(self, tree: Tree) -> None:
+        assert tree.process.stdout is not None
+        with tree.process.stdout as pipe:
+            while chunk := pipe.read(65536):
+                self._tail.add(chunk)
+                if not self._exited:
+                    self._report(Progressed(self._batch.slot, self._attempt.run, output=self._tail.text()))
+        self._over.set()

@@ -1,0 +1,194 @@
+"""What the parts of an app share: its declarations, its store, and its view of the system."""
+
+import os
+import random
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import ClassVar
+from weakref import WeakSet
+
+from bide import location
+from bide.engine.admitting import Admitter
+from bide.engine.defining import define, define_missing
+from bide.engine.ports import Limits
+from bide.handler import Handler
+from bide.model.clock import Clock
+from bide.model.device import Sensor
+from bide.model.errors import Conflict, InvalidInput, NotFound
+from bide.model.spec import JobSpec
+from bide.model.work import NewRun
+from bide.rules.admission import Admission
+from bide.runners.handlers import Target
+from bide.store import jobs, meta
+from bide.store.base import Connection, HostSql, Store
+from bide.store.meta import OwnerRecord
+from bide.system.clock import SystemClock
+from bide.system.readings import Readings
+
+
+class Runtime:
+    instances: ClassVar[WeakSet["Runtime"]] = WeakSet()
+    importing: ClassVar[bool] = False
+    """True while a worker imports the app's code."""
+
+    def __init__(self, name: str, limits: Limits, sensors: Sequence[Sensor]) -> None:
+        self.name, self.limits = name, limits
+        self.import_path: str | None = None
+        self.handlers: dict[str, Handler] = {}
+        self.clock: Clock = SystemClock()
+        self.random = random.random
+        self.own_sensors = tuple(sensors)
+        self.system_sensors: Sequence[Sensor] | None = None
+        self._declared: dict[str, JobSpec] = {}
+        self._snapshot: Mapping[str, JobSpec] | None = None
+        self._shared: dict[tuple[str, str], object] = {}
+        self._opening = threading.RLock()
+        self._store: Store | None = None
+        self.place(None, None)
+        self.instances.add(self)
+
+    def place(self, data_dir: str | os.PathLike[str] | None, store: str | None) -> None:
+        if data_dir is not None and store is not None:
+            raise InvalidInput("give either a data directory or a store, not both")
+        self.close()
+        self.placed_at = None if data_dir is store is None else location.store_url(self.name, data_dir, store)
+        self._store = None
+        self._stored_name: str | None = None
+        self._in_store: Mapping[str, JobSpec] | None = None
+        self._admitter = Admitter(self.limits.max_pending)
+
+    @property
+    def url(self) -> str:
+        if self.placed_at is None:  # as late as this, so that BIDE_HOME can be set after the app's module is imported
+            self.placed_at = location.store_url(self.name, None, None)
+        return self.placed_at
+
+    @property
+    def store(self) -> Store:
+        if self._store is None:
+            with self._opening:
+                self._store = self._store or location.open_store(self.url, self.name, self.clock)
+        return self._store
+
+    def close(self) -> None:
+        if self._store is not None:
+            self._store.close()
+
+    @property
+    def device(self) -> str:
+        import socket
+
+        return socket.gethostname()
+
+    def readings(self) -> Readings:
+        if self.system_sensors is None:
+            from bide.system.sensors import system_sensors
+
+            self.system_sensors = system_sensors()
+        return Readings([*self.own_sensors, *self.system_sensors], self.clock)
+
+    def locate(self) -> Target:
+        return Target(self.name, "", self.url, [self.import_path.partition(":")[0]] if self.import_path else [])
+
+    def declare(self, handler: Handler, spec: JobSpec | None) -> None:
+        known = self.handlers.get(handler.name)
+        if known and _origin(known) != _origin(handler):  # the same function again is a module being reloaded
+            raise InvalidInput(f"two functions claim the job name {handler.name!r}: give one of them name=...")
+        for shared in (spec.pool, spec.group, spec.breaker) if spec else ():
+            if shared and self._shared.setdefault((type(shared).__name__, shared.name), shared) != shared and not known:
+                raise InvalidInput(f"{shared!r} differs from an earlier one of that name: share one value")
+        with self._opening:
+            self.handlers[handler.name] = handler
+            if spec:
+                self._declared[spec.name] = spec
+            self._snapshot = None
+
+    @property
+    def declared(self) -> Mapping[str, JobSpec]:
+        snapshot = self._snapshot
+        if snapshot is None:
+            with self._opening:
+                snapshot = self._snapshot = dict(self._declared)
+        return snapshot
+
+    def versions(self) -> dict[str, list[int]]:
+        return {name: handler.signature.versions for name, handler in self.handlers.copy().items()}
+
+    def on_commit(self, handler: str, sql: HostSql, batch: bytes) -> bytes:
+        return self.handlers[handler].commit(sql, batch)
+
+    def read(self) -> AbstractContextManager[Connection]:
+        self._store_declarations()
+        return self.store.read()
+
+    def write(self) -> AbstractContextManager[Connection]:
+        self.refuse_while_importing()
+        self._store_declarations()
+        return self.store.write()
+
+    def _store_declarations(self) -> None:
+        """Store new jobs, and changed ones too unless an owner is running, whose code then has the last word."""
+        declared = self.declared
+        if not declared or self._in_store is declared or self.importing:
+            return
+        with self.store.read() as db:
+            self.require_own(db)
+            stored = {job.spec.name: job.spec for job in jobs.changed_since(db, -1) if not job.removal}
+            owned = bool(self.owners(db))
+        if behind := [
+            spec for name, spec in declared.items() if (name not in stored if owned else stored.get(name) != spec)
+        ]:
+            with self.store.write() as db:
+                for spec in behind:
+                    define(db, spec, db.now(), self.random)
+                db.nudge()
+        self._in_store = declared
+
+    def owners(self, db: Connection) -> list[OwnerRecord]:
+        recorded = meta.owners(db)
+        living = self.store.living(db, [owner.id for owner in recorded])
+        return [owner for owner in recorded if owner.id in living]
+
+    def is_own(self, db: Connection) -> bool:
+        if self._stored_name is None:
+            self._stored_name = meta.identity(db)[0]
+        return self._stored_name == self.name
+
+    def require_own(self, db: Connection) -> None:
+        if not self.is_own(db):
+            name, import_path = meta.identity(db)
+            raise Conflict(
+                f"the store {self.store.location} belongs to the app {name!r}, not {self.name!r}: "
+                f"use bide --app {import_path or 'MODULE:NAME'}, or another store"
+            )
+
+    def refuse_while_importing(self) -> None:
+        if self.importing:
+            raise Conflict(
+                "the module starts the app or enqueues when it is imported, and each worker imports it: "
+                "move that under `if __name__ == '__main__':`"
+            )
+
+    def admit(
+        self, spec: JobSpec, runs: Sequence[NewRun], connection: object = None
+    ) -> tuple[Sequence[int], Admission]:
+        if self.importing:
+            self.refuse_while_importing()
+        with self.store.write() if connection is None else self.store.joined(connection) as db:
+            if spec.declared and self._stored_name != self.name:
+                self.require_own(db)
+            now = db.now()
+            try:
+                admitted = self._admitter.admit(db, spec, runs, now)
+            except NotFound:
+                if spec.name not in self.declared:
+                    raise
+                define_missing(db, self.declared.values(), now, self.random)
+                admitted = self._admitter.admit(db, spec, runs, now)
+            db.nudge()
+        return admitted
+
+
+def _origin(handler: Handler) -> tuple[object, ...]:
+    return handler.function.__module__, getattr(handler.function, "__qualname__", None)

@@ -1,0 +1,178 @@
+"""What a database must supply. Everything else in this package is written once, for all of them.
+
+Statements use `?` for values, and three macros: `{ids}` is a set of integers passed as `db.ids(...)`,
+`{for_update}` locks the rows selected, and `{skip_locked}` also passes over those that another owner has locked.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import msgspec
+
+from bide.model.units import Millis
+
+Row = tuple[Any, ...]
+Stop = Callable[[], None]
+_encode = msgspec.json.Encoder().encode
+
+
+def as_json(value: object) -> str:
+    return _encode(value).decode()
+
+
+class Connection(ABC):
+    """A connection with a transaction open."""
+
+    @abstractmethod
+    def run(self, sql: str, *values: object) -> int:
+        """Execute, and return the number of rows changed."""
+
+    @abstractmethod
+    def rows(self, sql: str, *values: object) -> list[Row]: ...
+
+    @abstractmethod
+    def insert(self, sql: str, rows: Sequence[Row]) -> Sequence[int]:
+        """Insert rows into a table that has an `id`, and return their ids."""
+
+    @abstractmethod
+    def ids(self, ids: Iterable[int]) -> object: ...
+
+    @abstractmethod
+    def for_ids(self, sql: str, values: Row, ids: Sequence[int], test: str = "", test_values: Row = ()) -> None:
+        """Execute `sql WHERE id IN ids test`, in whichever way is quickest for that many rows."""
+
+    @abstractmethod
+    def first_of_each(self, columns: str, first: int, last: int) -> list[Row]:
+        """The first ready run of each queue from `first` to `last`. `columns` starts with `queue`."""
+
+    @abstractmethod
+    def script(self, sql: str) -> None:
+        """Execute several statements, within the transaction."""
+
+    @abstractmethod
+    def has_table(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def now(self) -> Millis: ...
+
+    @abstractmethod
+    def exclusive(self) -> None:
+        """Hold off other owners' decisions on shared things until this transaction ends."""
+
+    @abstractmethod
+    def nudge(self) -> None:
+        """Make the owners step once this transaction has ended, even if this process then dies."""
+
+    @abstractmethod
+    def for_host(self, deadline: Millis | None, read_only: bool = False) -> AbstractContextManager["HostSql"]:
+        """The host's access to its own tables. It cannot end the transaction."""
+
+    def row(self, sql: str, *values: object) -> Row | None:
+        found = self.rows(sql, *values)
+        return found[0] if found else None
+
+    def value(self, sql: str, *values: object) -> Any:
+        found = self.rows(sql, *values)
+        return found[0][0] if found else None
+
+    def column(self, sql: str, *values: object) -> list[Any]:
+        return [row[0] for row in self.rows(sql, *values)]
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        self.run("SAVEPOINT bide")
+        try:
+            yield
+        except BaseException:
+            if self.in_transaction():  # some errors take the whole transaction with them
+                self.run("ROLLBACK TO bide")
+                self.run("RELEASE bide")
+            raise
+        self.run("RELEASE bide")
+
+    @abstractmethod
+    def in_transaction(self) -> bool: ...
+
+
+class HostSql(ABC):
+    """SQL on the host's own tables, in the database's own dialect, inside a transaction that Bide ends."""
+
+    @abstractmethod
+    def execute(self, sql: str, parameters: Any = ()) -> Any:
+        """Execute one statement and return the driver's cursor."""
+
+    @abstractmethod
+    def executemany(self, sql: str, rows: Iterable[Any]) -> Any: ...
+
+
+class Ownership(ABC):
+    """The right to run the engine."""
+
+    @abstractmethod
+    def take(self) -> bool:
+        """Become an owner if that is possible now."""
+
+    @abstractmethod
+    def stand_by(self, taken: Callable[[], None]) -> None:
+        """Wait, blocked, for the right, and call `taken` from another thread. `release` withdraws."""
+
+    @abstractmethod
+    def listen(self, nudged: Callable[[], None]) -> None:
+        """Call `nudged`, from another thread, whenever a client has written."""
+
+    @abstractmethod
+    def announce(self) -> None:
+        """Tell the clients that follow the store that runs have changed."""
+
+    @abstractmethod
+    def give_way(self) -> None:
+        """Let a client that is waiting to write go first."""
+
+    @abstractmethod
+    def release(self) -> None: ...
+
+    @property
+    @abstractmethod
+    def descriptor(self) -> int | None:
+        """A descriptor that keeps the next owner waiting for as long as any process holds it."""
+
+
+class Store(ABC):
+    location: str
+    """Where it is, fit to be shown."""
+
+    @abstractmethod
+    def read(self) -> AbstractContextManager[Connection]:
+        """A consistent snapshot."""
+
+    @abstractmethod
+    def write(self) -> AbstractContextManager[Connection]:
+        """A client's transaction, synced when it commits."""
+
+    @abstractmethod
+    def step(self) -> AbstractContextManager[Connection]:
+        """An owner's transaction. It gives up soon if the store is busy, since the owner has attempts to watch."""
+
+    @abstractmethod
+    def joined(self, connection: object) -> AbstractContextManager[Connection]:
+        """The caller's own transaction, which the caller commits."""
+
+    @abstractmethod
+    def ownership(self) -> Ownership: ...
+
+    @abstractmethod
+    def follow(self, changed: Callable[[], None]) -> Stop:
+        """Call `changed`, from another thread, whenever an owner announces a change."""
+
+    @abstractmethod
+    def living(self, db: Connection, owners: Sequence[int]) -> Sequence[int]:
+        """Those of the recorded owners that are still running."""
+
+    @abstractmethod
+    def check(self) -> list[str]:
+        """What is wrong with the store's files or server."""
+
+    @abstractmethod
+    def close(self) -> None: ...

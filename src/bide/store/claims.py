@@ -1,0 +1,169 @@
+"""Claiming runs and settling their attempts. Every write for an attempt names its fencing token."""
+
+from collections.abc import Collection, Sequence
+
+import msgspec
+
+from bide.model.records import Queue
+from bide.model.states import ACTIVE, TRANSITIONS, Origin, Priority, State
+from bide.model.units import Millis
+from bide.model.work import MAX_EFFECTS, Attempt, Outcome
+from bide.rules.settlement import Settlement
+from bide.store.base import Connection, Row, as_json
+from bide.store.pending import in_states, queue_range
+
+RECEIPTS_KEPT = 100
+_RUNNING = in_states(State.RUNNING)
+_HELD = "id = ? AND attempts = ? AND state = 'running'"
+_ATTEMPT = """id, attempts, spent, key, payload, checkpoint, cause, parent, depth, commits, interruptions,
+    expires_at, finish_by"""
+_QUEUE = "queue, job_id, version, origin, priority, id, coalesce(ready_at, created_at)"
+_ORIGINS, _PRIORITIES = tuple(Origin), tuple(Priority)
+
+
+def _queues(rows: list[Row]) -> list[Queue]:
+    return [
+        Queue(key, job, version, _ORIGINS[origin], _PRIORITIES[priority], bool(key & 1), head, since)
+        for key, job, version, origin, priority, head, since in rows
+    ]
+
+
+def queues(db: Connection, job: int | None = None) -> list[Queue]:
+    """The first run of each queue, found by hopping through the index from one queue to the next."""
+    first, last = (0, 2**62) if job is None else queue_range(job)
+    return _queues(db.first_of_each(_QUEUE, first, last))
+
+
+def queues_of_runs(db: Connection, runs: Collection[int]) -> list[Queue]:
+    """Each of these runs that is ready, as a queue of its own."""
+    return _queues(
+        db.rows(f"SELECT {_QUEUE} FROM bide_runs WHERE id IN {{ids}} AND state || '' = 'ready'", db.ids(runs))
+    )
+
+
+def claim(
+    db: Connection, queue: Queue, count: int, owner: int, now: Millis, passing_over: Collection[int]
+) -> list[Attempt]:
+    """Up to `count` runs of the queue, from its head on."""
+    barred = f"AND NOT (id IN ({', '.join(map(str, map(int, passing_over)))}))" if passing_over else ""
+    rows = db.rows(
+        f"""SELECT {_ATTEMPT} FROM bide_runs WHERE state = 'ready' AND queue = ? AND id >= ? {barred}
+        ORDER BY id LIMIT ? {{skip_locked}}""",
+        *(queue.key, queue.head, count),
+    )
+    attempts = [Attempt(id, number + 1, *rest) for id, number, *rest in rows]
+    if attempts:
+        db.for_ids(
+            """UPDATE bide_runs SET state = 'running', attempts = attempts + 1, owner = ?, started_at = ?,
+                open_name = NULL""",
+            (owner, now),
+            [attempt.run for attempt in attempts],
+        )
+    return attempts
+
+
+def release(db: Connection, attempt: Attempt) -> None:
+    """Undo a claim whose handler was never called."""
+    db.run(
+        f"""UPDATE bide_runs SET state = 'ready', attempts = attempts - 1, owner = NULL,
+            started_at = CASE WHEN attempts > 1 THEN started_at END,
+            open_name = CASE WHEN attempts = 1 AND NOT EXISTS (
+                SELECT 1 FROM bide_runs AS other
+                WHERE other.job_id = bide_runs.job_id AND other.open_name = bide_runs.unique_name
+            ) THEN unique_name END
+        WHERE {_HELD}""",
+        attempt.run,
+        attempt.number,
+    )
+
+
+def succeed_plainly(db: Connection, runs: Sequence[int], number: int, started_at: Millis, finished_at: Millis) -> None:
+    """Settle attempts that succeeded at the same moment and left nothing to store. Most are like that."""
+    fence = "AND attempts = ? AND state = 'running'"
+    db.for_ids(
+        """INSERT INTO bide_attempts (run_id, number, owner, ending, started_at, finished_at, commits, effects)
+        SELECT id, attempts, owner, 'succeeded', ?, ?, commits, effects FROM bide_runs""",
+        *((started_at, finished_at), runs, fence, (number,)),
+    )
+    db.for_ids(
+        """UPDATE bide_runs SET state = 'succeeded', spent = spent + 1, started_at = ?, finished_at = ?,
+            deadline = NULL, error = NULL, effects = NULL, output = NULL, checkpoint = NULL, payload = NULL""",
+        *((started_at, finished_at), runs, fence, (number,)),
+    )
+
+
+def holds(db: Connection, attempt: Attempt) -> int | None:
+    """How many commits the attempt has made, or None if its fencing token no longer holds."""
+    commits: int | None = db.value(
+        f"SELECT commits FROM bide_runs WHERE {_HELD} {{for_update}}", attempt.run, attempt.number
+    )
+    return commits
+
+
+def settle(db: Connection, attempt: Attempt, outcome: Outcome, to: Settlement, now: Millis, attention: bool) -> None:
+    assert to.state in TRANSITIONS[State.RUNNING]
+    held, active, succeeded = (attempt.run, attempt.number), to.state in ACTIVE, to.state is State.SUCCEEDED
+    error_class = outcome.error_class and outcome.error_class.value
+    db.run(
+        f"""INSERT INTO bide_attempts (run_id, number, owner, ending, started_at, finished_at, commits, error_class,
+            error, effects, output)
+        SELECT id, attempts, owner, ?, coalesce(?, started_at), ?, commits, ?, ?, effects, coalesce(?, output)
+        FROM bide_runs WHERE {_HELD}""",
+        *(outcome.ending.value, outcome.started_at or None, outcome.finished_at or now),
+        *(error_class, outcome.error, outcome.output, *held),
+    )
+    db.run(
+        f"""UPDATE bide_runs SET state = ?, spent = ?, interruptions = ?, attention = ?, ready_at = ?, due_at = ?,
+            delay = ?, deadline = ?, started_at = coalesce(?, started_at), finished_at = ?, error = ?, result = ?,
+            commits = 0, effects = NULL, output = NULL {", checkpoint = NULL, payload = NULL" if succeeded else ""}
+        WHERE {_HELD}""",
+        *(to.state.value, to.spent, to.interruptions, int(attention), now),
+        *(None if to.delay is None else now + to.delay, to.delay, attempt.expires_at if active else None),
+        *(outcome.started_at or None, None if active else outcome.finished_at or now, outcome.error, outcome.result),
+        *held,
+    )
+    if attempt.number > RECEIPTS_KEPT:
+        db.run(
+            "DELETE FROM bide_attempts WHERE run_id = ? AND number <= ?", attempt.run, attempt.number - RECEIPTS_KEPT
+        )
+
+
+def save_checkpoint(db: Connection, attempt: Attempt, checkpoint: str) -> None:
+    db.run(f"UPDATE bide_runs SET checkpoint = ? WHERE {_HELD}", checkpoint, attempt.run, attempt.number)
+
+
+def checkpoint_of(db: Connection, run: int) -> str | None:
+    checkpoint: str | None = db.value("SELECT checkpoint FROM bide_runs WHERE id = ?", run)
+    return checkpoint
+
+
+def count_commit(db: Connection, attempt: Attempt, number: int) -> None:
+    db.run(f"UPDATE bide_runs SET commits = ? WHERE {_HELD}", number, attempt.run, attempt.number)
+
+
+def add_effects(db: Connection, attempt: Attempt, effects: Sequence[str]) -> None:
+    held = (attempt.run, attempt.number)
+    kept = msgspec.json.decode(db.value(f"SELECT effects FROM bide_runs WHERE {_HELD}", *held) or "[]")
+    db.run(f"UPDATE bide_runs SET effects = ? WHERE {_HELD}", as_json([*kept, *effects][-MAX_EFFECTS:]), *held)
+
+
+def show_progress(db: Connection, attempt: Attempt, progress: str | None, output: str | None) -> None:
+    db.run(
+        f"UPDATE bide_runs SET progress = coalesce(?, progress), output = coalesce(?, output) WHERE {_HELD}",
+        *(progress, output, attempt.run, attempt.number),
+    )
+
+
+def held_by(db: Connection, owner: int) -> list[tuple[Queue, Attempt]]:
+    rows = db.rows(f"SELECT {_QUEUE}, {_ATTEMPT} FROM bide_runs WHERE {_RUNNING} AND owner = ?", owner)
+    return list(zip(_queues([row[:7] for row in rows]), (Attempt(*row[7:]) for row in rows), strict=True))
+
+
+def count_running(db: Connection, jobs: Collection[int]) -> int:
+    count: int = db.value(f"SELECT count(*) FROM bide_runs WHERE {_RUNNING} AND job_id IN {{ids}}", db.ids(jobs))
+    return count
+
+
+def count_held_by(db: Connection, owner: int) -> int:
+    count: int = db.value(f"SELECT count(*) FROM bide_runs WHERE {_RUNNING} AND owner = ?", owner)
+    return count

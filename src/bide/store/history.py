@@ -1,0 +1,156 @@
+"""Reading runs and receipts for people, and deleting old ones."""
+
+from collections.abc import Collection, Sequence
+from heapq import nlargest
+
+import msgspec
+
+from bide.model.errors import ErrorClass, NotFound
+from bide.model.records import Cause
+from bide.model.states import Ending, Origin, Priority, State
+from bide.model.units import Millis, optional_datetime, to_datetime
+from bide.model.views import Receipt, RunInfo
+from bide.model.work import Progress
+from bide.store import claims
+from bide.store.base import Connection, Row
+from bide.store.pending import in_states, queue_range
+
+USER_UNIQUE = "="
+"""Starts the stored form of a user's unique name, so that it cannot meet one of Bide's own."""
+
+_SELECT = """SELECT run.id, job.name, run.state, attempts, spent, origin, priority, key, unique_name, parent, cause,
+    attention, error, progress, created_at, due_at, started_at, finished_at
+    FROM bide_runs AS run JOIN bide_jobs AS job ON job.id = run.job_id"""
+
+
+def _info(row: Row) -> RunInfo:
+    id, job, state, attempts, spent, origin, priority, key, unique, parent, cause, attention, error = row[:13]
+    progress, created_at, due_at, started_at, finished_at = row[13:]
+    return RunInfo(
+        *(id, job, State(state), attempts, spent, Origin(origin).name.lower(), Priority(priority).name.lower(), key),
+        unique=unique[1:] if unique and unique.startswith(USER_UNIQUE) else None,
+        parent=parent,
+        merged=msgspec.json.decode(cause, type=Cause).count - 1 if cause else 0,
+        needs_attention=bool(attention),
+        error=error,
+        progress=msgspec.json.decode(progress, type=Progress) if progress else None,
+        created_at=to_datetime(created_at),
+        due_at=optional_datetime(due_at),
+        started_at=optional_datetime(started_at),
+        finished_at=optional_datetime(finished_at),
+    )
+
+
+def run(db: Connection, id: int) -> RunInfo:
+    row = db.row(f"{_SELECT} WHERE run.id = ?", id) if 0 < id < 2**63 else None
+    if row is None:
+        raise NotFound(f"there is no run {id}, or it has left the history: `bide runs` lists the runs")
+    return _info(row)
+
+
+def result(db: Connection, id: int) -> str | None:
+    stored: str | None = db.value("SELECT result FROM bide_runs WHERE id = ?", id)
+    return stored
+
+
+def newest(
+    db: Connection, jobs: Collection[int] | None, states: Collection[State], limit: int, before: int | None = None
+) -> list[RunInfo]:
+    """The newest runs in `states`, of some jobs or of all."""
+    before = 2**62 if before is None else before
+    if jobs is None and len(states) == len(State):
+        return [
+            _info(row) for row in db.rows(f"{_SELECT} WHERE run.id < ? ORDER BY run.id DESC LIMIT ?", before, limit)
+        ]
+    ids: list[int] = []
+    page = "AND id < ? ORDER BY id DESC LIMIT ?"
+    for job in db.column("SELECT id FROM bide_jobs") if jobs is None else jobs:
+        for state in states:
+            if state is not State.READY:
+                ids += db.column(
+                    f"SELECT id FROM bide_runs WHERE {in_states(state)} AND job_id = ? {page}", job, before, limit
+                )
+                continue
+            for queue in claims.queues(db, job):
+                ids += db.column(
+                    f"SELECT id FROM bide_runs WHERE state = 'ready' AND queue = ? {page}", queue.key, before, limit
+                )
+    rows = db.rows(f"{_SELECT} WHERE run.id IN {{ids}} ORDER BY run.id DESC", db.ids(nlargest(limit, ids)))
+    return [_info(row) for row in rows]
+
+
+def receipts(db: Connection, id: int) -> list[Receipt]:
+    rows = db.rows(
+        """SELECT number, ending, started_at, finished_at, error, error_class, output, commits, effects
+        FROM bide_attempts WHERE run_id = ?
+        UNION ALL
+        SELECT attempts, NULL, started_at, NULL, NULL, NULL, output, commits, effects
+        FROM bide_runs WHERE id = ? AND state = 'running'
+        ORDER BY 1""",
+        id,
+        id,
+    )
+    return [
+        Receipt(
+            *(id, number, ending and Ending(ending), to_datetime(started_at), optional_datetime(finished_at), error),
+            *(error_class and ErrorClass(error_class), output, commits, msgspec.json.decode(effects or "[]")),
+        )
+        for number, ending, started_at, finished_at, error, error_class, output, commits, effects in rows
+    ]
+
+
+def open_counts(db: Connection, job: int) -> dict[State, int]:
+    """How many of the job's runs are active or need attention, by state."""
+    others = in_states(State.WAITING, State.RETRY_SCHEDULED, State.RUNNING)
+    rows = db.rows(
+        f"""SELECT 'ready', count(*) FROM bide_runs WHERE state = 'ready' AND queue BETWEEN ? AND ?
+        UNION ALL SELECT state, count(*) FROM bide_runs WHERE {others} AND job_id = ? GROUP BY state
+        UNION ALL SELECT state, count(*) FROM bide_runs WHERE attention = 1 AND job_id = ? GROUP BY state""",
+        *(*queue_range(job), job, job),
+    )
+    return {State(state): count for state, count in rows if count}
+
+
+def next_due(db: Connection, job: int, state: State) -> RunInfo | None:
+    id = db.value(f"SELECT id FROM bide_runs WHERE {in_states(state)} AND job_id = ? ORDER BY due_at + 0 LIMIT 1", job)
+    return run(db, id) if id else None
+
+
+def nth_newest(db: Connection, job: int, state: State, n: int) -> int:
+    """The id of the run that has `n` newer ones in its state, or 0."""
+    query = f"SELECT id FROM bide_runs WHERE {in_states(state)} AND job_id = ? ORDER BY id DESC LIMIT 1 OFFSET ?"
+    return db.value(query, job, n) or 0
+
+
+def oldest(
+    db: Connection, job: int, state: State, after: int, before: int, limit: int
+) -> list[tuple[int, Millis, Millis, int]]:
+    """The id, creation, end and attention flag of ended runs, oldest first."""
+    return db.rows(
+        f"""SELECT id, created_at, finished_at, attention FROM bide_runs
+        WHERE {in_states(state)} AND job_id = ? AND id > ? AND id < ? ORDER BY id LIMIT ?""",
+        *(job, after, before, limit),
+    )
+
+
+def delete(db: Connection, runs: Sequence[int]) -> None:
+    db.run("DELETE FROM bide_attempts WHERE run_id IN {ids}", db.ids(runs))
+    db.run("DELETE FROM bide_runs WHERE id IN {ids}", db.ids(runs))
+
+
+def delete_job_if_spent(db: Connection, job: int) -> None:
+    """Delete a removed job once it has no runs."""
+    if not newest(db, [job], list(State), 1):
+        db.run("DELETE FROM bide_jobs WHERE id = ? AND removal IS NOT NULL", job)
+
+
+def needing_attention(db: Connection, job: int, state: State) -> int:
+    newest: int = db.value(
+        "SELECT max(id) FROM bide_runs WHERE attention = 1 AND job_id = ? AND state = ?", job, state.value
+    )
+    return newest
+
+
+def job_of(db: Connection, id: int) -> int | None:
+    job: int | None = db.value("SELECT job_id FROM bide_runs WHERE id = ?", id)
+    return job

@@ -1,0 +1,144 @@
+"""The store's one row about itself, its owners, their requests and shared limits."""
+
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from bide.model.records import OwnerInfo
+from bide.model.settings import Settings
+from bide.model.units import Millis
+from bide.store.base import Connection, as_json
+
+T = TypeVar("T", bound=msgspec.Struct)
+
+
+class Timeline(msgspec.Struct, frozen=True):
+    """What the owners have seen of the wall clock. While it is in doubt, `trusted` stands in for it."""
+
+    seen: Millis | None = None
+    trusted: Millis | None = None
+    doubt_from: Millis | None = None
+    swept: Millis | None = None
+
+
+class Outlook(NamedTuple):
+    """What there is to do, found by index alone."""
+
+    revision: int
+    newest_run: int | None
+    request: int | None
+    opens_at: Millis | None
+    wake_at: Millis | None
+    due_at: Millis | None
+    deadline: Millis | None
+
+
+class OwnerRecord(NamedTuple):
+    id: int
+    started_at: Millis
+    info: OwnerInfo
+
+
+class Request(NamedTuple):
+    id: int
+    kind: str
+    run: int | None
+
+
+def outlook(db: Connection) -> Outlook:
+    return Outlook._make(
+        db.rows("""
+            SELECT revision,
+                (SELECT max(id) FROM bide_runs),
+                (SELECT min(id) FROM bide_requests),
+                (SELECT min(opens_at) FROM bide_triggers WHERE opens_at IS NOT NULL),
+                (SELECT min(wake_at) FROM bide_triggers WHERE wake_at IS NOT NULL),
+                (SELECT min(due_at) FROM bide_runs WHERE due_at IS NOT NULL),
+                (SELECT min(deadline) FROM bide_runs WHERE deadline IS NOT NULL AND state <> 'running')
+            FROM bide_store""")[0]
+    )
+
+
+def identity(db: Connection) -> tuple[str, str | None]:
+    """The app's name and import path."""
+    name, import_path = db.rows("SELECT app, import_path FROM bide_store")[0]
+    return name, import_path
+
+
+def set_import_path(db: Connection, import_path: str) -> None:
+    db.run("UPDATE bide_store SET import_path = ?", import_path)
+
+
+def revision(db: Connection) -> int:
+    current: int = db.value("SELECT revision FROM bide_store")
+    return current
+
+
+def next_revision(db: Connection) -> int:
+    db.exclusive()
+    revision: int = db.value("UPDATE bide_store SET revision = revision + 1 RETURNING revision")
+    return revision
+
+
+def settings(db: Connection) -> Settings:
+    return msgspec.json.decode(db.value("SELECT settings FROM bide_store"), type=Settings)
+
+
+def change_settings(db: Connection, **changes: Any) -> None:
+    next_revision(db)
+    db.run("UPDATE bide_store SET settings = ?", as_json(msgspec.structs.replace(settings(db), **changes)))
+
+
+def timeline(db: Connection) -> Timeline:
+    return msgspec.json.decode(db.value("SELECT timeline FROM bide_store"), type=Timeline)
+
+
+def save_timeline(db: Connection, value: Timeline) -> None:
+    db.run("UPDATE bide_store SET timeline = ?", as_json(value))
+
+
+def add_owner(db: Connection, info: OwnerInfo, now: Millis) -> int:
+    return db.insert("INSERT INTO bide_owners (started_at, info) VALUES (?, ?)", [(now, as_json(info))])[0]
+
+
+def publish_owner(db: Connection, owner: int, info: str) -> None:
+    db.run("UPDATE bide_owners SET info = ? WHERE id = ?", info, owner)
+
+
+def owners(db: Connection) -> list[OwnerRecord]:
+    rows = db.rows("SELECT id, started_at, info FROM bide_owners ORDER BY id")
+    return [OwnerRecord(id, started_at, msgspec.json.decode(info, type=OwnerInfo)) for id, started_at, info in rows]
+
+
+def remove_owner(db: Connection, owner: int) -> None:
+    db.run("DELETE FROM bide_owners WHERE id = ?", owner)
+
+
+def add_request(db: Connection, kind: str, run: int | None = None) -> int:
+    return db.insert("INSERT INTO bide_requests (kind, run_id) VALUES (?, ?)", [(kind, run)])[0]
+
+
+def requests(db: Connection, limit: int) -> list[Request]:
+    return [
+        Request._make(row) for row in db.rows("SELECT id, kind, run_id FROM bide_requests ORDER BY id LIMIT ?", limit)
+    ]
+
+
+def has_request(db: Connection, request: int) -> bool:
+    return db.row("SELECT 1 FROM bide_requests WHERE id = ?", request) is not None
+
+
+def remove_request(db: Connection, request: int) -> None:
+    db.run("DELETE FROM bide_requests WHERE id = ?", request)
+
+
+def limit(db: Connection, name: str, kind: type[T]) -> T:
+    return msgspec.json.decode(db.value("SELECT state FROM bide_limits WHERE name = ?", name) or "{}", type=kind)
+
+
+def save_limit(db: Connection, name: str, state: msgspec.Struct) -> None:
+    db.run(
+        "INSERT INTO bide_limits VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET state = excluded.state",
+        name,
+        as_json(state),
+    )

@@ -1,0 +1,49 @@
+"""Numbered migrations, for Bide's tables and for a host's own."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from bide.model.errors import StoreError
+from bide.store.base import Connection
+
+VERSION = 1
+_OURS = "bide"
+
+
+def is_current(db: Connection) -> bool:
+    return applied(db, _OURS, VERSION) == VERSION
+
+
+def upgrade(db: Connection, dialect: str, app: str) -> None:
+    folder = Path(__file__).parent / "migrations"
+    scripts = [(folder / f"{dialect}_{number}.sql").read_text("utf-8") for number in range(1, VERSION + 1)]
+    if migrate(db, _OURS, scripts) == 0:
+        db.run("INSERT INTO bide_store (app) VALUES (?)", app)
+
+
+def applied(db: Connection, name: str, known: int) -> int:
+    if not db.has_table("bide_migrations"):
+        return 0
+    version: int = db.value("SELECT version FROM bide_migrations WHERE name = ?", name) or 0
+    if version > known:
+        program = "Bide" if name == _OURS else "the app"
+        raise StoreError(
+            f"the store's {name!r} tables are at version {version}, newer than the {known} that this release knows: "
+            f"upgrade {program}"
+        )
+    return version
+
+
+def migrate(db: Connection, name: str, scripts: Sequence[str]) -> int:
+    """Apply the scripts that have not been, and return how many had."""
+    db.exclusive()
+    db.script("CREATE TABLE IF NOT EXISTS bide_migrations (name TEXT PRIMARY KEY, version INTEGER NOT NULL);")
+    version = applied(db, name, len(scripts))
+    for script in scripts[version:]:
+        db.script(script)
+    db.run(
+        "INSERT INTO bide_migrations VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET version = excluded.version",
+        name,
+        len(scripts),
+    )
+    return version

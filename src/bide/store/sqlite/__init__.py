@@ -1,0 +1,1 @@
+"""SQLite: one file, one owner, and any number of clients on the same machine."""

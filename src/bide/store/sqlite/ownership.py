@@ -1,0 +1,100 @@
+"""The one owner of a SQLite store is whoever holds its lock file. The system frees it when that process ends."""
+
+import contextlib
+import fcntl
+import os
+import threading
+from collections.abc import Callable
+
+from bide import descriptors
+from bide.store.base import Ownership
+from bide.store.sqlite import bells
+
+OWNER_BELL, FOLLOWER_PREFIX = "owner", "follower-"
+_CLIENTS_TURN = 0.003
+
+
+class FileOwnership(Ownership):
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._guard = threading.Lock()
+        self._lock: int | None = None
+        self._standing_by: object | None = None
+        self._bell: bells.Bell | None = None
+        self._followers: list[str] | None = None
+        self._client_waits = False
+        self._client_wrote = threading.Event()
+
+    @property
+    def descriptor(self) -> int | None:
+        return self._lock
+
+    def _open(self) -> int:
+        return descriptors.own(os.open(os.path.join(self._folder, "lock"), os.O_RDWR | os.O_CREAT, 0o600))
+
+    def take(self) -> bool:
+        if self._lock is None:
+            descriptor = self._open()
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                descriptors.close(descriptor)
+                return False
+            self._lock = descriptor
+        return True
+
+    def stand_by(self, taken: Callable[[], None]) -> None:
+        self._standing_by = ticket = object()
+        descriptor = self._open()
+
+        def wait() -> None:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            with self._guard:
+                if self._standing_by is not ticket:  # a blocked flock cannot be withdrawn, only passed on
+                    descriptors.close(descriptor)
+                    return
+                self._lock = descriptor
+            taken()
+
+        threading.Thread(target=wait, name="bide-standby", daemon=True).start()
+
+    def listen(self, nudged: Callable[[], None]) -> None:
+        def rung(messages: bytes) -> None:
+            if bells.FOLLOWING in messages:
+                self._followers = None
+            if bells.WRITTEN in messages:
+                self._client_wrote.set()
+            if bells.WAITING in messages:
+                self._client_waits = messages.rfind(bells.WAITING) > messages.rfind(bells.WRITTEN)
+            if messages.strip(bells.WAITING):
+                nudged()
+
+        self._bell = bells.Bell(os.path.join(self._folder, OWNER_BELL), rung)
+
+    def give_way(self) -> None:
+        # SQLite's lock is not fair: back-to-back steps would starve a client for seconds.
+        if self._client_waits:
+            self._client_waits = False
+            self._client_wrote.clear()
+            self._client_wrote.wait(_CLIENTS_TURN)
+
+    def announce(self) -> None:
+        followers = self._followers
+        if followers is None:
+            self._followers = followers = []  # first, so that a follower who comes meanwhile resets it
+            names = [name for name in os.listdir(self._folder) if name.startswith(FOLLOWER_PREFIX)]
+            followers += (os.path.join(self._folder, name) for name in names)
+        for path in [path for path in followers if not bells.ring(path, bells.WRITTEN)]:
+            followers.remove(path)
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
+
+    def release(self) -> None:
+        if self._bell:
+            self._bell.close()
+            self._bell = None
+        with self._guard:
+            self._standing_by = None
+            if self._lock is not None:
+                descriptors.close(self._lock)
+                self._lock = None

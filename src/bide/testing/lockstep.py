@@ -1,0 +1,113 @@
+"""Handlers in real threads that take turns, so that a simulation is repeatable and can stop in mid-attempt."""
+
+import threading
+from collections.abc import Callable, Mapping
+
+from bide.model.clock import Clock
+from bide.model.errors import Cancelled
+from bide.model.states import Ending
+from bide.model.units import Millis
+from bide.model.work import Batch, Commit, CommitRequest, Committed, Ended, Execution, Outcome, Report, Reporter
+from bide.runners.commands import CommandExecution
+from bide.runners.handlers import Handler
+from bide.runners.threads import Shift
+from bide.runners.trees import Guardian
+
+
+class Turn(Shift):
+    """A shift that runs only while the simulator waits for it."""
+
+    def __init__(self, batch: Batch, handler: Handler, report: Reporter, clock: Clock, in_worker: bool) -> None:
+        super().__init__(batch, self._relay, clock)
+        self.in_worker, self.alive, self.done = in_worker, True, False
+        self.wake_at: Millis | None = None
+        self.may_go_on: Callable[[], bool] = lambda: True
+        self._handler, self._owner = handler, report
+        self._unreported = [attempt.run for attempt in batch.attempts]
+        self._go, self._paused = threading.Semaphore(0), threading.Semaphore(0)
+        self.thread = threading.Thread(target=self._main, name="bide-simulated", daemon=True)
+        self.thread.start()
+
+    def _relay(self, report: Report) -> None:
+        if self.alive:
+            if isinstance(report, Ended):
+                ended = {outcome.run for outcome in report.outcomes}
+                self._unreported = [run for run in self._unreported if run not in ended]
+            self._owner(report)
+
+    def _main(self) -> None:
+        self._go.acquire()
+        try:
+            if self._handler.is_async:
+                import asyncio
+
+                asyncio.run(self.work_async(self._handler))
+            else:
+                self.work(self._handler)
+        finally:
+            self.done = True
+            self._paused.release()
+
+    def take_turn(self) -> None:
+        self._go.release()
+        self._paused.acquire()
+
+    def pause(self, until: Callable[[], bool], wake_at: Millis | None = None) -> None:
+        if self.done:
+            raise Cancelled
+        self.may_go_on, self.wake_at = until, wake_at
+        self._paused.release()
+        self._go.acquire()
+        self.wake_at = None
+        if self.done:
+            raise Cancelled
+
+    def block(self, length: Millis) -> None:
+        end = self._clock.awake() + length
+        self.pause(lambda: self._clock.awake() >= end, end)
+
+    def sleep(self, length: Millis) -> None:
+        end = self._clock.awake() + length
+        self.pause(lambda: self.stopping or self._clock.awake() >= end, end)
+
+    def commit(self, commit: Commit) -> Committed:
+        answers: list[Committed] = []
+        self._relay(CommitRequest(commit, answers.append))
+        self.pause(lambda: bool(answers))
+        return answers[0]
+
+    def kill(self) -> bool:
+        if self.in_worker and self.alive:
+            self.recall()
+            outcomes = [Outcome(run, Ending.DIED, error="its worker was killed") for run in self._unreported]
+            self._relay(Ended(self.brief.slot, outcomes, last=True))
+            self.alive = False
+        return self.in_worker
+
+    def unwind(self) -> None:
+        """Let the thread end. Until now it was frozen, since a dead process runs no `finally`."""
+        if not self.done:
+            self.alive, self.done = False, True
+            self.stop()
+            self.take_turn()
+
+
+class LockstepRunner:
+    def __init__(self, handlers: Mapping[str, Handler], clock: Clock, workers: bool, turns: list[Turn]) -> None:
+        self._handlers, self._clock, self._workers, self._all = handlers, clock, workers, turns
+        self._own: list[Turn] = []
+
+    def start(self, batch: Batch, report: Reporter) -> Execution:
+        if command := batch.spec.command:  # a real program, which takes no simulated time
+            execution = CommandExecution(batch, command, report, self._clock, Guardian(None))
+            execution.thread.join()
+            return execution
+        in_worker = self._workers or batch.alone or batch.spec.needs_worker
+        turn = Turn(batch, self._handlers[str(batch.spec.handler)], report, self._clock, in_worker)
+        self._own = [*(other for other in self._own if not other.done), turn]
+        self._all.append(turn)
+        return turn
+
+    def close(self) -> None:
+        for turn in self._own:
+            turn.alive = False
