@@ -16,6 +16,7 @@ _COMMANDS = {
     **dict.fromkeys(("status", "runs", "logs", "why"), "reading"),
     **dict.fromkeys(("pause", "resume", "remove", "cancel", "retry", "resolve", "emit", "notify"), "steering"),
     "device": "sensing",
+    "usage": "usage",
     **dict.fromkeys(("doctor", "completion"), "upkeep"),
 }
 

@@ -9,6 +9,7 @@ import click
 import msgspec
 
 import bide
+import bide.usage
 from bide.cli.output import counted, print_json, print_table
 from bide.cli.target import Target, json_option, pass_target
 from bide.runners.commands import environment_of
@@ -57,6 +58,7 @@ def _findings(target: Target) -> Iterator[Finding]:
     yield Finding("ok", "sensors", summary + (f"; unknown: {', '.join(sorted(unknown))}" if unknown else ""))
     for job in status.jobs:
         yield from _job_findings(target, job, unknown)
+    yield from (Finding("warning", subject, message) for subject, message in bide.usage.check(app))
 
 
 def _job_findings(target: Target, job: bide.JobInfo, unknown: set[bide.Signal]) -> Iterator[Finding]:

@@ -1,0 +1,51 @@
+"""The adapters that come with Bide, and those that other packages add."""
+
+import importlib
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import bide
+from bide.usage.adapter import Adapter
+
+GROUP = "bide.usage.adapters"
+_BUILT_IN = ("claude", "codex", "gemini", "opencode")
+
+
+class Adapters(Mapping[str, Adapter]):
+    """Each is imported when first asked for."""
+
+    def __init__(self, given: Iterable[Adapter]) -> None:
+        self._loaded = {_checked(adapter.name): adapter for adapter in given}
+
+    @cached_property
+    def _entry_points(self) -> dict[str, Any]:
+        from importlib.metadata import entry_points
+
+        return {point.name: point for point in entry_points(group=GROUP)}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys((*_BUILT_IN, *self._entry_points, *self._loaded)))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __contains__(self, name: object) -> bool:
+        return name in list(self)
+
+    def __getitem__(self, name: str) -> Adapter:
+        if name not in self._loaded:
+            if name in _BUILT_IN:
+                self._loaded[name] = importlib.import_module(f"{__name__}.{name}").adapter
+            elif name in self._entry_points:
+                self._loaded[_checked(name)] = self._entry_points[name].load()
+            else:
+                raise bide.NotFound(f"no adapter for {name!r} is installed: there are {', '.join(self)}")
+        return self._loaded[name]
+
+
+def _checked(name: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9_.-]{0,49}", name):
+        raise bide.InvalidInput(f"an adapter's name is a lower-case word such as 'claude', not {name!r}")
+    return name

@@ -1,0 +1,190 @@
+"""Codex: rollouts that repeat their counters, log a call in two styles, and are copied by forks."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from bide import Watch
+from bide.usage.adapter import Call, Count, File, Visit, walk
+
+_FOLDERS = ("sessions", "archived_sessions")
+_MARKERS = (b'"token_count"', b'"token_usage_record"', b'"session_meta"', b'"turn_context"')
+_MOST_AWAITED_ECHOES = 8
+
+Parts = list[int]
+"""input (with its cached and written parts), cached, written, output, reasoning"""
+
+
+class _Usage(msgspec.Struct, gc=False):
+    input_tokens: Count = None
+    cached_input_tokens: Count = None
+    cache_write_input_tokens: Count = None
+    output_tokens: Count = None
+    reasoning_output_tokens: Count = None
+
+    def parts(self) -> Parts | None:
+        """`total_tokens` is left out: it can be an estimate, or the size of the context window."""
+        if self.input_tokens is None and self.output_tokens is None:
+            return None
+        return [
+            self.input_tokens or 0,
+            self.cached_input_tokens or 0,
+            self.cache_write_input_tokens or 0,
+            self.output_tokens or 0,
+            self.reasoning_output_tokens or 0,
+        ]
+
+
+class _Info(msgspec.Struct, gc=False):
+    total_token_usage: _Usage | None = None
+    last_token_usage: _Usage | None = None
+
+
+class _Base(msgspec.Struct, gc=False):
+    thread_id: str | None = None
+
+
+class _Payload(msgspec.Struct, gc=False):
+    type: str | None = None
+    info: _Info | None = None
+    id: str | None = None
+    cwd: str | None = None
+    model: str | None = None
+    model_provider: str | None = None
+    forked_from_id: str | None = None
+    history_base: _Base | None = None
+    response_id: str | None = None
+    thread_id: str | None = None
+    usage: _Usage | None = None
+
+
+class _Line(msgspec.Struct, gc=False):
+    timestamp: datetime | None = None
+    type: str | None = None
+    payload: _Payload | None = None
+
+
+class Codex:
+    name = "codex"
+
+    def roots(self, environ: Mapping[str, str], home: Path) -> Iterable[Path]:
+        return [Path(environ.get("CODEX_HOME") or home / ".codex")]
+
+    def files(self, root: Path) -> Iterator[File]:
+        for folder in _FOLDERS:
+            for file in walk(root / folder, lambda name: ".jsonl" in name):
+                plain = file.path.removesuffix(".zst")
+                if plain == file.path or not os.path.exists(plain):
+                    yield File(file.path, os.path.basename(plain))  # archiving moves a file, and keeps its name
+
+    def watches(self, root: Path) -> Iterable[Watch]:
+        return [Watch(root / folder) for folder in _FOLDERS]
+
+    def read(self, file: File, visit: Visit) -> None:
+        rollout = _Rollout(file, visit)
+        for line in visit.lines(_Line, _MARKERS):
+            kind, payload = line.type, line.payload
+            if payload is None or kind == "response_item":
+                continue
+            if kind == "event_msg":
+                if payload.type == "token_count" and payload.info:
+                    rollout.count(line.timestamp, payload.info)
+            elif kind == "token_usage_record":
+                rollout.record(line.timestamp, payload)
+            elif kind == "turn_context":
+                visit.state["model"] = payload.model or visit.state.get("model")
+            elif kind == "session_meta":
+                rollout.introduce(payload)
+
+
+class _Rollout:
+    def __init__(self, file: File, visit: Visit) -> None:
+        self._visit, self._state, self._name = visit, visit.state, file.key
+
+    @property
+    def _thread(self) -> str:
+        return str(self._state.get("thread") or self._name)
+
+    def introduce(self, meta: _Payload) -> None:
+        """The first of these is the file's own. The others came with the history that a fork copied."""
+        base = meta.history_base.thread_id if meta.history_base else None
+        if "thread" not in self._state:
+            self._state.update(thread=meta.id, project=meta.cwd, provider=meta.model_provider, inherits=bool(base))
+        for relative in (meta.id, meta.forked_from_id, base):
+            if relative and relative != self._thread:
+                self._visit.link(self._thread, relative)
+
+    def record(self, at: datetime | None, record: _Payload) -> None:
+        parts = record.usage.parts() if record.usage else None
+        if parts is None:
+            self._visit.malformed()
+            return
+        thread = record.thread_id or self._thread
+        call = self._call(f"response {thread} {record.response_id or [at, parts]}", at, parts)
+        call.model, call.conversation, call.replay = record.model or call.model, thread, thread != self._thread
+        self._visit.add(call)
+        self._state["awaited"] = [*self._state.get("awaited", ()), parts][-_MOST_AWAITED_ECHOES:]
+
+    def count(self, at: datetime | None, info: _Info) -> None:
+        state = self._state
+        total = info.total_token_usage.parts() if info.total_token_usage else None
+        last = info.last_token_usage.parts() if info.last_token_usage else None
+        if total is None and last is None:
+            self._visit.malformed()
+            return
+        before, since = state.get("total"), state.get("seen_at")
+        state["total"], state["seen_at"] = total or before, at or since
+        if total is not None and total == before:
+            return
+        used = last or _growth(total or [], before, state.get("inherits", False))
+        if used is None or self._is_echo(used):
+            return
+        # Forks stamp their copies with a new time, so it is part of an identity only if there is nothing better.
+        call = self._call(f"count {total or at} {last}", at, used)
+        call.family = self._thread
+        if last is None:
+            call.since = _instant(since) or at
+        self._visit.add(call)
+
+    def _is_echo(self, used: Parts) -> bool:
+        awaited = self._state.get("awaited")
+        if not awaited or used not in awaited:
+            return False
+        del awaited[: awaited.index(used) + 1]
+        return True
+
+    def _call(self, identity: str, at: datetime | None, parts: Parts) -> Call:
+        prompt, cached, written, output, reasoning = parts
+        state = self._state
+        return Call(
+            identity,
+            at,
+            state.get("model"),
+            input=max(0, prompt - cached - written),
+            output=output,
+            cache_read=cached,
+            cache_write=written,
+            reasoning=reasoning,
+            project=state.get("project"),
+            conversation=self._thread,
+            provider=state.get("provider"),
+        )
+
+
+def _growth(total: Parts, before: Parts | None, inherits: bool) -> Parts | None:
+    if before is None:
+        return None if inherits else total  # a fork by reference starts from its parent's totals
+    growth = [now - then for now, then in zip(total, before, strict=True)]
+    return growth if min(growth) >= 0 else total  # the counter was reset
+
+
+def _instant(kept: Any) -> datetime | None:
+    """A time without a zone comes back from the cursor as text."""
+    return datetime.fromisoformat(kept) if isinstance(kept, str) else kept
+
+
+adapter = Codex()

@@ -1,0 +1,100 @@
+"""A collection that the user has asked for, and where the sources stand."""
+
+from collections.abc import Callable, Mapping
+from typing import cast
+
+import bide
+from bide.usage import jobs, records, scheduling
+from bide.usage.records import SourceRecord
+from bide.usage.setup import Setup
+from bide.usage.survey import survey
+from bide.usage.views import Source, SourceState
+
+_WORTH_WORKERS = 128 * 1024 * 1024
+"""Below this, two threads have finished before two processes would have started and caught up."""
+
+
+def collect(
+    setup: Setup, quick: bool, workers: bool, on_progress: Callable[[dict[str, bide.Progress]], None] | None
+) -> list[Source]:
+    app = setup.app
+    setup.discover()
+    unread = _unread(setup)
+    wanted = [
+        source for source in setup.sources() if source.id in unread and (not quick or unread[source.id] is not None)
+    ]
+    wanted.sort(key=lambda source: -(unread[source.id] or 0))  # the longest first, so that both slots end together
+    names, unfinished = {source.job: source.name for source in wanted}, {}
+
+    def tell(runs: list[bide.RunInfo]) -> None:
+        if on_progress:
+            on_progress({names[run.job]: run.progress for run in runs if run.progress and run.state == "running"})
+
+    if wanted:
+        setup.define_jobs()
+        runs = [run for source in wanted for run in scheduling.request(app, source.job)]
+        large = sum(size or 0 for size in unread.values()) >= _WORTH_WORKERS
+        ended = app.finish(runs, workers=workers and large, on_change=tell, wait_for_retries=not quick)
+        unfinished = {run.job: run for run in {run.job: run for run in ended}.values() if run.state != "succeeded"}
+    if not unfinished.keys() - {run.job for run in unfinished.values() if run.state == "failed"}:
+        _maintain(setup)
+    behind = {source.id: unread[source.id] for source in wanted if source.job in unfinished}
+    return _views(setup, behind, {job: _cause(app, run) for job, run in unfinished.items()})
+
+
+def _maintain(setup: Setup) -> None:
+    if jobs.maintenance_is_due(setup.app):
+        setup.define_jobs()
+        setup.app.finish(scheduling.request(setup.app, scheduling.MAINTENANCE))
+
+
+def _cause(app: bide.App, run: bide.RunInfo) -> str:
+    if run.finished_at or run.error:
+        return run.error or f"its run was {run.state}"
+    return "; ".join(reason.message for reason in app.why(run.job).reasons if reason.code != "no_owner")
+
+
+def look(setup: Setup) -> list[Source]:
+    setup.discover()
+    return _views(setup, _unread(setup), {})
+
+
+def _unread(setup: Setup) -> dict[int, int | None]:
+    """For each source that is read: how many bytes it is behind, or None if a collection would change nothing."""
+    settings, found = setup.settings(), dict[int, int | None]()
+    for source in (source for source in setup.sources() if source.is_read(settings)):
+        try:
+            seen = survey(setup.app, setup.adapters[source.agent], source)
+        except Exception:  # its run meets the same error, and stores it
+            found[source.id] = 0
+            continue
+        settled = source.state == ("current" if seen.exists else "missing") and not seen.unread and not seen.gone
+        found[source.id] = None if settled else seen.unread_bytes
+    return found
+
+
+def _views(setup: Setup, unread: Mapping[int, int | None], causes: Mapping[str, str]) -> list[Source]:
+    with setup.app.tables.read() as sql:
+        settings = records.settings(sql)
+        return [
+            _view(sql, source, source.is_read(settings), unread.get(source.id), causes.get(source.job))
+            for source in records.sources(sql)
+        ]
+
+
+def _view(sql: bide.HostSql, source: SourceRecord, is_read: bool, unread: int | None, cause: str | None) -> Source:
+    state, rule = source.state if is_read else "disabled", source.rule
+    if state not in ("failed", "disabled") and (cause is not None or (unread and state != "new")):
+        state = "behind"
+    return Source(
+        source.name,
+        source.agent,
+        source.root,
+        bool(source.manual),
+        cast(SourceState, state),
+        (source.error or cause or None) if is_read else None,
+        source.unread_bytes if unread is None else unread,
+        None if source.collected_at is None else records.instant(source.collected_at),
+        rule.describe() if rule else None,
+        records.skipped(sql, source.id),
+    )

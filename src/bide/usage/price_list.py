@@ -1,0 +1,81 @@
+"""What genai-prices says of a model. Importing this is slow, so its answers are kept in the store."""
+
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
+from typing import Any
+
+from genai_prices import UpdatePrices, data_snapshot, types
+
+import bide
+from bide.usage.tariffs import UNKNOWN, Offer, Tariff, Tiers, rates
+
+_KEYS = {
+    **{name: f"{name}_mtok" for name in ("input", "output", "cache_read", "cache_write", "cache_write_1h")},
+    "reasoning": "output_reasoning_mtok",
+    "search": "web_searches_kcount",
+    "call": "requests_kcount",
+}
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LOCAL_PROVIDERS = ("ollama", "lmstudio", "llama.cpp", "oss")
+bundled = data_snapshot.get_snapshot
+
+
+def download(url: str | None) -> data_snapshot.DataSnapshot:
+    updater = UpdatePrices() if url is None else UpdatePrices(url=url)
+    try:
+        snapshot = updater.fetch()
+    except Exception as error:
+        cause = f"{type(error).__name__}: {str(error)[:200]}"
+        raise bide.BideError(f"no price list came from {updater.url} ({cause}): the prices stay as they were") from None
+    assert snapshot is not None
+    return snapshot
+
+
+def tariff(snapshot: data_snapshot.DataSnapshot, offer: Offer) -> Tariff:
+    provider, name, speed = offer
+    model = _find(snapshot, provider, name) if name and provider not in _LOCAL_PROVIDERS else None
+    if model is None:
+        return UNKNOWN
+    variants = [variant for variant in model.price_variants or () if variant.when == {"speed": speed}]
+    conditional: list[Any] = [*(model.prices if isinstance(model.prices, list) else ()), *variants]
+    days, quarters = {0}, {0}
+    for constraint in (price.constraint for price in conditional):
+        if isinstance(constraint, types.StartDateConstraint):
+            days.add((constraint.start_date - _EPOCH.date()).days)
+        elif isinstance(constraint, types.TimeOfDateConstraint):
+            for time in (constraint.start_time, constraint.end_time):
+                utc = datetime.combine(date(2000, 1, 2), time, time.tzinfo or UTC).astimezone(UTC)
+                quarters.add(utc.hour * 4 + utc.minute // 15)
+
+    def tiers_at(instant: datetime) -> Tiers:
+        if speed and not any(variant.constraint is None or variant.constraint.active(instant) for variant in variants):
+            return []  # it costs more than the standard price, by an amount that the list does not give
+        return _tiers(model.get_prices(instant, {"speed": speed} if speed else None))
+
+    table = [
+        [tiers_at(_EPOCH + timedelta(days=day, minutes=15 * quarter)) for quarter in sorted(quarters)]
+        for day in sorted(days)
+    ]
+    return Tariff(sorted(days), sorted(quarters), table)
+
+
+def _find(snapshot: data_snapshot.DataSnapshot, provider: str | None, name: str) -> types.ModelInfo | None:
+    """A gateway that the list does not know is taken to charge what the model's maker does."""
+    for seller, reference in ((provider, name), (None, name), (None, name.rpartition("/")[2])):
+        with suppress(LookupError):
+            return snapshot.find_provider_model(reference, None, seller, None)[1]
+    return None
+
+
+def _tiers(price: types.ModelPrice) -> Tiers:
+    listed = {name: getattr(price, key, None) for name, key in _KEYS.items()}
+    starts = {tier.start for one in listed.values() if isinstance(one, types.TieredPrices) for tier in one.tiers}
+    return [
+        (start, rates({name: _dollars(one, start) for name, one in listed.items()})) for start in sorted({-1, *starts})
+    ]
+
+
+def _dollars(price: Any, start: int) -> float | None:
+    if isinstance(price, types.TieredPrices):
+        return float(next((tier.price for tier in reversed(price.tiers) if tier.start <= start), price.base))
+    return None if price is None else float(price)

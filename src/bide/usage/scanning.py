@@ -1,0 +1,143 @@
+"""One attempt at one source: visiting its files in turn, and committing what they hold in batches."""
+
+import errno
+import os
+import sqlite3
+from collections import deque
+from functools import partial
+
+import msgspec
+
+import bide
+from bide.usage import records
+from bide.usage.adapter import Adapter, NotUnderstood
+from bide.usage.batch import Batch, Cursor, Standing
+from bide.usage.records import SourceRecord
+from bide.usage.sightings import Sightings
+from bide.usage.survey import Unread, signature, survey
+from bide.usage.visiting import FileVisit
+
+_BATCH_SIZE = 8000
+_COMMIT_EVERY = 2.0
+_PROGRESS_EVERY = 0.1
+_LEAST_TURN = 0.25
+_BUSY_ERRNOS = (errno.EAGAIN, errno.EBUSY, errno.EIO, errno.EINTR, errno.ESTALE, errno.ETIMEDOUT)
+_WINDOWS_SHARING = (32, 33)
+_BUSY_SQLITE = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_PROTOCOL)
+
+
+class _NotStored(BaseException):
+    """Carries the store's error past the code that blames errors on files."""
+
+
+class Scan:
+    """`seconds` is how long the attempt may last. Afterwards, `standing` says how far it came."""
+
+    def __init__(
+        self,
+        app: bide.App,
+        ctx: bide.Context,
+        adapter: Adapter,
+        source: SourceRecord,
+        seconds: float,
+        began: int | None,
+    ) -> None:
+        self._app, self._ctx, self._adapter, self._source, self._deadline = app, ctx, adapter, source, seconds
+        self.standing = Standing("behind", round_began=began)
+        self.busy = self.round_is_complete = False
+        self._batch, self._batch_size = Batch(source.id, self.standing), 0
+        self._errors: list[str] = []
+        self._committed_at = self._shown_at = 0.0
+        self._turn = self._total = 0
+
+    def run(self) -> None:
+        found = survey(self._app, self._adapter, self._source, self._ctx.check)
+        self._turn, self._batch.gone = found.last_turn, found.gone
+        self._total = self.standing.unread_bytes = found.unread_bytes
+        waiting = deque(found.unread)
+        try:
+            while waiting:
+                if not self._visit(unread := waiting.popleft()):
+                    waiting.append(unread)
+                if self._deadline - self._ctx.elapsed < _LEAST_TURN:
+                    break
+            if not waiting:
+                self._conclude(found.exists)
+            self._commit()
+        except _NotStored as error:
+            raise error.args[0] from None
+
+    def _conclude(self, exists: bool) -> None:
+        standing = self.standing
+        standing.round_began = None
+        if self._errors:
+            others = f" (and {len(self._errors) - 1} more)" if self._errors[1:] else ""
+            standing.state, standing.error = "failed", self._errors[0] + others
+        else:
+            standing.state, standing.unread_bytes = "current" if exists else "missing", 0
+            standing.collected_at = records.millis(self._app.time())
+
+    def _visit(self, unread: Unread) -> bool:
+        """Returns whether the file needs no further turn in this attempt."""
+        self._ctx.check()
+        self._turn += 1
+        cursor, now = self._cursor(unread), self._ctx.elapsed
+        deadline = now + (self._deadline - now) / 2  # the other half is for the commit, and for other files
+        try:
+            keep = partial(self._keep, unread)
+            visit = FileVisit(
+                self._ctx, self._adapter.name, unread.file, signature(unread.file), cursor, deadline, keep
+            )
+            self._adapter.read(unread.file, visit)
+            return visit.end()
+        except FileNotFoundError:  # the agent has moved or deleted it since the survey
+            return True
+        except Exception as error:
+            self._blame(unread, error)
+            return True
+
+    def _cursor(self, unread: Unread) -> Cursor:
+        cursor = self._batch.cursors.get(unread.key)
+        if cursor is None and unread.turn:
+            with self._app.tables.read() as sql:
+                cursor = records.cursor(sql, self._source.id, unread.key)
+        return cursor or Cursor(os.fsencode(unread.file.path))
+
+    def _blame(self, unread: Unread, error: Exception) -> None:
+        known = isinstance(error, NotUnderstood | OSError | sqlite3.Error)
+        problem = getattr(error, "strerror", None) or (str(error) if known else f"{type(error).__name__}: {error}")
+        problem = records.shown(problem[:200])
+        if not isinstance(error, NotUnderstood):
+            self._errors.append(f"{records.shown(unread.file.path)}: {problem}")
+            self.busy |= _is_busy(error)
+        cursor = msgspec.structs.replace(self._cursor(unread), done=False, problem=problem)
+        self._keep(unread, cursor, Sightings(self._adapter.name))
+
+    def _keep(self, unread: Unread, cursor: Cursor, found: Sightings) -> None:
+        cursor.turn = unread.turn = self._turn
+        self._batch.cursors[unread.key] = cursor
+        self._batch_size += found.move_to(self._batch) + 2
+        size = cursor.signature.size if cursor.signature else unread.size
+        left = 0 if cursor.done else max(0, min(unread.size, size - cursor.offset))
+        self.standing.unread_bytes -= unread.size - left
+        unread.size, now = left, self._ctx.elapsed
+        if now - self._shown_at >= _PROGRESS_EVERY:
+            self._shown_at = now
+            self._ctx.progress(self._total - self.standing.unread_bytes, self._total)
+        if self._batch_size >= _BATCH_SIZE or now - self._committed_at >= _COMMIT_EVERY:
+            self._commit()
+
+    def _commit(self) -> None:
+        self._ctx.check()
+        try:
+            self.round_is_complete = self._ctx.commit(self._batch)
+        except bide.BideError as error:
+            raise _NotStored(error) from None
+        self._batch, self._batch_size = Batch(self._source.id, self.standing), 0
+        self._committed_at = self._ctx.elapsed
+
+
+def _is_busy(error: Exception) -> bool:
+    if isinstance(error, OSError):
+        return error.errno in _BUSY_ERRNOS or getattr(error, "winerror", None) in _WINDOWS_SHARING
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in _BUSY_SQLITE

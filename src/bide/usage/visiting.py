@@ -1,0 +1,241 @@
+"""One turn at one file: going on from its cursor, unless the file has been replaced."""
+
+import os
+import sqlite3
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from hashlib import blake2b
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from bide import Context
+from bide.usage import lines
+from bide.usage.adapter import Call, File, NotUnderstood
+from bide.usage.batch import Cursor, Signature
+from bide.usage.lines import BAD_JSON, READ, Buffer, Stream
+from bide.usage.sightings import Sightings
+
+T = TypeVar("T")
+WINDOW = 32 * 1024 * 1024
+LONGEST_DOCUMENT = 512 * 1024 * 1024
+_MOST_SIGHTINGS = 5000
+_ANCHOR = 4096
+_SQL_CHECK_EVERY = 1000
+_OTHER_COMPRESSION = (".gz", ".bz2", ".xz", ".lz4", ".br", ".zip", ".zstd")
+
+
+class FileVisit:
+    """`keep` is called at each checkpoint. What has been found since the last one is lost if the visit is cut short."""
+
+    def __init__(
+        self,
+        ctx: Context,
+        agent: str,
+        file: File,
+        signature: Signature,
+        cursor: Cursor,
+        deadline: float,
+        keep: Callable[[Cursor, Sightings], None],
+    ) -> None:
+        self._ctx, self._path, self._deadline, self._keep = ctx, file.path, deadline, keep
+        self._before, self._found = cursor, Sightings(agent)
+        self._cursor = msgspec.structs.replace(cursor, path=os.fsencode(file.path), signature=signature, problem=None)
+        self._signature, self._finished, self._near = signature, True, 0
+        self._descriptor: int | None = None
+        self.state: dict[str, Any] = _copy(cursor.state)
+
+    def add(self, call: Call) -> None:
+        if not self._found.add(call):
+            self.malformed()
+
+    def link(self, one: str, other: str) -> None:
+        self._found.link(one, other)
+
+    def malformed(self) -> None:
+        self._cursor.malformed += 1
+        self._note_place()
+
+    def _note_place(self) -> None:
+        if self._cursor.near is None:
+            self._cursor.near = self._near
+
+    def checkpoint(self) -> bool:
+        self._ctx.check()
+        self._hand_over(done=False)
+        self._finished = self._ctx.elapsed < self._deadline
+        return self._finished
+
+    def end(self) -> bool:
+        """Returns whether the file has been read to its end."""
+        self._hand_over(self._finished)
+        return self._finished
+
+    def _hand_over(self, done: bool) -> None:
+        if self._descriptor is not None:
+            self._cursor.anchor = _anchor(self._descriptor, self._cursor.offset)
+        self._keep(msgspec.structs.replace(self._cursor, state=_copy(self.state), done=done), self._found)
+
+    def _start_over(self) -> None:
+        self._cursor = Cursor(self._cursor.path, self._signature)
+        self.state.clear()
+
+    def _was_rewritten(self, compressed: bool) -> bool:
+        old, new = self._before.signature, self._signature
+        if old is None or old.inode != new.inode or new.size < old.size:
+            return True
+        if new.size > old.size:
+            return compressed
+        # With no growth, only a move explains a change: a copy can keep the inode, the size and the modified time.
+        moved = self._before.path != self._cursor.path
+        return new.modified != old.modified or (new.changed != old.changed and not moved)
+
+    def lines(self, kind: type[T], markers: tuple[bytes, ...]) -> Iterator[T]:
+        if self._path.endswith(_OTHER_COMPRESSION):
+            raise NotUnderstood("it is compressed in a way that the collector does not read: unpack it")
+        return chain.from_iterable(self._records(kind, markers))
+
+    def _records(self, kind: type[T], markers: tuple[bytes, ...]) -> Iterator[list[T]]:
+        """When this resumes, the adapter has dealt with all that it was given, so its state fits the offset."""
+        compressed, decode = self._path.endswith(".zst"), lines.decoder(kind).decode_lines
+        with self._opened(compressed) as stream:
+            cursor = self._cursor
+            window_end = cursor.offset + WINDOW
+            for what, block in lines.blocks(stream, cursor.in_long_line, self._ctx.check):
+                self._near = cursor.offset
+                if what == "lines" or what == "unfinished":
+                    try:
+                        records = decode(block)
+                    except BAD_JSON:
+                        if (salvaged := self._salvage(block, kind, markers, what == "unfinished")) is None:
+                            return  # its writer may be in the middle of it
+                        records = salvaged
+                    yield records
+                    cursor.in_long_line = False
+                else:
+                    cursor.too_long += what == "too long"
+                    cursor.in_long_line = block[-1] != ord("\n")
+                    self._note_place()
+                cursor.offset += len(block)
+                # To go on in a compressed file means to unpack all that came before, so it keeps its turn.
+                if self._ctx.elapsed >= self._deadline or (cursor.offset >= window_end and not compressed):
+                    self._finished = False
+                    return
+                if len(self._found) >= _MOST_SIGHTINGS:
+                    self._hand_over(done=False)
+
+    def _salvage(self, block: Buffer, kind: type[T], markers: tuple[bytes, ...], unfinished: bool) -> list[T] | None:
+        records, start = list[T](), self._cursor.offset
+        for offset, line in lines.each_line(block):
+            try:
+                records += lines.decoder(kind).decode_lines(line)
+            except BAD_JSON:
+                is_object = _is_object(line)
+                if unfinished and not is_object:
+                    return None
+                if not is_object or any(marker in line for marker in markers):
+                    self._near = start + offset
+                    self.malformed()
+        return records
+
+    @contextmanager
+    def _opened(self, compressed: bool) -> Iterator[Stream]:
+        with ExitStack() as stack:
+            raw = stack.enter_context(open(self._path, "rb", buffering=0))
+            offset = self._cursor.offset
+            if self._was_rewritten(compressed) or (
+                not compressed and _anchor(raw.fileno(), offset) != self._before.anchor
+            ):
+                self._start_over()
+            if compressed:
+                yield self._unpacking(stack, raw)
+                return
+            raw.seek(self._cursor.offset)
+            self._descriptor = raw.fileno()
+            try:
+                yield raw
+                self._cursor.anchor = _anchor(raw.fileno(), self._cursor.offset)
+            finally:
+                self._descriptor = None
+
+    def _unpacking(self, stack: ExitStack, raw: Any) -> Stream:
+        if sys.version_info >= (3, 14):
+            from compression import zstd
+        else:
+            from backports import zstd
+
+        stream = stack.enter_context(zstd.ZstdFile(raw))
+        left, began = self._cursor.offset, self._ctx.elapsed
+        while left and (skipped := stream.read(min(left, READ))):
+            self._ctx.check()
+            left -= len(skipped)
+        self._deadline += self._ctx.elapsed - began  # or a file that is large enough would never get further
+        return stream
+
+    def document(self, kind: type[T]) -> T | None:
+        self._start_over()
+        if self._signature.size > LONGEST_DOCUMENT:
+            raise NotUnderstood(f"it is one JSON value of over {LONGEST_DOCUMENT >> 20} MiB, which is the limit")
+        data = bytearray()
+        with open(self._path, "rb", buffering=0) as stream:
+            while len(data) <= LONGEST_DOCUMENT and (chunk := stream.read(READ)):
+                self._ctx.check()
+                data += chunk
+        return self.decode(data, kind)
+
+    def decode(self, record: Buffer, kind: type[T]) -> T | None:
+        decode: Callable[[Buffer], T] = lines.decoder(kind).decode
+        try:
+            try:
+                return decode(record)
+            except BAD_JSON:
+                return decode(lines.mended(record if isinstance(record, bytearray) else bytearray(record)))
+        except BAD_JSON:
+            self.malformed()
+            return None
+
+    @contextmanager
+    def database(self) -> Iterator[sqlite3.Connection]:
+        old = self._before.signature
+        if old is None or old.inode != self._signature.inode:
+            self._start_over()
+        elif not self._before.done and self._before.problem is None:
+            self._cursor.signature = old  # so that what has changed behind this pass calls for another
+        address = f"{Path(self._path).as_uri()}?mode=ro"
+        with closing(sqlite3.connect(address, uri=True, timeout=0.2, isolation_level=None)) as db:
+            db.set_progress_handler(lambda: self._ctx.stopping, _SQL_CHECK_EVERY)
+            try:
+                yield db
+            except sqlite3.Error:
+                self._ctx.check()  # an interrupted query is no fault of the file's
+                raise
+
+
+class _AnyObject(msgspec.Struct):
+    pass
+
+
+def _is_object(line: bytearray) -> bool:
+    try:
+        lines.decoder(_AnyObject).decode(line)
+    except BAD_JSON:
+        return False
+    return True
+
+
+def _anchor(descriptor: int, offset: int) -> bytes:
+    length, position = min(offset, _ANCHOR), os.lseek(descriptor, 0, os.SEEK_CUR)
+    anchor = blake2b(digest_size=16)
+    for start in (0, offset - length):
+        os.lseek(descriptor, start, os.SEEK_SET)
+        anchor.update(os.read(descriptor, length))
+    os.lseek(descriptor, position, os.SEEK_SET)
+    return anchor.digest()
+
+
+def _copy(state: dict[str, Any]) -> dict[str, Any]:
+    copied: dict[str, Any] = msgspec.msgpack.decode(msgspec.msgpack.encode(state))
+    return copied
