@@ -16,7 +16,7 @@ from bide.rules.eligibility import Facts, reasons
 from bide.rules.fairness import Shares, share_of
 from bide.store import claims, jobs
 
-MOST_AHEAD = 256
+MOST_AHEAD = 128
 _DELIBERATE = ("paused", "automation_paused")
 
 Claim = tuple[JobRecord, Queue, list[Attempt]]
@@ -27,12 +27,17 @@ class Claimer:
         self._slots = slots
         self._shares = Shares()
         self._ahead: dict[int, int] = {}
+        self._basis: object = None
+        self._verdicts: dict[tuple[int, Millis | None], list[Reason]] = {}
         self.awaited: set[Signal] = set()
 
     def claim(self, work: Work, queues: list[Queue], facts: Facts, owner: int) -> list[Claim]:
         """Fill the free slots, asking the one eligibility rule before each claim."""
         assert facts.owner is not None
         self.awaited = set()
+        basis = (work.catalog.revision, facts.readings, facts.owner, facts.busy >= facts.owner.concurrency)
+        if basis != self._basis:
+            self._basis, self._verdicts = basis, {}
         known = work.catalog.jobs
         queues = [queue for queue in queues if self._may_start(work, known[queue.job_id], queue, facts)]
         claimed: list[Claim] = []
@@ -58,7 +63,11 @@ class Claimer:
     def _may_start(self, work: Work, job: JobRecord, queue: Queue, facts: Facts) -> bool:
         if job.removal:
             return False
-        holds = reasons(job, queue, facts, usage_of(work.db, work.catalog, job))
+        # The rule is pure, so its answer stands until a fact changes. Only limits depend on the time.
+        holds = None if job.spec.limited else self._verdicts.get((queue.key, job.quarantined_at))
+        if holds is None:
+            holds = reasons(job, queue, facts, usage_of(work.db, work.catalog, job))
+            self._verdicts[queue.key, job.quarantined_at] = holds
         for hold in holds:
             self.awaited.update(hold.signals)
             work.wake_by(hold.until)
@@ -86,6 +95,9 @@ class Claimer:
         if not spec.idempotent or spec.limited or queue.alone or spec.budget.metered or spec.command:
             return 1
         return self._ahead.get(job.id, 1)
+
+    def is_quick(self, job: JobRecord) -> bool:
+        return job.id in self._ahead
 
     def note_pace(self, slot: Slot, awake: Millis) -> None:
         """Claim further ahead while a job's batches prove short, and less once one does not."""

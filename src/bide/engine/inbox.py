@@ -27,6 +27,10 @@ class Inbox:
         self._closed = False
         self.broken: dict[str, str] = {}
 
+    @property
+    def reports(self) -> int:
+        return len(self._reports)
+
     def post(self, report: Report) -> None:
         if isinstance(report, Progressed):
             expected = bool(self._progress)

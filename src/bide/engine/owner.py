@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from queue import Empty, SimpleQueue
 
-from bide.engine.step import Engine, Step
+from bide.engine.step import GATHER, Engine, Step
 from bide.engine.work import log
 from bide.model.errors import StoreBusy, StoreError
 from bide.model.units import MINUTE, SECOND, Millis
@@ -145,3 +145,5 @@ class Owner:
                 self.stop(_LONGEST_WAIT)
             # Without word of a resume, a wait that does not count sleep must be checked now and then.
             self._bell.wait(step.wait if told_of_sleep or step.wait is None else min(step.wait, MINUTE))
+            while engine.expects_more():
+                self._bell.wait(GATHER)

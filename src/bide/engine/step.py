@@ -34,6 +34,8 @@ from bide.store import claims, meta, pending
 from bide.store.base import Connection, Store, as_json
 from bide.store.meta import Outlook
 
+GATHER: Millis = 1
+
 
 class Step(NamedTuple):
     wait: Millis | None  # until the next step is needed, unless something wakes the owner first
@@ -84,6 +86,13 @@ class Engine:
             action()
         wait = self._next_wait(work)
         return Step(wait, idle and wait != 0)
+
+    def expects_more(self) -> bool:
+        """Whether attempts are about to end that could share the next step, and its sync, with those that have."""
+        if not 0 < self._inbox.reports < len(self.slots.active):
+            return False
+        just_now = self._clock.awake() - GATHER
+        return sum(slot.quick and slot.filled_at >= just_now for slot in self.slots) > self._inbox.reports
 
     def stop(self, grace: Millis) -> None:
         """Claim nothing more, and after `grace` stop what is still running."""
@@ -200,7 +209,9 @@ class Engine:
         # Settling and requests may have made a run due or late since the outlook was taken.
         if (outlook.due_at is not None and outlook.due_at <= now) or outlook.request is not None:
             work.woken_for += ((job, False) for job in set(pending.promote_due(db, now, BATCH)))
-        late = pending.past_deadline(db, now, BATCH)
+        retrying = any(attempt.expires_at for finished in self.slots.finished for attempt in finished.attempts)
+        may_be_late = retrying or self._id is None or (outlook.deadline is not None and outlook.deadline <= now)
+        late = pending.past_deadline(db, now, BATCH) if may_be_late else []
         for run in late:
             settling.expire(work, run)
         work.again |= len(late) == BATCH
@@ -250,6 +261,7 @@ class Engine:
     def _start(self, claim: Claim) -> None:
         job, queue, attempts = claim
         slot = Slot(next(self._slot_ids), job, queue, attempts, self._clock.awake())
+        slot.quick = self._claimer.is_quick(job)
         batch = Batch(slot.id, job.spec, queue.version, queue.alone, attempts)
         slot.execution = self._around.runner.start(batch, self._inbox.post)
         self.slots.active[slot.id] = slot

@@ -1,0 +1,102 @@
+"""Bide beside SqliteHuey, both fully synced. Linux only; counting syncs needs strace."""
+
+import shutil
+import statistics
+import time
+
+from harness import Trial, at_rest, interleaved, run_parts, show, show_ratio
+
+ENQUEUES, RUNS = 5000, 20_000
+
+
+def once(*words):
+    with Trial() as trial:
+        return trial.do(*words)
+
+
+def owner_command(trial, where):
+    return trial.role("drain") if where == "threads" else trial.bide("run", "--until-idle", "--quiet")
+
+
+def bide_drain(job, where, blocked=0):
+    with Trial() as trial:
+        trial.do("fill_blocked", blocked)
+        trial.do("fill", job, RUNS)
+        trial.run(owner_command(trial, where))
+        return trial.drain_rate(RUNS)
+
+
+def huey_drain(workers):
+    with Trial() as trial:
+        trial.do("huey_enqueue", RUNS)
+        trial.do("huey_drain", workers)
+        return trial.drain_rate(RUNS)
+
+
+def enqueue():
+    roles = ("huey_enqueue", "enqueue", "enqueue_many")
+    rates = interleaved({role: lambda role=role: once(role, ENQUEUES) for role in roles})
+    show("huey: enqueue", f"{rates['huey_enqueue']:,.0f}/s")
+    show_ratio("Single enqueue", rates["enqueue"], rates["huey_enqueue"], "huey", 0.8)
+    show_ratio("enqueue_many", rates["enqueue_many"], rates["huey_enqueue"], "huey")
+
+
+def drain():
+    cases = [(job, where) for job in ("idempotent", "plain") for where in ("threads", "workers")]
+    measures = {workers: lambda workers=workers: huey_drain(workers) for workers in (1, 4)}
+    rates = interleaved(measures | {case: lambda case=case: bide_drain(*case) for case in cases})
+    show("huey: drain with 1 and with 4 threads (the better counts)", f"{rates[1]:,.0f}/s, {rates[4]:,.0f}/s")
+    for job, where in cases:
+        kind, least = ("idempotent", 2) if job == "idempotent" else ("not idempotent", 0.5)
+        show_ratio(f"Drain, {kind}, in {where}", rates[job, where], max(rates[1], rates[4]), "huey", least)
+
+
+def count_syncs(trial, argv):
+    log = trial.folder / "syncs"
+    trial.run(["strace", "-f", "-y", "--seccomp-bpf", "-e", "trace=fsync,fdatasync", "-o", str(log), *argv])
+    lines = [line for line in log.read_text().splitlines() if "sync(" in line]
+    # A checkpoint syncs the log, then the database, then the log's new header. Closing and creating are as one.
+    return len(lines) - 3 * sum(".db>" in line for line in lines)
+
+
+def syncs():
+    if not shutil.which("strace"):
+        show("Syncs", "not counted: strace is missing")
+        return
+    with Trial() as trial:
+        trial.do("enqueue", 2)
+        each = count_syncs(trial, trial.role("enqueue", ENQUEUES)) / ENQUEUES
+    show("Syncs per enqueue, checkpoints aside", f"{each:.2f}", "<= 1", round(each, 2) <= 1)
+    for job, kind in (("idempotent", "idempotent"), ("plain", "not idempotent")):
+        with Trial() as trial:
+            trial.do("fill", job, ENQUEUES)
+            each = count_syncs(trial, trial.role("drain")) / ENQUEUES
+        show(f"Syncs per run, {kind}", f"{each:.2f}", "<= 1", round(each, 2) <= 1)
+
+
+def latency():
+    for where in ("threads", "workers"):
+        with Trial() as trial, trial.background(trial.role("serve") if where == "threads" else trial.bide("run", "-q")):
+            time.sleep(1)
+            delay = 1000 * statistics.median(trial.do("start_delays", 200))
+        show(f"Start after another process's enqueue, median, in {where}", f"{delay:.1f} ms", "<= 10 ms", delay <= 10)
+    for job, kind, count in (("idempotent", "idempotent", 200_000), ("plain", "not idempotent", 30_000)):
+        with Trial() as trial:
+            trial.do("fill", job, count)
+            with trial.background(trial.role("drain")):
+                slow = 1000 * statistics.quantiles(trial.do("enqueue_times_during_drain"), n=100)[98]
+        show(f"Enqueue during a drain ({kind}), 99th percentile", f"{slow:.1f} ms", "<= 20 ms", slow <= 20)
+
+
+def idle():
+    with Trial() as trial:
+        trial.do("fill", "plain", 100)
+        trial.run(trial.bide("add", "nightly", "--every", "24h", "--", "true"))
+        with trial.background(trial.bide("run", "-q")) as owner:
+            switches, resident = at_rest(owner)
+    show("An idle owner: context switches in 30 s", str(switches), "0", switches == 0)
+    show("An idle owner: resident", f"{resident:.1f} MiB", "<= 35 MiB", resident <= 35)
+
+
+if __name__ == "__main__":
+    run_parts([enqueue, drain, syncs, latency, idle])
