@@ -37,6 +37,7 @@ from bide.model.triggers import At, Cron, Daily, Event, Every, OnAlert, Once, St
 from bide.model.units import Duration
 from bide.model.views import DeviceReading, DeviceState, Explanation, JobInfo, Receipt, RunInfo, Status, Why
 from bide.model.work import Progress
+from bide.model.zones import find_zone, local_zone
 from bide.owning import Running
 from bide.rules.admission import Admission
 from bide.run import Run
@@ -114,4 +115,6 @@ __all__ = [
     "Watch",
     "Weekly",
     "Why",
+    "find_zone",
+    "local_zone",
 ]

@@ -193,13 +193,16 @@ class App:
         *,
         workers: bool = False,
         timeout: DurationLike | None = None,
+        wait_for_retries: bool = True,
         on_change: Callable[[list[RunInfo]], None] | None = None,
     ) -> list[RunInfo]:
         """Wait until each run has ended or is held. If no owner is running, run these, and nothing else, here.
 
         `on_change` is called from another thread whenever one of them moves on or shows progress.
+        Without `wait_for_retries`, a run that is put off until later counts as held.
         """
-        return self._owning.finish([run.id for run in runs], workers, Duration.optional(timeout, "timeout"), on_change)
+        ids, limit = [run.id for run in runs], Duration.optional(timeout, "timeout")
+        return self._owning.finish(ids, workers, limit, wait_for_retries, on_change)
 
     def run(self, id: int) -> Run[Any]:
         """A run by its id."""

@@ -53,6 +53,7 @@ class Context:
     def __init__(self, attempt: Attempt, link: Link) -> None:
         self._attempt = attempt
         self._link = link
+        self._began = link.awake()
 
     @property
     def key(self) -> str:
@@ -76,6 +77,11 @@ class Context:
     def last_attempt(self) -> bool:
         """Whether a failure now is final."""
         return self._attempt.spent + 1 >= self._link.brief.max_attempts
+
+    @property
+    def elapsed(self) -> float:
+        """Seconds of awake time since this attempt began, as its timeout counts them."""
+        return (self._link.awake() - self._began) / 1000
 
     @property
     def cause(self) -> Cause | None:

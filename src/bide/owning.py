@@ -69,6 +69,7 @@ class Owning:
         runs: Collection[int],
         workers: bool,
         timeout: Millis | None,
+        wait_for_retries: bool,
         on_change: Callable[[list[RunInfo]], None] | None,
     ) -> list[RunInfo]:
         runtime, explainer, seen = self.runtime, Explainer(self.runtime), list[RunInfo]()
@@ -82,7 +83,7 @@ class Owning:
                 seen[:] = infos
                 if on_change:
                     on_change(infos)
-            active = [info for info in infos if info.state in ACTIVE]
+            active = [info for info in infos if info.state in ACTIVE and (wait_for_retries or info.due_at is None)]
             if active and ((step is not None and not step.idle) or any(info.state is State.RUNNING for info in active)):
                 return False
             return all(explainer.is_held(info, could_own=own) for info in active)

@@ -176,7 +176,7 @@ class Runtime:
         if self.importing:
             self.refuse_while_importing()
         with self.store.write() if connection is None else self.store.joined(connection) as db:
-            if spec.declared and self._stored_name != self.name:
+            if self._stored_name != self.name and spec.name in self._declared:
                 self.require_own(db)
             now = db.now()
             try:

@@ -43,6 +43,8 @@ class Link(Protocol):
 
     def now(self) -> Millis: ...
 
+    def awake(self) -> Millis: ...
+
     def sleep(self, length: Millis) -> None:
         """Returns early if the attempt is told to stop."""
 

@@ -35,7 +35,7 @@ class Shift:
         self.brief = Brief.of(batch)
         self.began_at: Millis | None = None
         self.stopping = False
-        self.now = clock.wall
+        self.now, self.awake = clock.wall, clock.awake
         self._clock, self._report = clock, report
         self._first, *reserved = batch.attempts
         self._reserved = deque(reserved)

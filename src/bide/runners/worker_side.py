@@ -37,7 +37,7 @@ class WorkerLink:
     brief: Brief
 
     def __init__(self, channel: Channel, clock: Clock) -> None:
-        self._channel, self.now = channel, clock.wall
+        self._channel, self.now, self.awake = channel, clock.wall, clock.awake
         self._pid = os.getpid()
         self._recalled = self._stopped = 0  # the latest slot of each order, which can arrive before its assignment
         self._ordered = threading.Condition()

@@ -1,0 +1,291 @@
+from datetime import timedelta
+
+import pytest
+from support.times import START, endings, seconds
+
+import bide
+
+
+def slow_at_first(ctx):
+    if ctx.attempt == 1:
+        ctx.sleep("30m")
+
+
+def test_after_a_crash_an_idempotent_run_goes_on_with_its_key_and_spends_nothing(sim, declare):
+    keys = []
+    run = declare(then=lambda ctx: keys.append(ctx.key) or slow_at_first(ctx), idempotent=True).enqueue()
+    sim.run()
+    sim.restart()
+    assert (run.state, endings(run), run.info().spent) == ("succeeded", ["interrupted", "succeeded"], 1)
+    assert keys[0] == keys[1]
+
+
+def test_after_a_crash_any_other_run_is_unknown_and_later_runs_go_on(app, sim, declare, ran):
+    job = declare(then=lambda ctx: ctx.sleep("1m"), retry=bide.Fixed(), concurrency=1)
+    first, second = job.enqueue(), job.enqueue()
+    sim.run()
+    sim.restart()
+    sim.advance("30d")
+    assert (first.state, second.state, len(ran)) == ("unknown", "succeeded", 2)
+    assert "unknown" in app.why("job").codes
+
+
+@pytest.mark.parametrize(
+    ("verdict", "state", "starts"), [("succeeded", "succeeded", 1), ("failed", "failed", 1), ("retry", "succeeded", 2)]
+)
+def test_resolve(sim, declare, ran, verdict, state, starts):
+    run = declare(then=slow_at_first).enqueue()
+    sim.run()
+    sim.restart()
+    assert run.resolve(verdict)
+    assert (run.wait().state, run.info().needs_attention, len(ran)) == (state, False, starts)
+
+
+def test_only_an_unknown_or_failed_run_can_be_resolved(sim, declare):
+    with pytest.raises(bide.Conflict, match="only an unknown or failed run"):
+        declare().enqueue().resolve("succeeded")
+
+
+@pytest.mark.parametrize(
+    ("verdict", "state"),
+    [("succeeded", "succeeded"), ("failed", "failed"), ("retry", "succeeded"), (None, "unknown"), ("maybe", "unknown")],
+)
+def test_a_reconcile_function_waits_for_the_conditions_and_sees_key_and_checkpoint(app, sim, verdict, state):
+    seen = []
+
+    def ask_the_bank(ctx, amount: int):
+        seen.append((ctx.key, ctx.state, amount))
+        return verdict
+
+    @app.job(reconcile=ask_the_bank, when=[bide.Online()])
+    def pay(ctx, amount: int):
+        ctx.state["sent"] = True
+        ctx.commit()
+        slow_at_first(ctx)
+
+    run = pay.enqueue(5)
+    sim.run()
+    sim.set(online=False)
+    sim.restart()
+    assert (run.state, seen) == ("unknown", [])
+    sim.set(online=True)
+    assert (run.state, seen) == (state, [(run.info().key, {"sent": True}, 5)])
+
+
+@pytest.mark.parametrize(
+    ("options", "state", "attempts"),
+    [
+        ({}, "unknown", 1),
+        ({"retry": bide.Fixed()}, "unknown", 1),
+        ({"idempotent": True}, "failed", 1),
+        ({"idempotent": True, "retry": bide.Fixed()}, "succeeded", 2),
+    ],
+)
+def test_a_timeout(sim, declare, options, state, attempts):
+    run = declare(then=slow_at_first, timeout="1m", **options).enqueue()
+    assert (run.wait().state, run.info().attempts) == (state, attempts)
+    assert (endings(run)[0], run.receipts()[0].error) == ("timed_out", "timed out after 1m")
+
+
+def test_closing_the_lid_times_nothing_out(sim, declare):
+    run = declare(then=lambda ctx: ctx.sleep("50s"), timeout="1m").enqueue()
+    sim.advance("30s")
+    sim.suspend("8h")
+    assert run.wait().state == "succeeded"
+
+
+def test_returning_after_seeing_the_stop_is_not_success(sim, declare):
+    def give_up(ctx):
+        while not ctx.stopping:
+            sim.block("1s")
+
+    assert declare(then=give_up, timeout="5s").enqueue().wait().state == "unknown"
+
+
+def test_a_handler_can_answer_a_stop_by_saving_its_place(sim, declare):
+    def step_aside(ctx):
+        for done in range(ctx.state.get("done", 0), 10):
+            ctx.state["done"] = done
+            if ctx.stopping:
+                raise bide.Continue
+            sim.block("1s")
+
+    run = declare(then=step_aside, timeout="4s").enqueue()
+    assert (run.wait().state, sim.now - START) == ("succeeded", timedelta(seconds=10))
+
+
+def test_a_thread_that_will_not_stop_is_fenced_out_and_blocks_only_its_own_run(app, sim, declare, ran):
+    late = []
+
+    def hang(ctx):
+        if len(ran) == 1:
+            sim.block("1h")
+            ctx.state["stale"] = True
+            with pytest.raises(bide.Cancelled) as refusal:
+                ctx.commit()
+            late.append(refusal.type)
+        return ctx.state
+
+    job = declare(then=hang, timeout="10s", idempotent=True, retry=bide.Fixed("1s"), concurrency=1)
+    hung, later = job.enqueue(), job.enqueue()
+    sim.advance("1m")
+    assert (hung.state, later.state, app.why("job").codes) == ("ready", "succeeded", ["stuck_thread"])
+    assert (hung.result(), late, seconds(ran)) == ({}, [bide.Cancelled], [0, 12, 3600])
+
+
+def test_stuck_threads_give_up_their_slots_only_to_a_cap(sim, declare, ran):
+    declare(then=lambda ctx: sim.block("1h"), timeout="1s").enqueue_many([{}] * 50)
+    sim.advance("30m")
+    assert len(ran) == 20
+
+
+def test_cancelling_is_idempotent_and_the_receipt_keeps_the_effects(sim, declare):
+    def upload(ctx):
+        ctx.effect("part 1")
+        ctx.commit()
+        ctx.effect("part 2")
+        ctx.sleep("30m")
+
+    job = declare(then=upload, retry=bide.Fixed())
+    running, waiting = job.enqueue(), job.options(delay="1h").enqueue()
+    sim.run()
+    for run in (running, waiting, running, waiting):
+        assert (run.cancel(), run.state) == (True, "cancelled")
+    assert [(receipt.ending, receipt.commits, receipt.effects) for receipt in running.receipts()] == [
+        ("cancelled", 1, ["part 1", "part 2"])
+    ]
+
+
+def test_a_cancel_outlives_a_crash(sim, declare, ran):
+    run = declare(then=lambda ctx: sim.block("30m"), idempotent=True).enqueue()
+    sim.run()
+    assert not run.cancel(wait=False)
+    sim.run()
+    sim.restart()
+    assert (run.state, len(ran)) == ("cancelled", 1)
+
+
+def test_cancel_works_with_no_owner_and_starts_nothing(sim, declare, ran):
+    job = declare()
+    sim.crash()
+    first, second = job.enqueue(), job.enqueue()
+    assert (first.cancel(), first.state, second.state, ran) == (True, "cancelled", "ready", [])
+
+
+def test_shutdown_claims_nothing_gives_a_grace_and_repeats_nothing_blindly(sim, declare, ran):
+    quick = declare("quick", lambda ctx: ctx.sleep("5s"), concurrency=1)
+    safe, unsafe = declare("safe", slow_at_first, idempotent=True), declare("unsafe", slow_at_first)
+    runs = [quick.enqueue(), quick.enqueue(), safe.enqueue(), unsafe.enqueue()]
+    sim.run()
+    sim.stop("10s")
+    assert sim.now - START == timedelta(seconds=10)
+    assert [(run.state, run.info().spent) for run in runs] == [
+        ("succeeded", 1),
+        ("ready", 0),
+        ("ready", 0),
+        ("unknown", 0),
+    ]
+
+
+def test_cleanups_run_in_reverse_however_the_handler_ends(sim, declare):
+    order = []
+
+    def work(ctx):
+        ctx.cleanup(lambda: order.append(1))
+        ctx.cleanup(lambda: 1 / 0)
+        ctx.cleanup(lambda: order.append(2))
+        ctx.sleep("30m")
+
+    run = declare(then=work).enqueue()
+    sim.run()
+    run.cancel()
+    assert (order, run.state) == ([2, 1], "cancelled")
+    assert "a cleanup failed" in run.receipts()[0].output
+
+
+@pytest.mark.parametrize("isolation", [None, "process"])
+def test_a_cleanup_past_its_budget_does_not_change_the_outcome(sim, declare, isolation):
+    def work(ctx):
+        ctx.cleanup(lambda: sim.block("1h"))
+        return 7
+
+    run = declare(then=work, budget=bide.Budget(cleanup="3s"), isolation=isolation).enqueue()
+    assert (run.result(), sim.now - START) == (7, timedelta(seconds=3))
+    assert "cleanups did not finish" in run.receipts()[0].output
+
+
+def test_a_run_that_kills_its_owner_goes_to_a_worker_and_then_to_quarantine(app, sim, declare):
+    heard, poisonous = [], [True]
+    app.job(name="listener", on=bide.OnAlert())(lambda ctx: heard.append((ctx.alert.kind, ctx.alert.job)))
+    bystander = declare("bystander", lambda ctx: ctx.sleep("1s"), idempotent=True).enqueue()
+    poison = declare("poison", lambda ctx: poisonous and sim.die(), idempotent=True).enqueue()
+    sim.run()
+    sim.restart()
+    sim.restart()
+    sim.advance("1m")
+    assert endings(poison) == ["interrupted", "interrupted", "died", "died"]
+    assert (bystander.state, heard, app.why("poison").codes) == (
+        "succeeded",
+        [("quarantined", "poison")],
+        ["quarantined"],
+    )
+    poisonous.clear()
+    app.resume("poison")
+    assert poison.wait().state == "succeeded"
+
+
+def test_crashes_of_the_owner_alone_never_lead_to_quarantine(sim, declare):
+    run = declare(then=lambda ctx: ctx.sleep("1m"), idempotent=True).enqueue()
+    for _ in range(10):
+        sim.restart()
+    assert (run.wait().state, run.info().spent) == ("succeeded", 1)
+
+
+class TestClaimingAhead:
+    @pytest.fixture
+    def job(self, app, sim, ran):
+        """A job that has proved short, so that its next runs are claimed in one batch."""
+
+        @app.job(idempotent=True, timeout="1m")
+        def job(ctx, takes: str = ""):
+            ran.append((takes, sim.now))
+            if takes:
+                ctx.sleep(takes)
+
+        job.enqueue_many([{}] * 300)
+        sim.run()
+        ran.clear()
+        return job
+
+    def test_reservations_go_back_when_one_run_is_slow(self, sim, job, ran):
+        _, *rest = job.enqueue_many([{"takes": "50s"}, {}, {"takes": "55s"}])
+        sim.run()
+        assert [run.state for run in rest] == ["running", "running"]
+        sim.advance("2m")
+        assert max(seconds(ran)) < 0.1
+        assert [endings(run) for run in rest] == [["succeeded"]] * 2
+
+    def test_cancelling_a_reservation_spares_the_run_that_is_executing(self, sim, job, ran):
+        slow, reserved = job.enqueue_many([{"takes": "50s"}, {}])
+        sim.run()
+        reserved.cancel()
+        assert (reserved.state, reserved.info().attempts, slow.wait().state, len(ran)) == (
+            "cancelled",
+            0,
+            "succeeded",
+            1,
+        )
+
+    def test_a_pause_takes_reservations_back_with_their_unique_names(self, app, sim, job, ran):
+        job.enqueue("1ms")
+        reserved = job.options(unique="a").enqueue()
+        sim.run()
+        app.pause()
+        sim.advance("1s")
+        assert (len(ran), job.options(unique="a").enqueue()) == (1, reserved)
+
+    def test_other_runs_are_never_claimed_ahead(self, app, sim):
+        job = app.job(name="plain")(lambda ctx, takes="": takes and ctx.sleep(takes))
+        job.enqueue_many([{}] * 50 + [{"takes": "1m"}] * 50)
+        sim.run()
+        assert len(app.runs("plain", state="running")) == 4

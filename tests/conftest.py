@@ -1,0 +1,31 @@
+import pytest
+from support.project import Project
+
+import bide
+
+
+@pytest.fixture(autouse=True)
+def _private_home(tmp_path, monkeypatch):
+    """No test may touch the real user's data, bus or zone."""
+    for name in ("BIDE_APP", "BIDE_STORE", "XDG_DATA_HOME", "XDG_CONFIG_HOME", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("BIDE_HOME", str(tmp_path / "bide-home"))
+    monkeypatch.setenv("DBUS_SYSTEM_BUS_ADDRESS", f"unix:path={tmp_path}/no-bus")
+    monkeypatch.setenv("DBUS_SESSION_BUS_ADDRESS", f"unix:path={tmp_path}/no-bus")
+
+
+@pytest.fixture
+def app():
+    app = bide.App("test")
+    yield app
+    app.close()
+
+
+@pytest.fixture
+def project(tmp_path):
+    folder = tmp_path.resolve() / "project"
+    folder.mkdir()
+    project = Project(folder)
+    yield project
+    project.close()

@@ -1,0 +1,191 @@
+import asyncio
+import multiprocessing
+import signal
+import subprocess
+import threading
+from collections import Counter
+
+import pytest
+from support.project import eventually
+
+import bide
+
+JOB = """
+@app.job
+def job(ctx, seconds: float = 0):
+    note(os.getppid())
+    time.sleep(seconds)
+    return os.getppid()
+"""
+
+
+def test_an_owner_sees_another_processs_job_and_run_at_once(project):
+    jobs = project.write(JOB)
+    owner = project.start_owner()
+    assert jobs.job.enqueue().result("30s") == owner.pid
+    added = jobs.app.add("added", bide.Command(["true"]), on=bide.Once())
+    eventually(lambda: added.info().last)
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+def test_a_second_owner_stands_by_and_takes_over(project, how):
+    jobs = project.write(JOB)
+    first, second = project.start_owner(), project.start_bide("run", stderr=subprocess.PIPE)
+    assert "standing by" in second.stderr.readline()
+    assert jobs.job.enqueue().result("30s") == first.pid
+    first.send_signal(how)
+    assert first.wait() == (0 if how == signal.SIGTERM else -how)
+    assert jobs.job.enqueue().result("30s") == second.pid
+
+
+def test_four_processes_that_each_start_the_scheduler_fire_each_time_once(project):
+    project.write("""
+        @app.job(on=bide.Every("1s"))
+        def tick(ctx):
+            note(ctx.cause.due_at)
+
+        if __name__ == "__main__":
+            with app.running() as owner:
+                owner.wait()
+    """)
+    for _ in range(4):
+        project.start("jobs.py")
+    eventually(lambda: len(project.notes()) >= 3)
+    assert set(Counter(project.notes()).values()) == {1}
+
+
+def test_drain_waits_on_the_real_owner(project):
+    jobs = project.write(JOB)
+    owner = project.start_owner()
+    runs = jobs.job.enqueue_many([{"seconds": 0.05}] * 12)
+    jobs.app.drain()
+    assert ({run.state for run in runs}, set(project.notes())) == ({"succeeded"}, {str(owner.pid)})
+
+
+def test_drain_takes_over_if_that_owner_dies(project):
+    jobs = project.write(JOB)
+    owner = project.start_owner("--concurrency", "1")
+    first, second = jobs.job.enqueue(600), jobs.job.enqueue()
+    eventually(project.notes)
+    threading.Timer(0.2, owner.kill).start()
+    jobs.app.drain()
+    assert (first.state, second.state) == ("unknown", "succeeded")
+
+
+def test_shutdown_gives_a_grace_and_a_second_signal_ends_it(project):
+    jobs = project.write(JOB)
+    owner = project.start_owner("--grace", "10m", "--concurrency", "2")
+    short, long, queued = jobs.job.enqueue_many([{"seconds": 1}, {"seconds": 600}, {}])
+    eventually(lambda: len(project.notes()) == 2)
+    owner.terminate()
+    assert short.wait("30s").state == "succeeded"
+    owner.terminate()
+    assert (owner.wait(), long.state, queued.state, project.descendants()) == (0, "unknown", "ready", [])
+
+
+def test_a_process_without_the_apps_code_is_only_a_client(project):
+    jobs = project.write(JOB)
+    project.bide("run", "--until-idle")
+    run = jobs.job.enqueue()
+    project.options = ["--store", f"sqlite:///{jobs.app.status().store}"]
+    assert "use bide --app jobs:app" in project.bide("run", expect=1)
+    assert "No owner is running" in project.bide("now", "job", expect=75)
+    assert "the app's owner will carry it out" in project.bide("cancel", run.id)
+    jobs.app.drain()
+    assert [info.state for info in jobs.app.runs()] == ["succeeded", "cancelled"]
+
+
+def test_a_thread_that_will_not_stop_keeps_the_lock_but_not_the_caller(app):
+    release = threading.Event()
+    hung = app.job(name="hung", timeout="10ms", stop_grace="10ms")(lambda ctx: release.wait()).enqueue()
+    other = app.job(name="other")(lambda ctx: None)
+    with app.running():
+        assert hung.wait("30s").state == "unknown"
+    with app.running() as second:
+        assert (second.standing_by, "stuck_thread" in app.why("hung").codes) == (True, True)
+        release.set()
+        assert (other.enqueue().wait("30s").state, hung.state) == ("succeeded", "unknown")
+
+
+def test_async_handlers_share_the_callers_loop_and_are_cancelled_there(app):
+    async def main():
+        loop, cleaned = asyncio.get_running_loop(), asyncio.Event()
+
+        @app.job
+        async def same_loop(ctx) -> bool:
+            return asyncio.get_running_loop() is loop
+
+        @app.job(timeout="20ms", idempotent=True)
+        async def slow(ctx):
+            @ctx.cleanup
+            async def tidy():
+                cleaned.set()
+
+            await asyncio.sleep(600)
+
+        async with app.running():
+            assert await same_loop.enqueue().result_async("30s")
+            with pytest.raises(bide.RunFailed, match="timed out"):
+                await slow.enqueue().result_async("30s")
+        assert cleaned.is_set()
+
+    asyncio.run(main())
+
+
+def test_async_handlers_run_together_on_a_loop_of_their_own(app):
+    barrier = asyncio.Barrier(4)
+
+    @app.job(timeout="30s")
+    async def meet(ctx):
+        await barrier.wait()
+
+    runs = meet.enqueue_many([{}] * 4)
+    app.drain()
+    assert {run.state for run in runs} == {"succeeded"}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_is_a_client_with_its_own_connection_and_no_lock(app):
+    job, fork = app.job(name="job")(lambda ctx: None), multiprocessing.get_context("fork")
+    enqueued, go_on = fork.Event(), fork.Event()
+
+    def child():
+        job.enqueue()
+        enqueued.set()
+        go_on.wait()
+        job.enqueue()
+
+    with app.running():
+        process = fork.Process(target=child)
+        process.start()
+        enqueued.wait()
+        assert app.run(1).wait("30s").state == "succeeded"
+    with app.running() as again:
+        assert not again.standing_by
+    app.close()  # as the last connection would, if the child's locks were only inherited
+    go_on.set()
+    process.join()
+    assert (process.exitcode, len(app.runs())) == (0, 2)
+
+
+def test_a_hosts_own_sensor_comes_first(tmp_path):
+    class Tunnel:
+        up, changed = False, None
+
+        def read(self, signals):
+            return {bide.Signal.ANONYMOUS_PATH: bide.Reading(self.up, "our tunnel")}
+
+        def watch(self, signals, changed):
+            self.changed = changed
+            return bide.Subscription(frozenset({bide.Signal.ANONYMOUS_PATH}), lambda: None)
+
+    tunnel = Tunnel()
+    app = bide.App("sensing", data_dir=tmp_path, sensors=[tunnel])
+    run = app.job(name="job", when=[bide.AnonymousPath()])(lambda ctx: None).enqueue()
+    with app.running():
+        eventually(lambda: tunnel.changed)
+        stranger = bide.App("other", data_dir=tmp_path)
+        assert "our tunnel" in stranger.why("job").reasons[0].message
+        tunnel.up = True
+        tunnel.changed()
+        assert run.wait("30s").state == "succeeded"

@@ -1,0 +1,167 @@
+import subprocess
+
+import pytest
+from support.project import eventually, is_gone
+from support.times import endings
+
+from bide.runners import worker_process
+
+
+def test_workers_stay_warm_keep_output_and_commit(project):
+    jobs = project.write("""
+        @app.job(concurrency=1, on_commit=lambda sql, batch: batch + 1)
+        def job(ctx) -> int:
+            print("hello", ctx.commit(1))
+            ctx.enqueue(child)
+            return os.getpid()
+
+        @app.job(priority="background")
+        async def child(ctx):
+            raise KeyError("oh")
+    """)
+    runs = jobs.job.enqueue_many([{}] * 3)
+    output = project.bide("run", "--until-idle", "--concurrency", "1")
+    assert (len({run.result() for run in runs}), output.count("hello 2")) == (1, 3)
+    assert runs[0].receipts()[0].output == "hello 2\n"
+    assert 'raise KeyError("oh")' in project.bide("logs", "child")
+
+
+def test_an_idle_worker_exits(project, monkeypatch):
+    monkeypatch.setattr(worker_process, "_LINGER", (0.05, 0.05))
+    monkeypatch.syspath_prepend(project.folder)
+    jobs = project.write("job = app.job(name='job', isolation='process')(lambda ctx: os.getpid())")
+    with jobs.app.running():
+        pid = jobs.job.enqueue().result("30s")
+        eventually(lambda: is_gone(pid))
+        assert jobs.job.enqueue().result("30s") != pid
+
+
+def test_a_hang_in_native_code_is_killed_with_its_grandchildren_and_later_runs_go_on(project):
+    jobs = project.write("""
+        @app.job(timeout="500ms", stop_grace="100ms", concurrency=1)
+        def job(ctx, hang: bool):
+            if hang:
+                note(subprocess.Popen(["sleep", "600"], start_new_session=True, env={}).pid)
+                note(os.getpid())
+                import ctypes
+                ctypes.PyDLL(None).sleep(600)  # holds the interpreter's lock
+    """)
+    hung, later = jobs.job.enqueue(True), jobs.job.enqueue(False)
+    project.bide("run", "--until-idle")
+    assert (hung.state, endings(hung), later.state) == ("unknown", ["timed_out"], "succeeded")
+    assert [is_gone(pid) for pid in project.notes()] == [True, True]
+
+
+def test_reservations_leave_a_worker_that_hangs_in_native_code(project):
+    jobs = project.write("""
+        @app.job(idempotent=True)
+        def job(ctx, hang: bool = False):
+            if hang:
+                import ctypes
+                ctypes.PyDLL(None).sleep(600)
+    """)
+    runs = jobs.job.enqueue_many({"hang": n == 3000} for n in range(4000))
+    project.start_owner()
+    eventually(lambda: jobs.job.info().counts == {"running": 1})
+    assert runs[3000].state == "running"
+    assert {run.attempts for run in jobs.app.runs(limit=4000)} == {1}
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_a_cancel_reaches_a_handler_in_a_worker(project, kind):
+    jobs = project.write(f"""
+        import asyncio
+
+        @app.job(stop_grace="10m")
+        {kind} job(ctx):
+            ctx.cleanup(lambda: note("cleaned"))
+            ctx.progress(1, 2)
+            {"ctx.sleep('10m')" if kind == "def" else "await asyncio.sleep(600)"}
+    """)
+    project.start_owner()
+    run = jobs.job.enqueue()
+    eventually(lambda: run.info().progress)
+    assert "is cancelled" in project.bide("cancel", run.id)
+    assert project.notes() == ["cleaned"]
+
+
+def test_budgets(project):
+    jobs = project.write("""
+        @app.job(budget=bide.Budget(cpu="300ms"), idempotent=True, retry=bide.Fixed())
+        def spin(ctx):
+            subprocess.run([sys.executable, "-c", "while True: pass"])
+
+        @app.job(budget=bide.Budget(memory="100MiB"))
+        def swell(ctx, mebibytes: int):
+            held = b"x" * (mebibytes << 20)
+            time.sleep(600 if mebibytes > 100 else 0.1)
+    """)
+    spin, large, small = jobs.spin.enqueue(), jobs.swell.enqueue(300), jobs.swell.enqueue(10)
+    project.bide("run", "--until-idle")
+    assert [(run.state, endings(run)) for run in (spin, large, small)] == [
+        ("failed", ["over_budget"]),
+        ("unknown", ["over_budget"]),
+        ("succeeded", ["succeeded"]),
+    ]
+    assert "over its budget of 100 MiB" in large.info().error
+
+
+def test_a_run_that_kills_its_worker_is_quarantined_and_its_batch_is_not_blamed(project):
+    jobs = project.write("""
+        @app.job(idempotent=True)
+        def job(ctx, poison: bool = False):
+            if poison and not os.path.exists("cured"):
+                os.kill(os.getpid(), 9)
+    """)
+    runs = jobs.job.enqueue_many({"poison": n == 300} for n in range(400))
+    project.bide("run", "--until-idle", "--quiet")
+    assert (endings(runs[300]), "quarantined" in jobs.app.why("job").codes) == (["died"] * 4, True)
+    (project.folder / "cured").touch()
+    project.bide("resume", "job")
+    project.bide("run", "--until-idle", "--quiet")
+    assert {(run.state, run.attempts) for run in jobs.app.runs(limit=400) if run.id != 301} == {("succeeded", 1)}
+    assert runs[300].state == "succeeded"
+
+
+def test_runs_whose_module_fails_to_import_are_held_and_shown(project):
+    jobs = project.write("job = app.job(name='job')(lambda ctx: None)")
+    project.start_owner()
+    source = (project.folder / "jobs.py").read_text()
+    (project.folder / "jobs.py").write_text("import nothing_of_that_name")
+    run = jobs.job.enqueue()
+    (reason,) = eventually(lambda: [reason for reason in jobs.app.why("job").reasons if not reason.passing])
+    assert (reason.code, "nothing_of_that_name" in reason.message, run.info().attempts) == ("handler_missing", True, 0)
+    (project.folder / "jobs.py").write_text(source)
+    jobs.app.resume("job")
+    assert run.wait("30s").state == "succeeded"
+
+
+def test_a_script_can_have_workers_but_not_start_the_app_when_imported(project):
+    project.write("""
+        from dataclasses import dataclass
+
+        @dataclass
+        class Point:
+            x: int
+
+        @app.job(isolation="process")
+        def job(ctx, point: Point):
+            note(point)
+
+        if __name__ == "__main__" or "CARELESS" in os.environ:
+            job.enqueue(Point(1))
+            app.drain()
+    """)
+    assert (project.start("jobs.py").wait(), project.notes()) == (0, ["Point(x=1)"])
+    careless = project.start("-c", "import os, runpy; os.environ['CARELESS'] = ''; import jobs", stderr=subprocess.PIPE)
+    assert "move that under `if __name__ == '__main__':`" in careless.communicate()[1]
+
+
+def test_a_worker_uses_the_store_that_the_command_line_chose(project):
+    project.write("""
+        first = app.job(name="first")(lambda ctx: second.enqueue().id)
+        second = app.job(name="second")(lambda ctx: None)
+    """)
+    project.options += ["--data-dir", "elsewhere"]
+    project.bide("now", "first")
+    assert [run["job"] for run in project.json("runs")] == ["second", "first"]
