@@ -1,4 +1,6 @@
 import pytest
+from support.postgres import Postgres, find_programs
+from support.programs import unavailable
 from support.project import Project
 
 import bide
@@ -29,3 +31,19 @@ def project(tmp_path):
     project = Project(folder)
     yield project
     project.close()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not find_programs():
+        unavailable("PostgreSQL is not installed")
+    with Postgres(fsync="off") as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store_url(request, tmp_path):
+    """An empty store of each kind in turn."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/store.db"
+    return request.getfixturevalue("postgres").new_store()

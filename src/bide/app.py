@@ -21,7 +21,7 @@ from bide.model.limits import Wakeups
 from bide.model.spec import JobOptions
 from bide.model.states import State
 from bide.model.triggers import OnAlert, valid_scope
-from bide.model.units import Duration, DurationLike, one_of, to_datetime, valid_name, whole_number
+from bide.model.units import SECOND, Duration, DurationLike, one_of, to_datetime, valid_name, whole_number
 from bide.model.value import instance_of
 from bide.model.views import Explanation, RunInfo, Status
 from bide.owning import GRACE, Owning, Running
@@ -57,6 +57,7 @@ class App:
         history: DurationLike = "7d",
         history_rows: int = 100_000,
         wakeups: Wakeups | None = None,
+        lease: DurationLike = "30s",
         sensors: Sequence[Sensor] = (),
     ) -> None:
         if {"/", ":"} & set(valid_name(name, "app")):
@@ -67,6 +68,7 @@ class App:
             Duration.parse(history, "history"),
             whole_number(history_rows, "history_rows"),
             instance_of(wakeups, Wakeups, "wakeups", "bide.Wakeups(per_hour=12)"),
+            Duration.parse(lease, "lease", least=SECOND),
         )
         self.name = name
         self._runtime = Runtime(name, limits, sensors)
@@ -91,6 +93,10 @@ class App:
         if data_dir is not None or store is not None:
             self._runtime.place(data_dir, store)
         self._runtime.import_path = import_path or self._runtime.import_path
+
+    def migrate(self) -> None:
+        """Create Bide's tables or bring them up to date. SQLite does this by itself; PostgreSQL only here."""
+        self._runtime.store.migrate()
 
     def close(self) -> None:
         """Close idle connections. The app opens new ones if it is used again."""

@@ -98,7 +98,7 @@ def add(
         from bide.runners.commands import environment_of
 
         environment_of(work)
-        spec, device = JobSpec(name, work, **options), runtime.device
+        spec, device = JobSpec(name, work, **options), runtime.device if runtime.store.shared else None
     elif isinstance(work, Job) and (handler := work._handler):
         changes = {"name": name, "declared": False, "payload": handler.signature.encode((), args), **options}
         spec = work._spec.replace(**{"on": None if work.name in runtime.declared else work._spec.on, **changes})

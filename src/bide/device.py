@@ -21,7 +21,7 @@ class Device:
         """Each reading with its source, and the device policy."""
         runtime = self._runtime
         with runtime.read() as db:
-            settings, now = meta.settings(db), db.now()
+            settings, now = meta.settings(db, runtime.device), db.now()
             owner = next((owner.info for owner in runtime.owners(db) if owner.info.device == runtime.device), None)
         sensed = Explainer(runtime).sensed(set(Signal), owner)
         overrides = readings.in_force(settings.overrides, sensed, now)
@@ -45,13 +45,14 @@ class Device:
             db.exclusive()
             now, tied_to = db.now(), None if network is None else str(network.reading.value)
             new = {signal: Override(value, now, length and now + length, tied_to) for signal, value in stated.items()}
-            meta.change_settings(db, overrides=meta.settings(db).overrides | new)
+            device = self._runtime.device
+            meta.set_overrides(db, device, meta.settings(db, device).overrides | new)
             db.nudge()
 
     def reset(self) -> None:
         """Go back to what the sensors say."""
         with self._runtime.write() as db:
-            meta.change_settings(db, overrides={})
+            meta.set_overrides(db, self._runtime.device, {})
             db.nudge()
 
     def set_policy(

@@ -63,9 +63,8 @@ class RealDriver:
 
         def build(ownership: Ownership, wake: Wake) -> Engine:
             runner = Router(runtime.handlers, runtime.clock, ownership.descriptor, workers, loop)
-            around = Surroundings(
-                runtime, runtime.clock, runtime.random, runner, runtime.readings(), FileWatcher(), runtime.device
-            )
+            sensing = (runtime.readings(), FileWatcher(), runtime.device, ownership.presence)
+            around = Surroundings(runtime, runtime.clock, runtime.random, runner, *sensing)
             return Engine(runtime.store, around, limits, purpose, wake)
 
         owner = Owner(runtime.store, build, watch_clock, goal)

@@ -30,7 +30,7 @@ _OWNER_CODES = ("no_owner", "no_slot", "owner_stopping")
 class Explainer:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._catalog = Catalog()
+        self._catalog = Catalog(runtime.device)
         self._began = runtime.clock.wall()
 
     @cached_property
@@ -58,7 +58,7 @@ class Explainer:
                 paused=self._catalog.settings.paused_at is not None,
                 owners=[
                     Owner(info.pid, info.device, to_datetime(since), info.concurrency, info.temporary)
-                    for _, since, info in owners
+                    for _, since, _, info in owners
                 ],
                 jobs=[self._info(db, job, owners) for _, job in sorted(self._catalog.named.items())],
             )
@@ -129,12 +129,12 @@ class Explainer:
         """What holds the queues, on the owner that is nearest to starting them."""
         if not queues:
             return []
-        now = db.now()
-        settings, usage, verdicts = self._catalog.settings, usage_of(db, self._catalog, job), []
-        signals = {Signal.NETWORK_ID} if settings.overrides else set()
-        signals = signals.union(*(eligibility.signals_needed(job.spec, queue.origin, settings) for queue in queues))
+        now, usage, verdicts = db.now(), usage_of(db, self._catalog, job), []
         for owner in (*owners,) or (None,):
             info, busy = (owner.info, claims.count_held_by(db, owner.id)) if owner else (None, 0)
+            settings = meta.settings(db, info.device) if info and db.shared else self._catalog.settings
+            signals = {Signal.NETWORK_ID} if settings.overrides else set()
+            signals = signals.union(*(eligibility.signals_needed(job.spec, queue.origin, settings) for queue in queues))
             facts = facts_at(now, settings, self.sensed(signals, info), info, busy)
             found = (
                 _dated(reason, queue, self._began)

@@ -1,13 +1,18 @@
 """Where an app's store is."""
 
 import os
+import re
 from contextlib import suppress
+from importlib.util import find_spec
 
 from bide.model.clock import Clock
-from bide.model.errors import InvalidInput
+from bide.model.errors import InvalidInput, StoreError
+from bide.model.units import Millis
 from bide.store.base import Store
+from bide.system.clock import SystemClock
 
 _SQLITE = "sqlite:///"
+_POSTGRES = ("postgresql://", "postgres://")
 _FILE = "bide.db"
 # In a file that the app shares, the likeliest holder of the lock is the caller itself, and waiting cannot help.
 _PATIENCE_OWN, _PATIENCE_SHARED = 30.0, 3.0
@@ -27,10 +32,12 @@ def store_url(app: str, data_dir: str | os.PathLike[str] | None, store: str | No
 
 
 def _checked(url: str) -> str:
+    if url.strip().startswith(_POSTGRES):
+        return url.strip()
     path = url.strip().removeprefix(_SQLITE)
     if path == url.strip() or not path or path == ":memory:":
-        shown = f"{url.partition('://')[0]}://..." if "://" in url and path == url.strip() else url
-        raise InvalidInput(f"{shown!r} is not a store's address: write sqlite:///app.db or sqlite:////full/path.db")
+        shown = re.sub(r"(?s)(://|[=@]).*", r"\1...", url)  # what follows may hold a password
+        raise InvalidInput(f"{shown!r} is not a store's address: write sqlite:///app.db or postgresql://host/database")
     return _SQLITE + _absolute(path)
 
 
@@ -38,7 +45,13 @@ def _absolute(path: str | os.PathLike[str]) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
-def open_store(url: str, app: str, clock: Clock) -> Store:
+def open_store(url: str, app: str, clock: Clock, lease: Millis) -> Store:
+    if url.startswith(_POSTGRES):
+        if find_spec("psycopg") is None:
+            raise StoreError("a PostgreSQL store needs psycopg: install Bide with its `postgres` extra")
+        from bide.store.postgres.store import PostgresStore
+
+        return PostgresStore(url, app, lease, None if isinstance(clock, SystemClock) else clock)
     from bide.store.sqlite.store import SqliteStore
 
     path = url.removeprefix(_SQLITE)

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Self
 from bide.engine.ports import Purpose
 from bide.engine.requests import DRAIN
 from bide.explaining import Explainer
-from bide.model.errors import Conflict
+from bide.model.errors import Conflict, StoreBusy
 from bide.model.states import ACTIVE, State
 from bide.model.units import SECOND, Millis
 from bide.model.views import RunInfo
 from bide.runtime import Runtime
 from bide.store import history, meta
+from bide.store.base import Connection
 
 if TYPE_CHECKING:
     import asyncio
@@ -43,8 +44,12 @@ class Owning:
 
     def purpose(self, only: Collection[int] | None = None, draining: bool = False) -> Purpose:
         self.runtime.refuse_while_importing()
-        with self.runtime.read() as db:
-            self.runtime.require_own(db)
+        try:
+            with self.runtime.read() as db:
+                self.runtime.require_own(db)
+        except StoreBusy:
+            if draining or only is not None:
+                raise  # an owner that has come to stay waits for the store
         return Purpose(None if only is None else frozenset(only), draining, self.runtime.import_path)
 
     def drain(self, workers: bool, concurrency: int | None, grace: Millis) -> None:
@@ -74,7 +79,7 @@ class Owning:
     ) -> list[RunInfo]:
         runtime, explainer, seen = self.runtime, Explainer(self.runtime), list[RunInfo]()
         with runtime.read() as db:
-            own = runtime.is_own(db)
+            own = self._could_own(db)
 
         def settled(step: "Step | None" = None) -> bool:
             with runtime.read() as db:
@@ -96,7 +101,7 @@ class Owning:
         """Ask the owner to change a run, and be that owner if there is none. Returns whether it has been done."""
         runtime = self.runtime
         with runtime.write() as db:
-            request, own, owned = meta.add_request(db, kind, run), runtime.is_own(db), bool(runtime.owners(db))
+            request, own, owned = meta.add_request(db, kind, run), self._could_own(db), bool(runtime.owners(db))
             db.nudge()
 
         def done(step: "Step | None" = None) -> bool:
@@ -106,6 +111,11 @@ class Owning:
         if (owned and not wait) or not (own or owned):
             return False
         return self._pursue((), done, own, False, _REQUEST_PATIENCE)
+
+    def _could_own(self, db: Connection) -> bool:
+        """A shared store would always let us, but the work is better left to the owners that it has."""
+        served = db.shared and any(not owner.info.temporary for owner in self.runtime.owners(db))
+        return self.runtime.is_own(db) and not served
 
     def _pursue(
         self, runs: Collection[int], goal: Callable[..., bool], own: bool, workers: bool, timeout: Millis | None

@@ -68,7 +68,7 @@ class Runtime:
     def store(self) -> Store:
         if self._store is None:
             with self._opening:
-                self._store = self._store or location.open_store(self.url, self.name, self.clock)
+                self._store = self._store or location.open_store(self.url, self.name, self.clock, self.limits.lease)
         return self._store
 
     def close(self) -> None:
@@ -79,7 +79,7 @@ class Runtime:
     def device(self) -> str:
         import socket
 
-        return socket.gethostname()
+        return os.environ.get("BIDE_DEVICE") or socket.gethostname()
 
     def readings(self) -> Readings:
         if self.system_sensors is None:
@@ -146,9 +146,7 @@ class Runtime:
         self._in_store = declared
 
     def owners(self, db: Connection) -> list[OwnerRecord]:
-        recorded = meta.owners(db)
-        living = self.store.living(db, [owner.id for owner in recorded])
-        return [owner for owner in recorded if owner.id in living]
+        return self.store.living(db, meta.owners(db))
 
     def is_own(self, db: Connection) -> bool:
         if self._stored_name is None:
@@ -175,6 +173,8 @@ class Runtime:
     ) -> tuple[Sequence[int], Admission]:
         if self.importing:
             self.refuse_while_importing()
+        if connection is not None and self.store.shared:
+            self._store_declarations()  # not in the caller's transaction, where it would hold up every owner
         with self.store.write() if connection is None else self.store.joined(connection) as db:
             if self._stored_name != self.name and spec.name in self._declared:
                 self.require_own(db)

@@ -1,11 +1,6 @@
-"""These tests drive the real engine through the simulator."""
+"""These tests drive the real engine through the simulator, on each store."""
 
 import pytest
-
-
-@pytest.fixture
-def store_url(tmp_path):
-    return f"sqlite:///{tmp_path}/store.db"
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ _COMMANDS = {
     **dict.fromkeys(("pause", "resume", "remove", "cancel", "retry", "resolve", "emit", "notify"), "steering"),
     "device": "sensing",
     "usage": "usage",
-    **dict.fromkeys(("doctor", "completion"), "upkeep"),
+    **dict.fromkeys(("doctor", "migrate", "completion"), "upkeep"),
 }
 
 

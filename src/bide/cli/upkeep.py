@@ -1,4 +1,4 @@
-"""`bide doctor` and `bide completion`."""
+"""`bide doctor`, `bide migrate` and `bide completion`."""
 
 import shlex
 import sys
@@ -78,6 +78,14 @@ def _job_findings(target: Target, job: bide.JobInfo, unknown: set[bide.Signal]) 
             yield Finding(
                 "warning", subject, reason.message + (f": {target.hint(reason.override)}" if reason.override else "")
             )
+
+
+@click.command()
+@pass_target
+def migrate(target: Target) -> None:
+    """Create Bide's tables in the store, or bring them up to date. Only PostgreSQL needs this."""
+    target.app.migrate()
+    click.echo(f"{target.app.status().store} is up to date.")
 
 
 @click.command()

@@ -36,6 +36,8 @@ class Admitter:
             if spec.max_pending:
                 self._check_room(db, job, spec.name, spec.max_pending, newest, len(runs))
         ids = pending.add(db, [pending.new_row(job, run, priority, times, now) for run in runs])
+        if not ids:  # another client took the unique name first
+            return self.admit(db, spec, runs, now, bounded)
         return ids, Admission.ADMIT if times.due_at is None else Admission.DELAY
 
     def _check_room(

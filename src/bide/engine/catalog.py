@@ -11,7 +11,8 @@ from bide.store.base import Connection
 
 
 class Catalog:
-    def __init__(self) -> None:
+    def __init__(self, device: str) -> None:
+        self._device = device
         self.revision = -1
         self.jobs: dict[int, JobRecord] = {}
         self.settings = Settings()
@@ -25,7 +26,7 @@ class Catalog:
             return []
         changed = jobs.changed_since(db, self.revision)
         self.jobs.update((job.id, job) for job in changed)
-        self.settings, self.revision = meta.settings(db), revision
+        self.settings, self.revision = meta.settings(db, self._device), revision
         self._index()
         return changed
 

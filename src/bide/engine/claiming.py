@@ -31,22 +31,21 @@ class Claimer:
         self._verdicts: dict[tuple[int, Millis | None], list[Reason]] = {}
         self.awaited: set[Signal] = set()
 
-    def claim(self, work: Work, queues: list[Queue], facts: Facts, owner: int) -> list[Claim]:
+    def claim(self, work: Work, queues: list[Queue], facts: Facts) -> list[Claim]:
         """Fill the free slots, asking the one eligibility rule before each claim."""
         assert facts.owner is not None
         self.awaited = set()
         basis = (work.catalog.revision, facts.readings, facts.owner, facts.busy >= facts.owner.concurrency)
         if basis != self._basis:
             self._basis, self._verdicts = basis, {}
-        known = work.catalog.jobs
-        queues = [queue for queue in queues if self._may_start(work, known[queue.job_id], queue, facts)]
+        queues = [queue for queue in queues if self._may_start(work, work.job(queue.job_id), queue, facts)]
         claimed: list[Claim] = []
         while queues and facts.busy < facts.owner.concurrency:
             queue = queues[0] if len(queues) == 1 else self._fairest(work, queues, claimed)
-            job = known[queue.job_id]
+            job = work.job(queue.job_id)
             # Only a limit can have changed since the rule was last asked.
             stale = bool(claimed) and job.spec.limited and not self._may_start(work, job, queue, facts)
-            attempts = [] if stale else self._take(work, job, queue, owner, facts.owner.stuck, facts.owner.temporary)
+            attempts = [] if stale else self._take(work, job, queue, facts.owner.stuck, facts.owner.temporary)
             if attempts:
                 claimed.append((job, queue, attempts))
                 self._shares.note(job)
@@ -58,7 +57,7 @@ class Claimer:
     def _fairest(self, work: Work, queues: list[Queue], claimed: list[Claim]) -> Queue:
         running = [slot.job for slot in self._slots] + [job for job, _, _ in claimed]
         busy = Counter(share_of(job)[0] for job in running)
-        return min(queues, key=lambda queue: self._shares.rank(work.catalog.jobs[queue.job_id], queue, busy))
+        return min(queues, key=lambda queue: self._shares.rank(work.job(queue.job_id), queue, busy))
 
     def _may_start(self, work: Work, job: JobRecord, queue: Queue, facts: Facts) -> bool:
         if job.removal:
@@ -66,6 +65,8 @@ class Claimer:
         # The rule is pure, so its answer stands until a fact changes. Only limits depend on the time.
         holds = None if job.spec.limited else self._verdicts.get((queue.key, job.quarantined_at))
         if holds is None:
+            if job.spec.limited:  # SKIP LOCKED alone would let two owners spend the same allowance
+                work.db.exclusive()
             holds = reasons(job, queue, facts, usage_of(work.db, work.catalog, job))
             self._verdicts[queue.key, job.quarantined_at] = holds
         for hold in holds:
@@ -75,15 +76,15 @@ class Claimer:
             _alert_if_overdue(work, job, queue, holds)
         return not holds
 
-    def _take(
-        self, work: Work, job: JobRecord, queue: Queue, owner: int, stuck: Collection[int], only_head: bool
-    ) -> list[Attempt]:
+    def _take(self, work: Work, job: JobRecord, queue: Queue, stuck: Collection[int], only_head: bool) -> list[Attempt]:
         db, spec = work.db, job.spec
         if queue.origin.serves_triggers and queue.head not in stuck:
             firing.unpark(work, job.id)
         if only_head and queue.head in stuck:
             return []
-        attempts = claims.claim(db, queue, 1 if only_head else self._size(job, queue), owner, work.now, stuck)
+        attempts = claims.claim(db, queue, 1 if only_head else self._size(job, queue), work.owner, work.now, stuck)
+        if not attempts and db.shared and not stuck:
+            work.look_again_soon()
         if attempts and spec.limited:
             count_start(db, job, usage_of(db, work.catalog, job), work.now)
             if spec.most_at_once == 1:

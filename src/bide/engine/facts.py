@@ -30,12 +30,12 @@ def usage_of(db: Connection, catalog: Catalog, job: JobRecord) -> Usage:
     if not spec.limited:
         return _UNUSED
     pool, breaker = spec.pool, spec.breaker
-    circuit = meta.limit(db, f"breaker {breaker.name}", Circuit) if breaker else Circuit()
+    circuit = meta.document(db, f"breaker {breaker.name}", Circuit) if breaker else Circuit()
     return Usage(
         running=claims.count_running(db, [job.id]) if spec.most_at_once else 0,
         pool_running=claims.count_running(db, catalog.pools[pool.name]) if pool and pool.concurrency else 0,
-        starts=meta.limit(db, f"job {spec.name}", Window) if spec.rate else Window(),
-        pool_starts=meta.limit(db, f"pool {pool.name}", Window) if pool and pool.rate else Window(),
+        starts=meta.document(db, f"job {spec.name}", Window) if spec.rate else Window(),
+        pool_starts=meta.document(db, f"pool {pool.name}", Window) if pool and pool.rate else Window(),
         circuit=circuit,
         probing=bool(breaker and circuit.opened_at and claims.count_running(db, catalog.breakers[breaker.name])),
     )
@@ -44,6 +44,6 @@ def usage_of(db: Connection, catalog: Catalog, job: JobRecord) -> Usage:
 def count_start(db: Connection, job: JobRecord, usage: Usage, now: Millis) -> None:
     spec = job.spec
     if spec.rate:
-        meta.save_limit(db, f"job {spec.name}", usage.starts.counted(spec.rate.per, now))
+        meta.save_document(db, f"job {spec.name}", usage.starts.counted(spec.rate.per, now))
     if spec.pool and spec.pool.rate:
-        meta.save_limit(db, f"pool {spec.pool.name}", usage.pool_starts.counted(spec.pool.rate.per, now))
+        meta.save_document(db, f"pool {spec.pool.name}", usage.pool_starts.counted(spec.pool.rate.per, now))

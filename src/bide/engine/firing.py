@@ -19,6 +19,7 @@ NEXT_RUN = "next"
 
 
 def fire_due(work: Work) -> None:
+    work.db.exclusive()  # each time fires once, on whichever owner comes first
     due = timers.open_at(work.db, work.now, BATCH)
     for timer in due:
         if timer.wake_at is not None and timer.wake_at <= work.now:
@@ -35,13 +36,14 @@ def fire_at_start(work: Work) -> None:
 
 def end_bursts(work: Work) -> None:
     """Fire the events that wait only to see whether more will follow, since a drain will not wait."""
+    work.db.exclusive()
     for timer in timers.awaiting_quiet(work.db):
         if isinstance(timer.trigger, Event) and timer.trigger.debounce is None:
             _fire(work, timer)
 
 
 def _fire(work: Work, timer: Timer) -> None:
-    job, trigger, now = work.catalog.jobs[timer.job_id], timer.trigger, work.now
+    job, trigger, now = work.job(timer.job_id), timer.trigger, work.now
     if isinstance(trigger, Debounced):
         run = _run_for(work, job, Cause(trigger.describe(), timer.signs, timer.first_sign_at, timer.scopes))
         timers.save(work.db, Timer(timer.id, job.id, trigger, (), timer.anchored_at, last_run=run))
@@ -59,6 +61,7 @@ def _fire(work: Work, timer: Timer) -> None:
 
 def unpark(work: Work, job: int) -> None:
     """The job's triggered run is about to start or end: count what it stood for, and set the timers going again."""
+    work.db.exclusive()
     for timer in timers.of_job(work.db, job):
         if timer.due_at is not None and timer.wake_at is None:
             count, following = schedule.pass_times(timer.trigger, timer.due_at, work.now)
@@ -69,6 +72,8 @@ def unpark(work: Work, job: int) -> None:
 
 
 def _run_for(work: Work, job: JobRecord, cause: Cause, origin: Origin = Origin.TRIGGER, unique: str = NEXT_RUN) -> int:
+    work.db.exclusive()
+    work.db.nudge_others()
     spec = job.spec
     run = NewRun(spec.name, spec.payload, spec.version, origin=origin, unique=unique, cause=as_json(cause))
     (id,), admission = work.admitter.admit(work.db, spec, [run], work.now, bounded=False)

@@ -1,6 +1,7 @@
 """The owner's loop: stand by until the store is ours, then step and wait, in a thread of its own."""
 
 import threading
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from queue import Empty, SimpleQueue
@@ -15,7 +16,8 @@ Wake = Callable[[], None]
 Goal = Callable[[Step | None], bool]
 """Whether the caller has what it came for. It is given each step, or None when another owner has made a change."""
 
-_RETRY_STORE_AFTER = 5 * SECOND
+_LONGEST_RETRY = SECOND
+_SILENT_PATIENCE = 3.0
 _LONGEST_WAIT = 24 * 60 * MINUTE
 
 
@@ -48,6 +50,7 @@ class Owner:
         self._ownership = store.ownership()
         self._bell = Doorbell()
         self._grace: Millis | None = None
+        self._stepped = False
         self._error: BaseException | None = None
         self._done = threading.Event()
         self._started = threading.Event()
@@ -95,7 +98,7 @@ class Owner:
                 stack.callback(self._store.follow(self._bell.ring))
             self._ownership.stand_by(taken)
             self._started.set()
-            while self._grace is None and not (self._goal and self._goal(None)):
+            while self._grace is None and not self._reached(None):
                 if not self.standing_by:
                     return True
                 self._bell.wait(None)
@@ -109,41 +112,57 @@ class Owner:
             stop_watching = self._watch_clock(self._bell.ring)
             if stop_watching:
                 stack.callback(stop_watching)
+            if self._store.shared:
+                stack.callback(engine.membership.keep_watch())
             self._loop(engine, told_of_sleep=stop_watching is not None)
             with suppress(StoreError):
                 engine.leave()
 
     def _loop(self, engine: Engine, told_of_sleep: bool) -> None:
-        stepped, complaint, failures_while_stopping = False, None, 0
+        while step := self._step_patiently(engine):
+            self._stepped = True
+            self._started.set()
+            self._ownership.announce()
+            if engine.stopping and not engine.slots.active and not engine.slots.finished:
+                if not engine.slots.stuck:
+                    return
+                self._done.set()  # the caller may go on, but the lock stays until those threads have ended
+            elif not engine.stopping and self._reached(step):
+                self.stop(_LONGEST_WAIT)
+            # Without word of a resume, a wait that does not count sleep must be checked now and then.
+            self._bell.wait(step.wait if told_of_sleep or step.wait is None else min(step.wait, MINUTE))
+            while engine.expects_more():
+                self._bell.wait(GATHER)
+
+    def _reached(self, step: Step | None) -> bool:
+        try:
+            return self._goal is not None and self._goal(step)
+        except StoreBusy:
+            self._bell.ring()
+            return False
+
+    def _step_patiently(self, engine: Engine) -> Step | None:
+        """Wait out a store that is locked, full or down. None if the owner is to stop, and has waited long enough."""
+        began, complaint, give_up_at = time.monotonic(), None, None
         while True:
-            stopping = self._grace is not None
             if self._grace is not None:
                 engine.stop(self._grace)
             self._ownership.give_way()
             try:
                 step = engine.step()
             except StoreError as error:
-                busy = isinstance(error, StoreBusy)
-                if not busy and (self._goal or not stepped):
+                busy, now = isinstance(error, StoreBusy), time.monotonic()
+                if not busy and (self._goal or not self._stepped):
                     raise
-                if not busy and str(error) != complaint:
-                    log.error("%s; trying again", complaint := str(error))
+                if complaint is None and (not busy or now - began > _SILENT_PATIENCE):
+                    log.warning("waiting for the store: %s", complaint := str(error))
+                if engine.stopping and not engine.slots.active:
+                    give_up_at = give_up_at or now + (_SILENT_PATIENCE if engine.slots.finished else 0)
+                    if now >= give_up_at:
+                        return None  # the next owner will recover what could not be settled
                 self._started.set()
-                failures_while_stopping += stopping and not engine.slots.active
-                if failures_while_stopping > 20:
-                    return  # the next owner will recover what could not be settled
-                self._bell.wait(50 if busy or stopping else _RETRY_STORE_AFTER)
+                self._bell.wait(min(_LONGEST_RETRY, 20 + round((now - began) * 200)))
                 continue
-            stepped, complaint = True, None
-            self._started.set()
-            self._ownership.announce()
-            if stopping and not engine.slots.active and not engine.slots.finished:
-                if not engine.slots.stuck:
-                    return
-                self._done.set()  # the caller may go on, but the lock stays until those threads have ended
-            elif not stopping and self._goal and self._goal(step):
-                self.stop(_LONGEST_WAIT)
-            # Without word of a resume, a wait that does not count sleep must be checked now and then.
-            self._bell.wait(step.wait if told_of_sleep or step.wait is None else min(step.wait, MINUTE))
-            while engine.expects_more():
-                self._bell.wait(GATHER)
+            if complaint:
+                log.warning("the store is back")
+            return step

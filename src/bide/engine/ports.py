@@ -11,7 +11,7 @@ from bide.model.spec import JobSpec
 from bide.model.units import Millis
 from bide.model.work import Runner
 from bide.rules.schedule import Random
-from bide.store.base import HostSql, Stop
+from bide.store.base import Connection, HostSql, Stop
 
 
 class Sensors(Protocol):
@@ -44,6 +44,9 @@ class Host(Protocol):
     def declared(self) -> Mapping[str, JobSpec]:
         """The jobs that its code declares. A new mapping whenever one is added."""
 
+    def require_own(self, db: Connection) -> None:
+        """Raise if the store is another app's."""
+
     def versions(self) -> dict[str, list[int]]:
         """The payload versions that each handler understands."""
 
@@ -56,6 +59,7 @@ class Limits(NamedTuple):
     history: Millis
     history_rows: int
     wakeups: Wakeups | None
+    lease: Millis
 
 
 class Purpose(NamedTuple):
@@ -74,3 +78,4 @@ class Surroundings(NamedTuple):
     sensors: Sensors
     files: Files
     device: str
+    presence: str

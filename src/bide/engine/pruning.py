@@ -42,6 +42,7 @@ class Pruner:
             self._plan_sweep(work)
         if not self._chores:
             return
+        work.db.exclusive()
         cutoff = trusted_time(meta.timeline(work.db), work.now) - self._limits.history
         for _ in range(min(_CHORES_PER_STEP, len(self._chores))):
             if not self._prune_some(work, self._chores[0], cutoff):
@@ -50,6 +51,7 @@ class Pruner:
         work.again |= bool(self._chores)
 
     def _plan_sweep(self, work: Work) -> None:
+        work.db.exclusive()
         timeline = meta.timeline(work.db)
         self._swept = timeline.swept
         if self._swept is None or abs(work.now - self._swept) > _SWEEP_EVERY:

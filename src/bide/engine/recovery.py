@@ -10,15 +10,17 @@ from bide.store import claims, meta
 
 
 def recover(work: Work, dead: Collection[int]) -> None:
+    cause = "its owner's lease ran out" if work.db.shared else "its owner died while it was running"
     for owner in dead:
         for queue, attempt in claims.held_by(work.db, owner):
-            outcome = Outcome(attempt.run, Ending.INTERRUPTED, error="its owner died while it was running")
-            settling.settle(work, work.catalog.jobs[queue.job_id], queue, attempt, outcome)
+            outcome = Outcome(attempt.run, Ending.INTERRUPTED, error=cause)
+            settling.settle(work, work.job(queue.job_id), queue, attempt, outcome)
         meta.remove_owner(work.db, owner)
+        work.db.nudge_others()
 
 
-def release_strays(work: Work, owner: int, in_hand: Collection[int]) -> None:
+def release_strays(work: Work, in_hand: Collection[int]) -> None:
     """A step that seemed to fail may have committed. Its claims were never started."""
-    for _, attempt in claims.held_by(work.db, owner):
+    for _, attempt in claims.held_by(work.db, work.owner):
         if attempt.run not in in_hand:
-            claims.release(work.db, attempt)
+            claims.release(work.db, attempt, work.owner)

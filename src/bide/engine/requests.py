@@ -6,7 +6,7 @@ from bide.engine.work import BATCH, Work
 from bide.model.records import JobRecord
 from bide.model.states import PENDING, Ending, State
 from bide.model.units import Millis
-from bide.store import meta, pending
+from bide.store import history, meta, pending
 from bide.store.pending import RunRef
 
 CANCEL, DRAIN = "cancel", "drain"
@@ -14,18 +14,23 @@ CANCEL, DRAIN = "cancel", "drain"
 
 def apply(work: Work, slots: Slots, awake: Millis) -> list[int]:
     """Apply the requests, and return those of clients that wait for the owner to be idle."""
+    work.db.exclusive()
     drains, done = [], 0
     requests = meta.requests(work.db, BATCH)
     for request in requests:
         if request.run is None:
             drains.append(request.id)
             continue
-        run = pending.find(work.db, request.run)
+        run = pending.find_unlocked(work.db, request.run)
+        if run is None and history.job_of(work.db, request.run):
+            work.look_again_soon()
+            continue
         if run and request.kind != CANCEL:
             settling.resolve(work, run, request.kind)
         elif run and not _cancel(work, run, slots, awake):
             continue  # the request stands until the attempt has ended, also across a crash
         meta.remove_request(work.db, request.id)
+        work.db.nudge_others()
         done += 1
     work.again |= len(requests) == BATCH and done > 0
     return drains

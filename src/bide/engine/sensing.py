@@ -20,7 +20,8 @@ _FOLLOW_AFTER = SECOND
 
 
 class Sensing:
-    def __init__(self, sensors: Sensors, slots: Slots, wake: Callable[[], None]) -> None:
+    def __init__(self, sensors: Sensors, slots: Slots, device: str, wake: Callable[[], None]) -> None:
+        self._device = device
         self._sensors, self._slots, self._wake = sensors, slots, wake
         self._stale: set[Signal] = set()
         self.followed: frozenset[Signal] = frozenset()
@@ -29,7 +30,7 @@ class Sensing:
         """Whether the readings are fresh enough to decide by. If not, they are read after this step."""
         settings, needed = work.catalog.settings, set[Signal]()
         for queue in queues:
-            needed |= signals_needed(work.catalog.jobs[queue.job_id].spec, queue.origin, settings)
+            needed |= signals_needed(work.job(queue.job_id).spec, queue.origin, settings)
         for slot in self._guarded():
             needed |= condition_signals(slot.job.spec, settings)
         needed = _not_overridden(needed, settings, work.now)
@@ -42,7 +43,7 @@ class Sensing:
         overrides = work.catalog.settings.overrides
         in_force = readings.in_force(overrides, self._sensors.sensed, work.now)
         if len(in_force) < len(overrides) and self._sensors.knows({Signal.NETWORK_ID}):
-            meta.change_settings(work.db, overrides=in_force)
+            meta.set_overrides(work.db, self._device, in_force)
             work.again = True
 
     def stop_if_unmet(self, facts: Facts, awake: Millis) -> None:

@@ -22,15 +22,17 @@ from bide.store.pending import RunRef
 
 
 def settle_all(work: Work, finished: Finished) -> None:
-    job = work.catalog.jobs[finished.queue.job_id]
+    job = work.job(finished.queue.job_id)
     plain: dict[tuple[int, Millis, Millis], list[int]] = defaultdict(list)
     simple = job.spec.breaker is None
     for attempt, outcome in zip(finished.attempts, finished.outcomes, strict=True):
         more_to_store = outcome.result or outcome.output or outcome.changes or outcome.effects or outcome.error
         if simple and not more_to_store and outcome.ending is Ending.SUCCEEDED:
-            plain[attempt.number, outcome.started_at, outcome.finished_at].append(attempt.run)
+            plain[attempt.number, outcome.started_at + work.skew, outcome.finished_at + work.skew].append(attempt.run)
         else:
             settle(work, job, finished.queue, attempt, outcome)
+    if job.spec.limited:
+        work.db.nudge_others()
     for moment, runs in plain.items():
         claims.succeed_plainly(work.db, runs, *moment)
         if len(runs) == 1:
@@ -43,10 +45,13 @@ def settle(work: Work, job: JobRecord, queue: Queue, attempt: Attempt, outcome: 
     db, spec = work.db, job.spec
     if claims.holds(db, attempt) is None:
         return
+    if outcome.ending is not Ending.SUCCEEDED:
+        db.nudge_others()
+    if work.skew and outcome.finished_at:
+        started_at, finished_at = outcome.started_at and outcome.started_at + work.skew, outcome.finished_at + work.skew
+        outcome = msgspec.structs.replace(outcome, started_at=started_at, finished_at=finished_at)
     if outcome.ending in (Ending.RELEASED, Ending.UNAVAILABLE):
-        claims.release(db, attempt)
-        if job.removal:
-            close_pending(work, pending.find(db, attempt.run), State.CANCELLED, "its job was removed")
+        claims.release(db, attempt, work.owner)
         return
     if outcome.effects:
         claims.add_effects(db, attempt, outcome.effects)
@@ -55,8 +60,9 @@ def settle(work: Work, job: JobRecord, queue: Queue, attempt: Attempt, outcome: 
     to = settlement.settle(job, attempt, outcome, work.now, work.random)
     claims.settle(db, attempt, outcome, to, work.now, settlement.needs_attention(to.state, queue.origin))
     if spec.breaker:
+        db.exclusive()
         name = f"breaker {spec.breaker.name}"
-        meta.save_limit(db, name, meta.limit(db, name, Circuit).after(outcome, spec.breaker, work.now))
+        meta.save_document(db, name, meta.document(db, name, Circuit).after(outcome, spec.breaker, work.now))
     _tell(work, job, attempt, outcome, to)
     if to.quarantine:
         jobs.quarantine(db, job.id, work.now)
@@ -138,7 +144,7 @@ def _apply_verdict(work: Work, parent: int, cause: Cause, result: str | None) ->
 def resolve(work: Work, run: RunRef, verdict: str) -> None:
     """Apply "succeeded", "failed" or "retry" to a run, if it is in a state for it."""
     if verdict == "retry":
-        if not work.catalog.jobs[run.job_id].removal:
+        if not work.job(run.job_id).removal:
             pending.reopen(work.db, run.id, work.now)
             pending.hasten(work.db, run.id, work.now)
     elif run.state is State(verdict):
@@ -147,16 +153,15 @@ def resolve(work: Work, run: RunRef, verdict: str) -> None:
         pending.close(work.db, run, State(verdict), work.now, None)
 
 
-def close_pending(work: Work, run: RunRef | None, state: State, why: str | None) -> None:
+def close_pending(work: Work, run: RunRef, state: State, why: str | None) -> None:
     """End a run that was not running."""
-    assert run is not None
     if run.origin.serves_triggers:
         firing.unpark(work, run.job_id)
     pending.close(work.db, run, state, work.now, why, settlement.needs_attention(state, run.origin))
 
 
 def expire(work: Work, run: RunRef) -> None:
-    job = work.catalog.jobs[run.job_id]
+    job = work.job(run.job_id)
     state = settlement.expired_state(job.spec)
     close_pending(work, run, state, "it did not start before its deadline")
     if kind := settlement.alert_kind(job.spec, state):

@@ -15,6 +15,7 @@ from bide.engine.claiming import Claim, Claimer
 from bide.engine.defining import define
 from bide.engine.facts import facts_at
 from bide.engine.inbox import Inbox
+from bide.engine.membership import Membership
 from bide.engine.ports import Limits, Purpose, Surroundings
 from bide.engine.pruning import Pruner
 from bide.engine.sensing import Sensing
@@ -31,7 +32,7 @@ from bide.model.units import Millis
 from bide.model.work import Batch
 from bide.rules.admission import earliest
 from bide.store import claims, meta, pending
-from bide.store.base import Connection, Store, as_json
+from bide.store.base import Connection, Store
 from bide.store.meta import Outlook
 
 GATHER: Millis = 1
@@ -48,17 +49,19 @@ class Engine:
     ) -> None:
         self._store, self._around, self._purpose = store, around, purpose
         self._clock, self._wake = around.clock, wake
-        self._catalog, self._admitter = Catalog(), Admitter(limits.max_pending)
+        self._catalog, self._admitter = Catalog(around.device), Admitter(limits.max_pending)
         self.slots = Slots()
         self._slot_ids = count(1)
         self._inbox = Inbox(self.slots, wake)
         self._claimer = Claimer(self.slots)
         self._timekeeper, self._pruner, self._planner = Timekeeper(), Pruner(limits), Planner(limits.wakeups)
-        self._sensing = Sensing(around.sensors, self.slots, wake)
+        self._sensing = Sensing(around.sensors, self.slots, around.device, wake)
         self._watches = Watches(around.files, around.clock, wake)
-        self._info = OwnerInfo(os.getpid(), around.device, limits.concurrency, {}, temporary=purpose.only is not None)
-        self._published: OwnerInfo | None = None
-        self._id: int | None = None
+        self._info = OwnerInfo(
+            os.getpid(), around.device, limits.concurrency, {}, around.presence, purpose.only is not None
+        )
+        self.membership = Membership(store, self.slots, around.clock, limits.lease)
+        self._skew = 0
         self._declared: Mapping[str, JobSpec] | None = None
         self._removed: deque[int] = deque()
         self._unsure = False  # whether the last step failed, and may or may not have committed
@@ -72,13 +75,15 @@ class Engine:
         self._supervise(awake)
         self._inbox.apply_commits(self._store, self._work, self._around.host)
         try:
+            elapsed = self._clock.elapsed()
             with self._store.step() as db:
                 work = self._work(db)
-                claimed, idle = self._decide(work, awake)
+                claimed, idle = self._decide(work, awake, elapsed)
         except BaseException:
-            self._unsure, self._catalog, self._published = True, Catalog(), None
+            self._unsure, self._catalog = True, Catalog(self._around.device)
+            self.membership.doubt()
             raise
-        self._unsure = False
+        self._unsure, self._skew = False, work.skew
         self.slots.finished.clear()
         for claim in claimed:
             self._start(claim)
@@ -86,6 +91,10 @@ class Engine:
             action()
         wait = self._next_wait(work)
         return Step(wait, idle and wait != 0)
+
+    @property
+    def stopping(self) -> bool:
+        return self._info.stopping
 
     def expects_more(self) -> bool:
         """Whether attempts are about to end that could share the next step, and its sync, with those that have."""
@@ -101,9 +110,8 @@ class Engine:
 
     def leave(self) -> None:
         """Sign off. With attempts unsettled, the record stays for the next owner to recover."""
-        if self._id is not None and not (self.slots.active or self.slots.finished or self._unsure):
-            with self._store.step() as db:
-                meta.remove_owner(db, self._id)
+        if not (self.slots.active or self.slots.finished or self._unsure):
+            self.membership.leave()
 
     def close(self) -> None:
         for slot in self.slots:
@@ -115,7 +123,7 @@ class Engine:
         self._sensing.close()
 
     def _work(self, db: Connection) -> Work:
-        return Work(db, self._catalog, self._admitter, self._around.random)
+        return Work(db, self._catalog, self._admitter, self._around.random, self._clock.wall())
 
     def _take_reports(self, awake: Millis) -> None:
         for slot in self._inbox.sort(awake):
@@ -130,48 +138,61 @@ class Engine:
                 slot.recall()
                 if until_stop is None:
                     slot.stop(Ending.STOPPED, "its owner shut down", awake)
-        return earliest(until_stop, self.slots.supervise(awake, self._clock.wall()))
+        return earliest(
+            until_stop, self.membership.enforce(), self.slots.supervise(awake, self._clock.wall() + self._skew)
+        )
 
-    def _decide(self, work: Work, awake: Millis) -> tuple[list[Claim], bool]:
-        owner, outlook = self._catch_up(work, awake)
+    def _decide(self, work: Work, awake: Millis, elapsed: Millis) -> tuple[list[Claim], bool]:
+        outlook = self._catch_up(work, awake, elapsed)
         self._inbox.store_progress(work, awake)
         for finished in self.slots.finished:
             settling.settle_all(work, finished)
         drains = requests.apply(work, self.slots, awake) if outlook.request is not None else []
         caught_up = self._advance(work, outlook, awake, hurried=self._purpose.draining or bool(drains))
-        claimed = self._claim(work, owner, awake) if caught_up else []
+        claimed = self._claim(work, awake) if caught_up else []
         if not self._info.temporary:
             self._pruner.prune(work)
-        self._plan(work)
-        self._publish(work, owner)
-        idle = not (claimed or self.slots.active or work.again)
+        others_busy = self._plan(work).lease_until is not None
+        self._publish(work)
+        self.membership.keep_lease(work, awake, needed=bool(claimed or self.slots.active))
+        idle = not (claimed or self.slots.active or work.again or (others_busy and not self._info.temporary))
         if idle and not self._info.temporary and not self._info.stopping:
             for request in drains:
                 meta.remove_request(work.db, request)
         return claimed, idle
 
-    def _catch_up(self, work: Work, awake: Millis) -> tuple[int, Outlook]:
+    def _catch_up(self, work: Work, awake: Millis, elapsed: Millis) -> Outlook:
         """Bring memory and store into line: definitions, settings, the clock, and owners that have died."""
-        db = work.db
+        db, read_by, first = work.db, self._clock.elapsed(), self._declared is None
         if self._around.host.declared is not self._declared:
             self._declare(work)
-        outlook = meta.outlook(db)
+        joined = self.membership.attend(work, self._info, awake)
+        outlook = meta.outlook(db, work.owner)
         if outlook.revision != self._catalog.revision:
             self._reload(work, outlook.revision)
-        moved = self._timekeeper.observe(work, self._clock.elapsed(), outlook.newest_run or 0)
-        owner = self._join(work) if self._id is None else self._id
+        lapsed = outlook.lease_until is not None and outlook.lease_until <= work.now
+        if joined or lapsed:
+            recovery.recover(work, self.membership.dead(work))
+        moved = self._timekeeper.observe(work, elapsed, read_by, outlook.newest_run or 0)
+        if first:
+            self._arrive(work)
         if self._unsure:
             in_hand = {attempt.run for finished in self.slots.finished for attempt in finished.attempts}
-            recovery.release_strays(work, owner, in_hand.union(*(slot.open for slot in self.slots)))
-        if self._watches.store_signs(work) or moved:
-            outlook = meta.outlook(db)
-        return owner, outlook
+            recovery.release_strays(work, in_hand.union(*(slot.open for slot in self.slots)))
+        if self._watches.store_signs(work) or moved or joined or lapsed:
+            outlook = meta.outlook(db, work.owner)
+        return outlook
 
     def _declare(self, work: Work) -> None:
-        declared = self._around.host.declared
+        host, db = self._around.host, work.db
+        host.require_own(db)
+        declared, peers = host.declared, self._store.living(db, meta.owners(db)) if db.shared else []
         for spec in declared.values():
-            define(work.db, spec, work.now, work.random)
-        self._info = replace(self._info, handlers=self._around.host.versions())
+            # In a rolling deploy, old code that restarts must not undo what the new has declared.
+            if all(max(peer.info.handlers.get(spec.name, [0])) <= spec.version for peer in peers):
+                define(db, spec, work.now, work.random)
+        db.nudge_others()
+        self._info = replace(self._info, handlers=host.versions())
         work.afterwards.append(lambda: setattr(self, "_declared", declared))
 
     def _reload(self, work: Work, revision: int) -> None:
@@ -180,17 +201,14 @@ class Engine:
             slot.recall()
         self._inbox.broken.clear()  # so that `resume` gives a handler that would not load another try
         if not self._info.temporary:
-            self._watches.choose(work)
+            self._watches.choose(work, self._around.device)
 
-    def _join(self, work: Work) -> int:
-        recovery.recover(work, [owner.id for owner in meta.owners(work.db)])
+    def _arrive(self, work: Work) -> None:
         if self._purpose.import_path:
+            work.db.exclusive()
             meta.set_import_path(work.db, self._purpose.import_path)
         if not self._info.temporary:
             firing.fire_at_start(work)
-        owner = meta.add_owner(work.db, self._info, work.now)
-        work.afterwards.append(lambda: setattr(self, "_id", owner))
-        return owner
 
     def _advance(self, work: Work, outlook: Outlook, awake: Millis, hurried: bool) -> bool:
         """Do what time has brought. False while runs are left that must not be claimed."""
@@ -210,15 +228,21 @@ class Engine:
         if (outlook.due_at is not None and outlook.due_at <= now) or outlook.request is not None:
             work.woken_for += ((job, False) for job in set(pending.promote_due(db, now, BATCH)))
         retrying = any(attempt.expires_at for finished in self.slots.finished for attempt in finished.attempts)
-        may_be_late = retrying or self._id is None or (outlook.deadline is not None and outlook.deadline <= now)
+        may_be_late = retrying or (outlook.deadline is not None and outlook.deadline <= now)
         late = pending.past_deadline(db, now, BATCH) if may_be_late else []
         for run in late:
             settling.expire(work, run)
         work.again |= len(late) == BATCH
+        work.advanced = bool(late or work.woken_for or self.slots.finished)
         return len(late) < BATCH
 
-    def _claim(self, work: Work, owner: int, awake: Millis) -> list[Claim]:
+    def _claim(self, work: Work, awake: Millis) -> list[Claim]:
+        if self.membership.winding_up:
+            return []
         queues = self._queues(work.db)
+        if strays := {queue.job_id for queue in queues if work.job(queue.job_id).removal} - set(self._removed):
+            self._removed += strays  # released or enqueued while their job was being removed
+            work.look_again_soon()
         if not self._sensing.ready_for(work, queues):
             work.again = True
             return []
@@ -229,24 +253,28 @@ class Engine:
             self._info = replace(self._info, stuck=stuck, broken=dict(self._inbox.broken))
         facts = facts_at(work.now, self._catalog.settings, self._around.sensors.sensed, self._info, self.slots.busy)
         self._sensing.stop_if_unmet(facts, awake)
-        return self._claimer.claim(work, queues, facts, owner)
+        return self._claimer.claim(work, queues, facts)
 
     def _queues(self, db: Connection) -> list[Queue]:
         only = self._purpose.only
         return claims.queues(db) if only is None else claims.queues_of_runs(db, only)
 
-    def _plan(self, work: Work) -> None:
-        outlook = meta.outlook(work.db)
+    def _plan(self, work: Work) -> Outlook:
+        outlook = meta.outlook(work.db, work.owner)
         if self._info.temporary or self._info.stopping:
             outlook = outlook._replace(opens_at=None, wake_at=None)
         power = self._around.sensors.sensed.get(Signal.POWER)
         on_mains = power is not None and power.reading.value == "mains"
         self._flexible = power is not None and not on_mains and outlook.opens_at != outlook.wake_at
-        work.wake_by(self._planner.plan(work, outlook, on_mains))
-        work.wake_by(outlook.deadline)
+        wake_at = earliest(self._planner.plan(work, outlook, on_mains), outlook.deadline, outlook.lease_until)
+        if wake_at is not None and wake_at <= work.now and work.db.shared and not work.advanced:
+            work.look_again_soon()
+        else:
+            work.wake_by(wake_at)
         work.again |= work.wake_at is not None and work.wake_at <= work.now
+        return outlook
 
-    def _publish(self, work: Work, owner: int) -> None:
+    def _publish(self, work: Work) -> None:
         info = replace(
             self._info,
             sensed=self._around.sensors.sensed,
@@ -254,9 +282,7 @@ class Engine:
             unwatched=self._watches.problems,
             wakeups_held=self._planner.held,
         )
-        if info != self._published:
-            meta.publish_owner(work.db, owner, as_json(info))
-            self._published = info
+        self.membership.publish(work, info)
 
     def _start(self, claim: Claim) -> None:
         job, queue, attempts = claim

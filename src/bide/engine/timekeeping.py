@@ -31,20 +31,24 @@ def trusted_time(timeline: Timeline, now: Millis) -> Millis:
 class Timekeeper:
     def __init__(self) -> None:
         self._offset: Millis | None = None
+        self._started = False
         self._newest_run = 0
         self.timeline = Timeline()
 
-    def observe(self, work: Work, elapsed: Millis, newest_run: int) -> bool:
-        """Return whether any time in the store may have been moved."""
-        now, offset, starting = work.now, work.now - elapsed, self._offset is None
-        jump = 0 if self._offset is None or abs(offset - self._offset) < _JUMP else offset - self._offset
+    def observe(self, work: Work, before: Millis, after: Millis, newest_run: int) -> bool:
+        """`work.now` was read between two elapsed times. Returns whether any time in the store may have been moved."""
+        now, starting = work.now, not self._started
+        # If the process stood still in between, that would look like a jump.
+        offset = now - after if after - before < _JUMP // 2 else self._offset
+        drift = 0 if offset is None or self._offset is None else offset - self._offset
+        jump = drift if abs(drift) >= _JUMP else 0
         if starting or jump:
             self._reanchor(work, jump)
         if starting or jump or abs(now - (self.timeline.seen or 0)) > _NOTED_EVERY:
             self._note(work, jump, starting)
 
         def remember() -> None:
-            self._offset, self._newest_run = offset, newest_run
+            self._started, self._offset, self._newest_run = True, offset, newest_run
 
         work.afterwards.append(remember)
         return starting or bool(jump)
@@ -54,6 +58,8 @@ class Timekeeper:
         if jump:
             way = "forward" if jump > 0 else "back"
             work.log(logging.WARNING, "the clock jumped %s by %s", way, roughly(abs(jump)))
+        if work.db.shared and len(meta.owners(work.db)) > 1:
+            jump = 0  # each would move the deadlines again, so they are only kept from being too far off
         for timer in timers.every(work.db):
             if (moved := after_jump(timer, work.now, jump)) is not timer:
                 timers.save(work.db, moved)
@@ -61,6 +67,7 @@ class Timekeeper:
         pending.shift_delays(work.db, jump, self._newest_run, work.now)
 
     def _note(self, work: Work, jump: Millis, starting: bool) -> None:
+        work.db.exclusive()
         now, stored = work.now, meta.timeline(work.db)
         vouched = stored if starting else replace(stored, seen=now - jump)
         trusted = trusted_time(vouched, now - jump)

@@ -48,7 +48,7 @@ class Planner:
     def _charge(self, work: Work, budgets: dict[str, Wakeups]) -> None:
         charged: dict[str, bool] = {}
         for job, exact in work.woken_for:
-            group = work.catalog.jobs[job].spec.group
+            group = work.job(job).spec.group
             # A group that is held pays nothing for joining a wakeup that another caused.
             if self.held.get(group.name if group else OVERALL, 0) > work.now or self.held.get(OVERALL, 0) > work.now:
                 continue
@@ -56,10 +56,11 @@ class Planner:
                 if name is not None:
                     charged[name] = charged.get(name, False) or exact
         for name, exact in charged.items():
-            self._spent[name] = self._spent_by(work, name).counted(exact, work.now)
-            meta.save_limit(work.db, f"wakeups {name}", self._spent[name])
+            work.db.exclusive()
+            self._spent[name] = meta.document(work.db, f"wakeups {name}", Spent).counted(exact, work.now)
+            meta.save_document(work.db, f"wakeups {name}", self._spent[name])
 
     def _spent_by(self, work: Work, name: str) -> Spent:
         if name not in self._spent:
-            self._spent[name] = meta.limit(work.db, f"wakeups {name}", Spent)
+            self._spent[name] = meta.document(work.db, f"wakeups {name}", Spent)
         return self._spent[name]

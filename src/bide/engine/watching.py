@@ -38,13 +38,13 @@ class Watches:
     def problems(self) -> dict[str, str]:
         return {watched.trigger.path: watched.problem for watched in self._watched.values() if watched.problem}
 
-    def choose(self, work: Work) -> None:
+    def choose(self, work: Work, device: str) -> None:
         """Paused jobs give up their watches, and catch up when they are resumed."""
         catalog = work.catalog
         self._wanted = {
             (timer.id, timer.trigger): timer
             for job in catalog.watchers
-            if job.paused_at is None and catalog.settings.paused_at is None
+            if job.paused_at is None and catalog.settings.paused_at is None and job.device in (None, device)
             for timer in timers.of_job(work.db, job.id)
             if isinstance(timer.trigger, Watch)
         }
@@ -52,6 +52,7 @@ class Watches:
     def store_signs(self, work: Work) -> bool:
         noted = [(watched, watched.signs) for watched in self._watched.values() if watched.signs]
         for watched, signs in noted:
+            work.db.exclusive()
             at = work.now - (self._clock.elapsed() - watched.last_sign_at)
             for timer in timers.of_job(work.db, watched.timer.job_id):
                 if timer.id == watched.timer.id and timer.trigger == watched.trigger:

@@ -6,27 +6,39 @@ from functools import partial
 
 from bide.engine.admitting import Admitter
 from bide.engine.catalog import Catalog
+from bide.model.records import JobRecord
 from bide.model.units import Millis
 from bide.rules.schedule import Random
+from bide.store import jobs
 from bide.store.base import Connection
 
 log = logging.getLogger("bide")
 
 BATCH = 1000
 """The most that a step does of any one chore, so that it never keeps the write lock for long."""
+LOCKED_RETRY: Millis = 250
 
 
 class Work:
-    __slots__ = ("admitter", "afterwards", "again", "catalog", "db", "now", "random", "wake_at", "woken_for")
-
-    def __init__(self, db: Connection, catalog: Catalog, admitter: Admitter, random: Random) -> None:
+    def __init__(self, db: Connection, catalog: Catalog, admitter: Admitter, random: Random, wall: Millis) -> None:
         self.db, self.catalog, self.admitter, self.random = db, catalog, admitter, random
         self.now = db.now()
+        self.skew = self.now - wall if db.shared else 0  # from this device's clock to the store's
+        self.owner = 0
         self.again = False  # work is left that another step can do at once
+        self.advanced = False  # some run has moved on, so that what is still due is not merely locked
         self.wake_at: Millis | None = None
         self.woken_for: list[tuple[int, bool]] = []  # jobs whose time had come, and whether it was an exact one
         # A step can roll back, so whatever changes memory or speaks to the world waits for its commit.
         self.afterwards: list[Callable[[], None]] = []
+
+    def job(self, id: int) -> JobRecord:
+        """On a shared store, a job can be added after this step has loaded the catalog."""
+        return self.catalog.jobs.get(id) or jobs.by_id(self.db, id)
+
+    def look_again_soon(self) -> None:
+        """A row is locked by another transaction, which tells nobody if it rolls back."""
+        self.wake_by(self.now + LOCKED_RETRY)
 
     def wake_by(self, instant: Millis | None) -> None:
         if instant is not None and (self.wake_at is None or instant < self.wake_at):

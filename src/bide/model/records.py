@@ -83,6 +83,7 @@ class OwnerInfo(msgspec.Struct):
     device: str
     concurrency: int
     handlers: dict[str, list[int]]  # the payload versions that each understands
+    presence: str = ""  # by which a shared store can tell that it is connected
     temporary: bool = False
     stopping: bool = False
     broken: dict[str, str] = {}  # handlers that a worker could not load

@@ -27,4 +27,4 @@ class DevicePolicy(msgspec.Struct, frozen=True):
 class Settings(msgspec.Struct, frozen=True):
     paused_at: Millis | None = None
     policy: DevicePolicy = DevicePolicy()
-    overrides: dict[Signal, Override] = {}
+    overrides: dict[Signal, Override] = {}  # of one device, and stored apart

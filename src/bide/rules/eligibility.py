@@ -53,7 +53,7 @@ class Usage(msgspec.Struct, frozen=True):
 
 def reasons(job: JobRecord, queue: Queue, facts: Facts, usage: Usage) -> list[Reason]:
     """Every reason why the first run of `queue` may not start now."""
-    found = [*_owner(job.spec, queue, facts), *_switches(job, queue, facts)]
+    found = [*_owner(job, queue, facts), *_switches(job, queue, facts)]
     if queue.origin is not Origin.FORCED:
         found += unmet_conditions(job.spec, facts)
         found += _device_policy(job.spec, queue, facts)
@@ -113,8 +113,8 @@ def _forcing(spec: JobSpec) -> str:
     return f"bide now {shlex.quote(spec.name)} --force"
 
 
-def _owner(spec: JobSpec, queue: Queue, facts: Facts) -> Iterator[Reason]:
-    owner = facts.owner
+def _owner(job: JobRecord, queue: Queue, facts: Facts) -> Iterator[Reason]:
+    spec, owner = job.spec, facts.owner
     if owner is None:
         yield Reason("no_owner", "no owner is running, so nothing starts", "an owner starting", override="bide run")
         return
@@ -128,6 +128,9 @@ def _owner(spec: JobSpec, queue: Queue, facts: Facts) -> Iterator[Reason]:
         elif queue.version not in versions:
             message = f"its payload has version {queue.version}, which the owner does not understand"
             yield Reason("payload_version", message, f"an owner whose job has migrate={{{queue.version}: ...}}")
+    if job.device not in (None, owner.device):
+        message = f"it was added on {job.device}, and no owner is running there"
+        yield Reason("other_device", message, f"an owner starting on {job.device}")
     if owner.stopping:
         yield Reason("owner_stopping", "the owner is shutting down", "the next owner", passing=True)
     if facts.busy >= owner.concurrency:

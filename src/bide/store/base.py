@@ -7,11 +7,14 @@ Statements use `?` for values, and three macros: `{ids}` is a set of integers pa
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from bide.model.units import Millis
+
+if TYPE_CHECKING:
+    from bide.store.meta import OwnerRecord
 
 Row = tuple[Any, ...]
 Stop = Callable[[], None]
@@ -24,6 +27,9 @@ def as_json(value: object) -> str:
 
 class Connection(ABC):
     """A connection with a transaction open."""
+
+    shared = False
+    """Whether the store has many owners at once."""
 
     @abstractmethod
     def run(self, sql: str, *values: object) -> int:
@@ -69,6 +75,11 @@ class Connection(ABC):
     def for_host(self, deadline: Millis | None, read_only: bool = False) -> AbstractContextManager["HostSql"]:
         """The host's access to its own tables. It cannot end the transaction."""
 
+    def nudge_others(self) -> None:
+        """As an owner: this step leaves something that another may have to act on."""
+        if self.shared:
+            self.nudge()
+
     def row(self, sql: str, *values: object) -> Row | None:
         found = self.rows(sql, *values)
         return found[0] if found else None
@@ -97,7 +108,7 @@ class Connection(ABC):
 
 
 class HostSql(ABC):
-    """SQL on the host's own tables, in the database's own dialect, inside a transaction that Bide ends."""
+    """SQL on the host's own tables, with `?` or `:name` for values, inside a transaction that Bide ends."""
 
     @abstractmethod
     def execute(self, sql: str, parameters: Any = ()) -> Any:
@@ -109,6 +120,8 @@ class HostSql(ABC):
 
 class Ownership(ABC):
     """The right to run the engine."""
+
+    presence = ""
 
     @abstractmethod
     def take(self) -> bool:
@@ -142,6 +155,11 @@ class Ownership(ABC):
 class Store(ABC):
     location: str
     """Where it is, fit to be shown."""
+    shared = False
+
+    @abstractmethod
+    def migrate(self) -> None:
+        """Create Bide's tables, or bring them up to date."""
 
     @abstractmethod
     def read(self) -> AbstractContextManager[Connection]:
@@ -167,7 +185,7 @@ class Store(ABC):
         """Call `changed`, from another thread, whenever an owner announces a change."""
 
     @abstractmethod
-    def living(self, db: Connection, owners: Sequence[int]) -> Sequence[int]:
+    def living(self, db: Connection, owners: Sequence["OwnerRecord"]) -> list["OwnerRecord"]:
         """Those of the recorded owners that are still running."""
 
     @abstractmethod

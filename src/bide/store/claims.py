@@ -47,9 +47,9 @@ def claim(
     """Up to `count` runs of the queue, from its head on."""
     barred = f"AND NOT (id IN ({', '.join(map(str, map(int, passing_over)))}))" if passing_over else ""
     rows = db.rows(
-        f"""SELECT {_ATTEMPT} FROM bide_runs WHERE state = 'ready' AND queue = ? AND id >= ? {barred}
-        ORDER BY id LIMIT ? {{skip_locked}}""",
-        *(queue.key, queue.head, count),
+        f"""SELECT {_ATTEMPT} FROM bide_runs WHERE state = 'ready' AND queue BETWEEN ? AND ? AND id >= ? {barred}
+        ORDER BY queue, id LIMIT ? {{skip_locked}}""",
+        *(queue.key, queue.key, queue.head, count),  # a range, or PostgreSQL may walk the primary key past held runs
     )
     attempts = [Attempt(id, number + 1, *rest) for id, number, *rest in rows]
     if attempts:
@@ -62,8 +62,8 @@ def claim(
     return attempts
 
 
-def release(db: Connection, attempt: Attempt) -> None:
-    """Undo a claim whose handler was never called."""
+def release(db: Connection, attempt: Attempt, owner: int) -> None:
+    """Undo a claim whose handler was never called. The next claim has the same token, so this names the owner too."""
     db.run(
         f"""UPDATE bide_runs SET state = 'ready', attempts = attempts - 1, owner = NULL,
             started_at = CASE WHEN attempts > 1 THEN started_at END,
@@ -71,9 +71,8 @@ def release(db: Connection, attempt: Attempt) -> None:
                 SELECT 1 FROM bide_runs AS other
                 WHERE other.job_id = bide_runs.job_id AND other.open_name = bide_runs.unique_name
             ) THEN unique_name END
-        WHERE {_HELD}""",
-        attempt.run,
-        attempt.number,
+        WHERE {_HELD} AND owner = ?""",
+        *(attempt.run, attempt.number, owner),
     )
 
 

@@ -96,3 +96,7 @@ def mark_overdue(db: Connection, job: int, run: int) -> bool:
 
 def is_removed(db: Connection, job: int | None) -> bool:
     return db.row("SELECT 1 FROM bide_jobs WHERE id = ? AND removal IS NULL", job) is None
+
+
+def by_id(db: Connection, job: int) -> JobRecord:
+    return _record(db.rows(f"{_SELECT} WHERE id = ?", job)[0])

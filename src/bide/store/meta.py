@@ -1,11 +1,13 @@
 """The store's one row about itself, its owners, their requests and shared limits."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from bide.model.device import Signal
 from bide.model.records import OwnerInfo
-from bide.model.settings import Settings
+from bide.model.settings import Override, Settings
 from bide.model.units import Millis
 from bide.store.base import Connection, as_json
 
@@ -31,12 +33,18 @@ class Outlook(NamedTuple):
     wake_at: Millis | None
     due_at: Millis | None
     deadline: Millis | None
+    lease_until: Millis | None  # the first of the other owners' leases to end
 
 
 class OwnerRecord(NamedTuple):
     id: int
     started_at: Millis
+    lease_until: Millis | None
     info: OwnerInfo
+
+
+class _Overrides(msgspec.Struct):
+    overrides: dict[Signal, Override] = {}
 
 
 class Request(NamedTuple):
@@ -45,18 +53,18 @@ class Request(NamedTuple):
     run: int | None
 
 
-def outlook(db: Connection) -> Outlook:
-    return Outlook._make(
-        db.rows("""
-            SELECT revision,
-                (SELECT max(id) FROM bide_runs),
-                (SELECT min(id) FROM bide_requests),
-                (SELECT min(opens_at) FROM bide_triggers WHERE opens_at IS NOT NULL),
-                (SELECT min(wake_at) FROM bide_triggers WHERE wake_at IS NOT NULL),
-                (SELECT min(due_at) FROM bide_runs WHERE due_at IS NOT NULL),
-                (SELECT min(deadline) FROM bide_runs WHERE deadline IS NOT NULL AND state <> 'running')
-            FROM bide_store""")[0]
-    )
+def outlook(db: Connection, owner: int | None = None) -> Outlook:
+    query = """
+        SELECT revision,
+            (SELECT max(id) FROM bide_runs),
+            (SELECT min(id) FROM bide_requests),
+            (SELECT min(opens_at) FROM bide_triggers WHERE opens_at IS NOT NULL),
+            (SELECT min(wake_at) FROM bide_triggers WHERE wake_at IS NOT NULL),
+            (SELECT min(due_at) FROM bide_runs WHERE due_at IS NOT NULL),
+            (SELECT min(deadline) FROM bide_runs WHERE deadline IS NOT NULL AND state <> 'running'),
+            (SELECT min(lease_until) FROM bide_owners WHERE id <> ?)
+        FROM bide_store"""
+    return Outlook._make(db.rows(query, owner or 0)[0])
 
 
 def identity(db: Connection) -> tuple[str, str | None]:
@@ -80,13 +88,26 @@ def next_revision(db: Connection) -> int:
     return revision
 
 
-def settings(db: Connection) -> Settings:
-    return msgspec.json.decode(db.value("SELECT settings FROM bide_store"), type=Settings)
+def settings(db: Connection, device: str | None = None) -> Settings:
+    """With the overrides of `device`, if one is named."""
+    stored = msgspec.json.decode(db.value("SELECT settings FROM bide_store"), type=Settings)
+    if device is None:
+        return stored
+    return msgspec.structs.replace(stored, overrides=document(db, _overrides_of(db, device), _Overrides).overrides)
 
 
 def change_settings(db: Connection, **changes: Any) -> None:
     next_revision(db)
     db.run("UPDATE bide_store SET settings = ?", as_json(msgspec.structs.replace(settings(db), **changes)))
+
+
+def set_overrides(db: Connection, device: str, overrides: dict[Signal, Override]) -> None:
+    next_revision(db)
+    save_document(db, _overrides_of(db, device), _Overrides(overrides))
+
+
+def _overrides_of(db: Connection, device: str) -> str:
+    return f"overrides {device}" if db.shared else "overrides"  # a laptop's name can change with its network
 
 
 def timeline(db: Connection) -> Timeline:
@@ -106,8 +127,23 @@ def publish_owner(db: Connection, owner: int, info: str) -> None:
 
 
 def owners(db: Connection) -> list[OwnerRecord]:
-    rows = db.rows("SELECT id, started_at, info FROM bide_owners ORDER BY id")
-    return [OwnerRecord(id, started_at, msgspec.json.decode(info, type=OwnerInfo)) for id, started_at, info in rows]
+    rows = db.rows("SELECT id, started_at, lease_until, info FROM bide_owners ORDER BY id")
+    return [OwnerRecord._make((*row[:-1], msgspec.json.decode(row[-1], type=OwnerInfo))) for row in rows]
+
+
+def lock_owner(db: Connection, owner: int) -> bool:
+    """False if it has been given up for dead. Otherwise it cannot be, until this transaction ends."""
+    return db.row("SELECT 1 FROM bide_owners WHERE id = ? {for_update}", owner) is not None
+
+
+def lock_unleased(db: Connection, owners: Collection[int], now: Millis) -> list[int]:
+    """Those of the owners that have no lease in force and are not in the middle of a step."""
+    query = "SELECT id FROM bide_owners WHERE id IN {ids} AND coalesce(lease_until, 0) <= ? {skip_locked}"
+    return db.column(query, db.ids(owners), now)
+
+
+def set_lease(db: Connection, owner: int, until: Millis | None) -> None:
+    db.run("UPDATE bide_owners SET lease_until = ? WHERE id = ?", until, owner)
 
 
 def remove_owner(db: Connection, owner: int) -> None:
@@ -132,13 +168,13 @@ def remove_request(db: Connection, request: int) -> None:
     db.run("DELETE FROM bide_requests WHERE id = ?", request)
 
 
-def limit(db: Connection, name: str, kind: type[T]) -> T:
-    return msgspec.json.decode(db.value("SELECT state FROM bide_limits WHERE name = ?", name) or "{}", type=kind)
+def document(db: Connection, name: str, kind: type[T]) -> T:
+    return msgspec.json.decode(db.value("SELECT state FROM bide_documents WHERE name = ?", name) or "{}", type=kind)
 
 
-def save_limit(db: Connection, name: str, state: msgspec.Struct) -> None:
+def save_document(db: Connection, name: str, state: msgspec.Struct) -> None:
     db.run(
-        "INSERT INTO bide_limits VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET state = excluded.state",
+        "INSERT INTO bide_documents VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET state = excluded.state",
         name,
         as_json(state),
     )

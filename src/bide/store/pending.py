@@ -58,12 +58,13 @@ _BASICS = "job_id, origin, priority, version, key, payload, created_at"
 _INSERTS = {
     7: f"INSERT INTO bide_runs ({_BASICS}, state) VALUES (?, ?, ?, ?, ?, ?, ?, 'ready')",
     20: f"""INSERT INTO bide_runs ({_BASICS}, state, ready_at, due_at, delay, deadline, expires_at, finish_by,
-        unique_name, open_name, checkpoint, cause, parent, depth) VALUES ({", ".join("?" * 20)})""",
+        unique_name, open_name, checkpoint, cause, parent, depth) VALUES ({", ".join("?" * 20)})
+        ON CONFLICT DO NOTHING""",
 }
 
 
 def add(db: Connection, rows: Sequence[Row]) -> Sequence[int]:
-    """Insert rows of `new_row` that were made with the same options."""
+    """Insert rows of `new_row` that were made with the same options. One whose unique name is taken gets no id."""
     return db.insert(_INSERTS[len(rows[0])], rows)
 
 
@@ -111,16 +112,21 @@ def find(db: Connection, id: int) -> RunRef | None:
     return _first(_refs(db, "WHERE id = ? {for_update}", id))
 
 
+def find_unlocked(db: Connection, id: int) -> RunRef | None:
+    """An owner must not wait for a row that a caller's open transaction may hold."""
+    return _first(_refs(db, "WHERE id = ? {skip_locked}", id))
+
+
 def of_job(db: Connection, job: int, limit: int) -> list[RunRef]:
     later = in_states(State.WAITING, State.RETRY_SCHEDULED)
     return [
-        *_refs(db, "WHERE state = 'ready' AND queue BETWEEN ? AND ? LIMIT ? {for_update}", *queue_range(job), limit),
-        *_refs(db, f"WHERE {later} AND job_id = ? LIMIT ? {{for_update}}", job, limit),
+        *_refs(db, "WHERE state = 'ready' AND queue BETWEEN ? AND ? LIMIT ? {skip_locked}", *queue_range(job), limit),
+        *_refs(db, f"WHERE {later} AND job_id = ? LIMIT ? {{skip_locked}}", job, limit),
     ]
 
 
 def past_deadline(db: Connection, now: Millis, limit: int) -> list[RunRef]:
-    return _refs(db, "WHERE deadline <= ? AND state <> 'running' ORDER BY deadline LIMIT ? {for_update}", now, limit)
+    return _refs(db, "WHERE deadline <= ? AND state <> 'running' ORDER BY deadline LIMIT ? {skip_locked}", now, limit)
 
 
 def promote_due(db: Connection, now: Millis, limit: int) -> list[int]:

@@ -32,11 +32,11 @@ def of_job(db: Connection, job: int) -> list[Timer]:
 
 
 def for_event(db: Connection, name: str) -> list[Timer]:
-    return _select(db, "WHERE event = ?", name)
+    return _select(db, "WHERE event = ? ORDER BY id {for_update}", name)
 
 
 def awaiting_quiet(db: Connection) -> list[Timer]:
-    return _select(db, "WHERE event IS NOT NULL AND signs > 0")
+    return _select(db, "WHERE event IS NOT NULL AND signs > 0 {for_update}")
 
 
 def every(db: Connection) -> list[Timer]:
@@ -44,7 +44,7 @@ def every(db: Connection) -> list[Timer]:
 
 
 def open_at(db: Connection, now: Millis, limit: int) -> list[Timer]:
-    return _select(db, "WHERE opens_at <= ? ORDER BY opens_at LIMIT ?", now, limit)
+    return _select(db, "WHERE opens_at <= ? ORDER BY opens_at LIMIT ? {for_update}", now, limit)
 
 
 def last_opening_by(db: Connection, instant: Millis) -> Millis | None:

@@ -19,6 +19,7 @@ from bide.model.units import DAY, Duration, DurationLike, Millis, one_of, to_dat
 from bide.owning import GRACE
 from bide.rules.admission import earliest
 from bide.rules.readings import parse_levels
+from bide.store import meta
 from bide.system.readings import Readings
 from bide.testing.lockstep import LockstepRunner, Turn
 from bide.testing.world import SimClock, SimFiles, SimSensor
@@ -58,6 +59,7 @@ class Simulator:
         runtime.system_sensors, runtime.own_sensors = [self.sensor], ()
         runtime.place(None if store else self._folder.name, store)
         app._owning.driver = _Driver(self)
+        app.migrate()
 
     def __enter__(self) -> Self:
         return self
@@ -136,6 +138,9 @@ class Simulator:
         for turn in self._turns:
             turn.alive = False
         self._owning.close()
+        if self._engine and self._runtime.store.shared:
+            with self._runtime.store.write() as db:  # the wait for its lease is left out
+                meta.set_lease(db, self._engine.membership.id or 0, None)
         self._engine, self._step_at, self._down = None, None, True
 
     def stop(self, grace: DurationLike = Duration(GRACE)) -> None:  # noqa: B008 - it is immutable
@@ -180,7 +185,9 @@ class Simulator:
         ownership.listen(lambda: None)
         self._readings = Readings([self.sensor], clock)
         runner = LockstepRunner(runtime.handlers, clock, self._workers, self._turns)
-        around = Surroundings(runtime, clock, runtime.random, runner, self._readings, self._files, runtime.device)
+        around = Surroundings(
+            runtime, clock, runtime.random, runner, self._readings, self._files, runtime.device, ownership.presence
+        )
         self._engine = Engine(runtime.store, around, runtime.limits, purpose, self._wake)
         self._owning.callback(self._engine.close)
 

@@ -108,10 +108,12 @@ CREATE TABLE bide_attempts (
     PRIMARY KEY (run_id, number)
 ) WITHOUT ROWID;
 
+-- Where there are several owners, each has a lease for as long as it holds runs.
 CREATE TABLE bide_owners (
-    id         INTEGER PRIMARY KEY AUTOINCREMENT,
-    started_at INTEGER NOT NULL,
-    info       TEXT NOT NULL
+    id          INTEGER PRIMARY KEY AUTOINCREMENT,
+    started_at  INTEGER NOT NULL,
+    lease_until INTEGER,
+    info        TEXT NOT NULL
 );
 
 -- What clients have asked an owner to do. A request is deleted once it is done.
@@ -121,8 +123,8 @@ CREATE TABLE bide_requests (
     run_id INTEGER
 );
 
--- Rate windows, circuit breakers and wakeup budgets.
-CREATE TABLE bide_limits (
+-- Small documents by name: rate windows, circuit breakers, wakeup budgets and each device's overrides.
+CREATE TABLE bide_documents (
     name  TEXT PRIMARY KEY,
     state TEXT NOT NULL
 ) WITHOUT ROWID;

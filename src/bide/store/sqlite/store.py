@@ -12,6 +12,7 @@ from bide.model.clock import Clock
 from bide.model.errors import Conflict, InvalidInput, StoreError
 from bide.store import schema
 from bide.store.base import Connection, Ownership, Stop, Store
+from bide.store.meta import OwnerRecord
 from bide.store.sqlite import bells
 from bide.store.sqlite.dialect import SqliteConnection, is_busy, store_error
 from bide.store.sqlite.ownership import FOLLOWER_PREFIX, OWNER_BELL, FileOwnership
@@ -39,6 +40,10 @@ class SqliteStore(Store):
         self._pool = Pool(self._connect)
         self._writer: int | None = None
         self._checked = False
+
+    def migrate(self) -> None:
+        with self.read():
+            """Opening it does."""
 
     def read(self) -> AbstractContextManager[Connection]:
         return _Transaction(self, None)
@@ -89,8 +94,8 @@ class SqliteStore(Store):
             bells.ring(self._owner_bell, bells.FOLLOWING)
         return bell.close
 
-    def living(self, db: Connection, owners: Sequence[int]) -> Sequence[int]:
-        return owners[-1:] if bells.ring(self._owner_bell, b"") else []
+    def living(self, db: Connection, owners: Sequence[OwnerRecord]) -> list[OwnerRecord]:
+        return list(owners[-1:]) if bells.ring(self._owner_bell, b"") else []
 
     def check(self) -> list[str]:
         with self.read() as db:

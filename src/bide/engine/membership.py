@@ -1,0 +1,131 @@
+"""This owner's record in the store and, where there are many owners, its lease.
+
+An owner has a lease only while it holds runs, so an idle one sends no heartbeat. It renews after a quarter of the
+lease. If it cannot, it asks its attempts to stop at three quarters, and kills them before anyone may take them over.
+"""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from bide.engine.slots import Slots
+from bide.engine.work import Work
+from bide.model.clock import Clock
+from bide.model.records import OwnerInfo
+from bide.model.states import Ending
+from bide.model.units import Millis
+from bide.store import meta
+from bide.store.base import Store, as_json
+
+_LOST = "its owner could not renew its lease"
+
+
+class Membership:
+    def __init__(self, store: Store, slots: Slots, clock: Clock, lease: Millis) -> None:
+        self._store, self._slots, self._clock, self._lease = store, slots, clock, lease
+        self.id: int | None = None
+        self._published: OwnerInfo | None = None
+        self._renewed_at: Millis | None = None  # in awake time, from before the step that renewed it
+        self._until: Millis | None = None
+        self._sure = True
+        self._lost: set[int] = set()
+        self._leased = threading.Event()
+
+    @property
+    def winding_up(self) -> bool:
+        """Attempts from a lost lease are still stopping. Their runs may be ready again, and must not meet them."""
+        if self._lost:
+            self._lost &= self._slots.active.keys()
+        return bool(self._lost)
+
+    def doubt(self) -> None:
+        """A step failed, and may or may not have committed."""
+        self._published, self._sure = None, False
+
+    def attend(self, work: Work, info: OwnerInfo, awake: Millis) -> bool:
+        """Set `work.owner`, and return whether this owner has just joined."""
+        if self.id is not None and (not work.db.shared or meta.lock_owner(work.db, self.id)):
+            work.owner = self.id
+            return False
+        if self._slots.active:
+            work.log(logging.WARNING, "this owner's lease ran out, and its runs have been taken over")
+        for slot in self._slots:
+            slot.stop(Ending.STOPPED, _LOST, awake)
+            self._lost.add(slot.id)
+        self._published = self._until = None
+        work.owner = owner = meta.add_owner(work.db, info, work.now)
+        work.afterwards.append(lambda: setattr(self, "id", owner))
+        return True
+
+    def dead(self, work: Work) -> list[int]:
+        db = work.db
+        others = [owner for owner in meta.owners(db) if owner.id != work.owner]
+        if not db.shared:
+            return [owner.id for owner in others]  # we hold the lock
+        living = {owner.id for owner in self._store.living(db, others)}
+        return meta.lock_unleased(db, [owner.id for owner in others if owner.id not in living], work.now)
+
+    def publish(self, work: Work, info: OwnerInfo) -> None:
+        if info != self._published:
+            meta.publish_owner(work.db, work.owner, as_json(info))
+            self._published = info
+
+    def keep_lease(self, work: Work, awake: Millis, needed: bool) -> None:
+        if not work.db.shared:
+            return
+        quarter, held = self._lease // 4, self._until is not None
+        age = 0 if self._until is None else work.now - (self._until - self._lease)
+        if needed != held or not self._sure or not 0 <= age < quarter:
+            until, age = work.now + self._lease if needed else None, 0
+            meta.set_lease(work.db, work.owner, until)
+            if needed != held or not self._sure:  # the others watch over a lease, but must first hear of it
+                work.db.nudge_others()
+
+            def remember() -> None:
+                self._until, self._renewed_at, self._sure = until, awake if needed else None, True
+                if needed and not held:
+                    self._leased.set()
+
+            work.afterwards.append(remember)
+        if needed:
+            work.wake_by(work.now + quarter - age)
+
+    def enforce(self) -> Millis | None:
+        """Stop the attempts of a lease that is running out. Returns how soon to look again. Any thread may call it."""
+        renewed_at, awake = self._renewed_at, self._clock.awake()
+        if renewed_at is None:
+            return None
+        stop_at, kill_at = renewed_at + self._lease * 3 // 4, renewed_at + self._lease * 19 // 20
+        if awake < stop_at:
+            return stop_at - awake
+        for slot in list(self._slots.active.values()):
+            slot.stop(Ending.STOPPED, _LOST, awake)
+            if awake >= kill_at and not slot.killed:
+                slot.kill_at = awake
+                slot.execution.kill()
+        return kill_at - awake if awake < kill_at else None
+
+    def keep_watch(self) -> Callable[[], None]:
+        """Enforce the lease from a thread, since a step can hang on a silent network. Returns how to stop."""
+        ended = threading.Event()
+
+        def watch() -> None:
+            while not ended.is_set():
+                wait = self.enforce()
+                if wait is None and self._renewed_at is not None:
+                    wait = self._lease // 4  # it ran out, and may yet be renewed
+                self._leased.wait(None if wait is None else wait / 1000)
+                self._leased.clear()
+
+        def end() -> None:
+            ended.set()
+            self._leased.set()
+
+        threading.Thread(target=watch, name="bide-lease", daemon=True).start()
+        return end
+
+    def leave(self) -> None:
+        if self.id is not None:
+            with self._store.step() as db:
+                meta.remove_owner(db, self.id)
+                db.nudge_others()

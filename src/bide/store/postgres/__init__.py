@@ -1,0 +1,1 @@
+"""PostgreSQL: many owners on many machines, with no leader."""

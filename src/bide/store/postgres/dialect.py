@@ -1,0 +1,184 @@
+"""Bide's statements on a PostgreSQL connection."""
+
+import re
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from itertools import chain, count
+from typing import Any
+
+import psycopg
+from psycopg import errors
+from psycopg.pq import TransactionStatus
+from psycopg.rows import tuple_row
+
+from bide.model.errors import Conflict
+from bide.model.units import Duration, Millis
+from bide.store.base import Connection, HostSql, Row
+from bide.store.postgres.server import Raw
+
+NUDGES, CHANGES = "bide_nudges", "bide_changes"
+NOW = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
+# A queue's statistics are always stale, and every statement of ours has an index that suits it.
+PLANNING = {"enable_seqscan": "off", "enable_bitmapscan": "off", "jit": "off", "plan_cache_mode": "force_generic_plan"}
+_ROWS_PER_INSERT = 500
+_TOKENS = re.compile(
+    r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|\$(\w*)\$.*?\$\1\$|::|(?P<mark>\?|:[A-Za-z_]\w*)""", re.DOTALL
+)
+_ENDS_TRANSACTION = re.compile(
+    r"(?:\s|--[^\n]*|/\*.*?\*/)*+(?:commit|end|abort|begin|start|prepare\s+transaction|rollback(?!.*\bto\b))\b",
+    re.IGNORECASE | re.DOTALL,
+)
+
+
+@lru_cache(maxsize=512)
+def _numbered(sql: str, named: bool = False) -> tuple[str, list[str]]:
+    """The statement with `$1` for each `?`, or for each `:name`, and those names."""
+    numbers, names = count(1), []
+
+    def number(token: re.Match[str]) -> str:
+        if token["mark"] is None or (token["mark"] != "?") != named:
+            return token[0]
+        names.append(token["mark"][1:])
+        return f"${next(numbers)}"
+
+    return _TOKENS.sub(number, sql), names
+
+
+@lru_cache(maxsize=512)
+def _render(sql: str) -> bytes:
+    locks = {"for_update": "FOR UPDATE", "skip_locked": "FOR UPDATE SKIP LOCKED"}
+    return _numbered(sql.replace("IN {ids}", "= ANY (?::bigint[])").format(**locks))[0].encode()
+
+
+class PostgresConnection(Connection):
+    shared = True
+
+    def __init__(self, raw: Raw, patience: Millis) -> None:
+        self.raw, self._patience = raw, patience
+        self.cursor = psycopg.RawCursor(raw, row_factory=tuple_row)
+        self.begun(0)
+
+    def begun(self, now: Millis) -> None:
+        self._now, self._exclusive, self.nudged = now, False, False
+
+    def run(self, sql: str, *values: object) -> int:
+        return self.cursor.execute(_render(sql), values).rowcount
+
+    def rows(self, sql: str, *values: object) -> list[Row]:
+        return self.cursor.execute(_render(sql), values).fetchall()
+
+    def insert(self, sql: str, rows: Sequence[Row]) -> Sequence[int]:
+        head, _, rest = sql.partition("VALUES ")
+        values, tail = rest[: rest.index(")") + 1], rest[rest.index(")") + 1 :]
+        ids: list[int] = []
+        for start in range(0, len(rows), _ROWS_PER_INSERT):
+            some = rows[start : start + _ROWS_PER_INSERT]
+            ids += self.column(f"{head}VALUES {', '.join([values] * len(some))}{tail} RETURNING id", *chain(*some))
+        return sorted(ids)  # they are drawn in the order of the rows, but not promised back in it
+
+    def ids(self, ids: Iterable[int]) -> object:
+        return f"{{{','.join(map(str, ids))}}}"
+
+    def for_ids(self, sql: str, values: Row, ids: Sequence[int], test: str = "", test_values: Row = ()) -> None:
+        self.run(f"{sql} WHERE id IN {{ids}} {test}", *values, self.ids(ids), *test_values)
+
+    def first_of_each(self, columns: str, first: int, last: int) -> list[Row]:
+        head = f"SELECT {columns} FROM bide_runs WHERE state = 'ready' AND queue <= ? AND queue"
+        return self.rows(
+            f"""WITH RECURSIVE heads AS (
+                ({head} >= ? ORDER BY queue, id LIMIT 1)
+                UNION ALL
+                SELECT next.* FROM heads, LATERAL ({head} > heads.queue ORDER BY queue, id LIMIT 1) AS next
+            ) SELECT * FROM heads""",
+            *(last, first, last),
+        )
+
+    def script(self, sql: str) -> None:
+        self.cursor.execute(sql.encode(), prepare=False)
+
+    def has_table(self, name: str) -> bool:
+        query = "SELECT 1 FROM pg_class WHERE relname = ? AND pg_table_is_visible(oid)"
+        return self.row(query, name) is not None
+
+    def now(self) -> Millis:
+        return self._now
+
+    def exclusive(self) -> None:
+        if not self._exclusive:
+            # A process that freezes now would hold up every owner, so the server is told to give up on it.
+            self.run(
+                """SELECT set_config('idle_in_transaction_session_timeout', ?, true),
+                    pg_advisory_xact_lock(hashtext('bide ' || current_schema()))""",
+                str(int(self._patience)),
+            )
+            self._exclusive = True
+
+    def nudge(self) -> None:
+        self.nudged = True  # sent with the commit
+
+    def in_transaction(self) -> bool:
+        return self.raw.info.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR)
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        try:
+            with super().savepoint():
+                yield
+        except BaseException:
+            self._exclusive = False  # a lock taken since the savepoint goes with it
+            raise
+
+    @contextmanager
+    def for_host(self, deadline: Millis | None, read_only: bool = False) -> Iterator[HostSql]:
+        host, usual = _HostSql(self.raw, deadline), "".join(f"SET LOCAL {name} TO DEFAULT; " for name in PLANNING)
+        self.script(f"{usual}SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = {int(deadline or 0)}")
+        try:
+            yield host
+        except errors.QueryCanceled as error:
+            raise host.too_slow() from error
+        except errors.ReadOnlySqlTransaction as error:
+            if read_only:
+                raise Conflict("tables.read() cannot write: use tables.write()") from error
+            raise
+        finally:
+            host.raw = None
+        if self.raw.info.transaction_status != TransactionStatus.INTRANS:
+            raise Conflict("a statement of the host's failed, which on PostgreSQL fails its whole transaction")
+
+
+class _HostSql(HostSql):
+    def __init__(self, raw: Raw, deadline: Millis | None) -> None:
+        self.raw: Raw | None = raw
+        self._deadline, self._began = deadline, time.monotonic()
+
+    def too_slow(self) -> Conflict:
+        return Conflict(f"the host's SQL took over {Duration(self._deadline or 0)}: commit smaller batches")
+
+    def execute(self, sql: str, parameters: Any = ()) -> Any:
+        statement, (values,) = _bound(sql, [parameters])
+        return self._cursor(sql).execute(statement, values, prepare=True)  # prepared, it can be only one statement
+
+    def executemany(self, sql: str, rows: Iterable[Any]) -> Any:
+        cursor = self._cursor(sql)
+        if listed := list(rows):
+            cursor.executemany(*_bound(sql, listed))
+        return cursor
+
+    def _cursor(self, sql: str) -> psycopg.RawCursor[Row]:
+        if self.raw is None:
+            raise Conflict("this transaction has ended")
+        if _ENDS_TRANSACTION.match(sql):
+            raise Conflict("the host's SQL may not end the transaction")
+        if self._deadline is not None and time.monotonic() - self._began > self._deadline / 1000:
+            raise self.too_slow()
+        return psycopg.RawCursor(self.raw)
+
+
+def _bound(sql: str, rows: list[Any]) -> tuple[bytes, list[Any]]:
+    """Values are marked as on SQLite, so that an app moves between the stores unchanged."""
+    if not rows[0]:
+        return sql.encode(), rows
+    statement, names = _numbered(sql, named := isinstance(rows[0], Mapping))
+    return statement.encode(), [[row[name] for name in names] for row in rows] if named else rows

@@ -1,0 +1,160 @@
+"""A store in a PostgreSQL database."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+
+import psycopg
+from psycopg.pq import TransactionStatus
+
+from bide.model.clock import Clock
+from bide.model.errors import InvalidInput, StoreError
+from bide.model.units import Millis
+from bide.store import schema
+from bide.store.base import Connection, Ownership, Stop, Store
+from bide.store.meta import OwnerRecord
+from bide.store.postgres.dialect import CHANGES, NOW, NUDGES, PLANNING, PostgresConnection
+from bide.store.postgres.listening import Listener, SharedOwnership
+from bide.store.postgres.server import Server
+
+_MOST_IDLE = 4
+_CLIENT_PATIENCE = 30_000
+
+
+def _opening(mode: str, **settings: object) -> bytes:
+    """Begin, and read the time, in one round trip. The settings are local, so a pooler may pass the connection on."""
+    local = "".join(f"SET LOCAL {name} = {value}; " for name, value in (PLANNING | settings).items())
+    synced = (
+        "CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
+    )
+    return f"BEGIN ISOLATION LEVEL {mode}; {local}SELECT {NOW}, {synced}".encode()
+
+
+class PostgresStore(Store):
+    """The time is the server's, unless a simulator supplies `clock`."""
+
+    shared = True
+
+    def __init__(self, url: str, app: str, lease: Millis, clock: Clock | None) -> None:
+        self._server, self._app, self._clock, self._patience = Server(url), app, clock, int(lease) // 4
+        self.location = self._server.shown
+        self._idle: list[PostgresConnection] = []
+        self._pid = os.getpid()
+        self._database: str | None = None  # known once its tables have been found to be current
+        self._reading = _opening("REPEATABLE READ READ ONLY")
+        self._writing = _opening("READ COMMITTED", lock_timeout=_CLIENT_PATIENCE)
+        self._stepping = _opening(
+            "READ COMMITTED", lock_timeout=self._patience, idle_in_transaction_session_timeout=self._patience
+        )
+
+    def migrate(self) -> None:
+        with self._transaction(self._writing, checked=False) as db:
+            schema.upgrade(db, "postgres", self._app)
+
+    def read(self) -> AbstractContextManager[Connection]:
+        return self._transaction(self._reading)
+
+    def write(self) -> AbstractContextManager[Connection]:
+        return self._transaction(self._writing)
+
+    def step(self) -> AbstractContextManager[Connection]:
+        return self._transaction(self._stepping, f"NOTIFY {CHANGES}; ")
+
+    @contextmanager
+    def joined(self, connection: object) -> Iterator[Connection]:
+        if not isinstance(connection, psycopg.Connection):
+            raise InvalidInput(f"connection must be a psycopg.Connection, not a {type(connection).__name__}")
+        if self._database is None:
+            with self.read():
+                """Opening it tells."""
+        if connection.info.dbname != self._database:
+            raise InvalidInput(f"that connection is to {connection.info.dbname}, but the store is {self.location}")
+        db = PostgresConnection(connection, self._patience)
+        # This statement begins the caller's transaction if need be, so the block below is a savepoint in it.
+        # Its errors stay psycopg's, since it is the caller who must roll back or retry.
+        self._set_time(db, db.value(f"SELECT {NOW}"))
+        with connection.transaction():
+            yield db
+            db.script(f"NOTIFY {NUDGES}")
+
+    def ownership(self) -> Ownership:
+        return SharedOwnership(self._server)
+
+    def follow(self, changed: Callable[[], None]) -> Stop:
+        return Listener(self._server, CHANGES, "bide follower", changed).close
+
+    def living(self, db: Connection, owners: Sequence[OwnerRecord]) -> list[OwnerRecord]:
+        present = set(db.column("SELECT application_name FROM pg_stat_get_activity(NULL)")) if owners else set()
+        return [
+            owner
+            for owner in owners
+            if owner.info.presence in present and (owner.lease_until is None or owner.lease_until > db.now())
+        ]
+
+    def check(self) -> list[str]:
+        with self.read() as db:
+            needed = {"fsync": "a crash can lose accepted runs", "autovacuum": "claiming will slow down"}
+            off = [name for name in needed if db.value("SELECT current_setting(?)", name) == "off"]
+        return [f"the server has {name} off, so {needed[name]}: turn it on" for name in off]
+
+    def close(self) -> None:
+        while connection := self._take_idle():
+            connection.raw.close()
+
+    @contextmanager
+    def _transaction(self, opening: bytes, closing: str = "", checked: bool = True) -> Iterator[Connection]:
+        db, committing = None, False
+        try:
+            db = self._begin(opening)
+            if checked and self._database is None:
+                if not schema.is_current(db):
+                    raise StoreError(f"the store {self.location} lacks this release's tables: run `bide migrate` on it")
+                self._database = db.raw.info.dbname
+            yield db
+            committing = opening is not self._reading
+            db.script(f"{closing}{f'NOTIFY {NUDGES}; ' if db.nudged else ''}COMMIT")
+        except psycopg.Error as error:
+            if db:
+                db.raw.close()  # after a failover it would lead to the wrong server
+            if explained := self._server.explain(error, committing):
+                raise explained from None
+            raise
+        finally:
+            if db:
+                self._give_back(db)
+
+    def _begin(self, opening: bytes) -> PostgresConnection:
+        while True:
+            idle = self._take_idle()
+            db = idle or PostgresConnection(self._server.connect(), self._patience)
+            try:
+                cursor = db.cursor.execute(opening, prepare=False)
+            except psycopg.Error:
+                db.raw.close()
+                if idle is None:
+                    raise
+                continue  # the server has restarted since this connection was used
+            while cursor.nextset():
+                pass
+            self._set_time(db, cursor.fetchall()[0][0])
+            return db
+
+    def _set_time(self, db: PostgresConnection, servers: Millis) -> None:
+        db.begun(servers if self._clock is None else self._clock.wall())
+
+    def _take_idle(self) -> PostgresConnection | None:
+        if self._pid != os.getpid():  # they are the parent's, and psycopg lets them go without closing them
+            self._idle, self._pid = [], os.getpid()
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
+
+    def _give_back(self, db: PostgresConnection) -> None:
+        if db.raw.info.transaction_status == TransactionStatus.INTRANS:
+            with suppress(psycopg.Error):
+                db.raw.rollback()
+        if db.raw.info.transaction_status == TransactionStatus.IDLE and len(self._idle) < _MOST_IDLE:
+            self._idle.append(db)
+        else:
+            db.raw.close()
