@@ -1,6 +1,7 @@
 """What the collector needs to know about an agent, and what it offers in return."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from datetime import datetime
@@ -105,6 +106,10 @@ class Adapter(Protocol):
 
     def read(self, file: File, visit: Visit) -> None:
         """Add the file's calls. Files come in any order, and any of them may be read again from its start."""
+
+
+def version_of(text: str | None) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"[0-9]{1,9}", text or "")[:3]))
 
 
 def walk(folder: Path, wanted: Callable[[str], bool]) -> Iterator[File]:

@@ -37,6 +37,7 @@ class Cursor(msgspec.Struct, array_like=True):
     too_long: int = 0
     near: int | None = None
     problem: str | None = None
+    failed_at: Signature | None = None  # what the file was like when it had the problem
 
 
 class Standing(msgspec.Struct):

@@ -21,11 +21,12 @@ Rule = bide.Every | bide.Daily | bide.Weekly
 class Collector:
     """Gives an app the collector. Making one does no I/O, and the app shows no job of it until it is used."""
 
-    _of_apps: ClassVar[WeakValueDictionary[bide.App, "Collector"]] = WeakValueDictionary()
+    _of_apps: ClassVar[WeakValueDictionary[int, "Collector"]] = WeakValueDictionary()
+    """By the app's id. An app's jobs keep its collector alive, and the collector keeps its app."""
 
     def __init__(self, app: bide.App, *, adapters: Iterable[Adapter] = ()) -> None:
         self.app, self._adapters = app, Adapters(adapters)
-        self._of_apps[app] = self
+        self._of_apps[id(app)] = self
 
         @app.job(
             name="usage.collect",
@@ -60,9 +61,9 @@ class Collector:
 
     @classmethod
     def of(cls, app: bide.App) -> "Collector":
-        if app not in cls._of_apps:
+        if id(app) not in cls._of_apps:
             raise bide.NotFound(f"the app {app.name!r} has no collector: add bide.usage.Collector(app) to its module")
-        return cls._of_apps[app]
+        return cls._of_apps[id(app)]
 
     def _setup(self) -> "Setup":
         from bide.usage.setup import Setup
@@ -176,7 +177,7 @@ def check(app: bide.App) -> Iterator[tuple[str, str]]:
     """
     from bide.usage.mounts import warnings
 
-    collector = Collector._of_apps.get(app)
+    collector = Collector._of_apps.get(id(app))
     return warnings(app, collector._adapters if collector else Adapters(()))
 
 

@@ -15,9 +15,8 @@ _PROMPT_BANDS = (32_000, 100_000, 128_000, 199_999, 200_000, 256_000, 272_000, 5
 _WITHDRAWN: Counters = (2**62, 0, 0, 0, 0, 0, 0, 0, 0, 0)
 """It outranks every sighting, so that no copy of an outdated row can bring the call back."""
 _COUNTED = ("calls", "input", "output", "cache_read", "cache_write", "cache_write_1h", "reasoning", "searches")
-_DETAIL = ("revision", *_COUNTED, "replay", "at", "label", "since")
-_SELECT = f"""SELECT usage_calls.id, family, revision, input + output + cache_read + cache_write,
-    {", ".join(_DETAIL[1:])}"""
+_DETAIL = ("revision", "total", *_COUNTED, "replay", "at", "label", "since")
+_SELECT = f"SELECT usage_calls.id, family, {', '.join(_DETAIL)}"
 _SAVE = f"INSERT OR REPLACE INTO usage_calls VALUES (?, ?{', ?' * len(_DETAIL)})"
 _ADD_TO_BUCKET = f"""INSERT INTO usage_buckets VALUES (?, ?, ?, ?{", ?" * len(_COUNTED)})
     ON CONFLICT DO UPDATE SET {", ".join(f"{name} = {name} + excluded.{name}" for name in _COUNTED)}"""
@@ -40,16 +39,16 @@ class Ledger:
             self._join(one, other)
         outdated, restored = self._follow_rows(batch.rows)
         families = {member: self._family(member) for member in {sighting[1] for sighting in batch.sightings}}
-        self._merge(
-            [(id ^ families[member], families[member], *rest) for id, member, *rest in batch.sightings],  # type: ignore[misc]
-            restored,
-        )
+        placed = [
+            (id ^ families[kin], families[kin], counters, origin) for id, kin, counters, origin in batch.sightings
+        ]
+        self._merge(placed, restored)
         withdrawn = self._stored(outdated).items()
         self._merge([(id, 0, _WITHDRAWN, detail[1]) for id, detail in withdrawn if detail])
         self._save_buckets()
 
     def _merge(self, sightings: list[Sighting], restored: Collection[int] = ()) -> None:
-        known, changed = self._stored(sighting[0] for sighting in sightings), {}
+        known, changed = self._stored([sighting[0] for sighting in sightings]), {}
         for id, family, counters, origin in sightings:
             if id in known:
                 if (old := known[id]) is None:  # folded: it has been counted, and its detail is gone
@@ -62,7 +61,7 @@ class Ledger:
                 self._take_back(*old)
             known[id] = counters, origin
             self._moves[_bucket(counters, origin)].append(counters)
-            changed[id] = (id, family, counters[0], *counters[2:], *origin)
+            changed[id] = (id, family, *counters, *origin)
         self._sql.executemany(_SAVE, [changed[id] for id in sorted(changed)])
 
     def _take_back(self, counters: Counters, origin: Origin) -> None:

@@ -68,7 +68,8 @@ def _unread(setup: Setup) -> dict[int, int | None]:
         except Exception:  # its run meets the same error, and stores it
             found[source.id] = 0
             continue
-        settled = source.state == ("current" if seen.exists else "missing") and not seen.unread and not seen.gone
+        settled = source.state == ("current" if seen.exists else "missing") and not seen.gone
+        settled &= all(one.tried_in_vain for one in seen.unread)
         found[source.id] = None if settled else seen.unread_bytes
     return found
 

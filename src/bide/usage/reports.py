@@ -9,6 +9,7 @@ from operator import add
 import bide
 from bide.usage.ledger import QUARTER
 from bide.usage.prices import PriceBook, model_name
+from bide.usage.records import shown
 from bide.usage.tariffs import QUARTERS_A_DAY, UNITS_A_DOLLAR, Offer
 from bide.usage.views import Report, Row
 
@@ -115,7 +116,7 @@ def _alike(
         groups.clear()
 
     midnight = 0
-    for row in sql.execute(query, (*quarters, *only.values())):
+    for row in sql.execute(query, (*quarters, *map(shown, only.values()))):
         quarter, when = row[0], period_of(row[0])
         if quarter >= midnight + QUARTERS_A_DAY:
             yield from flush()

@@ -3,6 +3,7 @@
 import errno
 import os
 import sqlite3
+import traceback
 from collections import deque
 from functools import partial
 
@@ -49,6 +50,11 @@ class Scan:
         self._errors: list[str] = []
         self._committed_at = self._shown_at = 0.0
         self._turn = self._total = 0
+        # A mapped file can kill the process, and on Windows it gets in the agent's way. After any trouble, just read.
+        endings = (receipt.ending for receipt in app.run(ctx.run_id).receipts())
+        self._may_map = (
+            ctx.isolated and os.name == "posix" and all(one in (None, bide.Ending.DEFERRED) for one in endings)
+        )
 
     def run(self) -> None:
         found = survey(self._app, self._adapter, self._source, self._ctx.check)
@@ -86,7 +92,14 @@ class Scan:
         try:
             keep = partial(self._keep, unread)
             visit = FileVisit(
-                self._ctx, self._adapter.name, unread.file, signature(unread.file), cursor, deadline, keep
+                self._ctx,
+                self._adapter.name,
+                unread.file,
+                signature(unread.file),
+                cursor,
+                deadline,
+                keep,
+                self._may_map,
             )
             self._adapter.read(unread.file, visit)
             return visit.end()
@@ -104,13 +117,11 @@ class Scan:
         return cursor or Cursor(os.fsencode(unread.file.path))
 
     def _blame(self, unread: Unread, error: Exception) -> None:
-        known = isinstance(error, NotUnderstood | OSError | sqlite3.Error)
-        problem = getattr(error, "strerror", None) or (str(error) if known else f"{type(error).__name__}: {error}")
-        problem = records.shown(problem[:200])
+        problem = records.shown(_in_words(error)[:200])
         if not isinstance(error, NotUnderstood):
             self._errors.append(f"{records.shown(unread.file.path)}: {problem}")
             self.busy |= _is_busy(error)
-        cursor = msgspec.structs.replace(self._cursor(unread), done=False, problem=problem)
+        cursor = msgspec.structs.replace(self._cursor(unread), done=False, problem=problem, failed_at=unread.signature)
         self._keep(unread, cursor, Sightings(self._adapter.name))
 
     def _keep(self, unread: Unread, cursor: Cursor, found: Sightings) -> None:
@@ -135,6 +146,13 @@ class Scan:
             raise _NotStored(error) from None
         self._batch, self._batch_size = Batch(self._source.id, self.standing), 0
         self._committed_at = self._ctx.elapsed
+
+
+def _in_words(error: Exception) -> str:
+    if isinstance(error, NotUnderstood | OSError | EOFError | sqlite3.Error) or type(error).__name__ == "ZstdError":
+        return getattr(error, "strerror", None) or str(error)
+    frame = traceback.extract_tb(error.__traceback__)[-1]  # its message is left out, since it could quote a log
+    return f"{type(error).__name__} in {os.path.basename(frame.filename)}, line {frame.lineno}"
 
 
 def _is_busy(error: Exception) -> bool:

@@ -52,8 +52,8 @@ _SCRIPTS = [
     CREATE TABLE usage_calls (
         id INTEGER PRIMARY KEY,
         family INTEGER NOT NULL,
-        revision INTEGER, calls INTEGER, input INTEGER, output INTEGER, cache_read INTEGER, cache_write INTEGER,
-        cache_write_1h INTEGER, reasoning INTEGER, searches INTEGER,
+        revision INTEGER, total INTEGER, calls INTEGER, input INTEGER, output INTEGER, cache_read INTEGER,
+        cache_write INTEGER, cache_write_1h INTEGER, reasoning INTEGER, searches INTEGER,
         replay INTEGER, at INTEGER, label INTEGER, since INTEGER
     );
     CREATE TABLE usage_families (member INTEGER PRIMARY KEY, family INTEGER NOT NULL);

@@ -13,12 +13,16 @@ from bide.usage.adapter import Adapter, File
 from bide.usage.batch import Signature
 from bide.usage.records import SourceRecord
 
+_MOST_FORGOTTEN = 10_000  # at a time, as a batch has a limit
+
 
 class Unread(msgspec.Struct, gc=False):
     file: File
     key: bytes
+    signature: Signature | None
     turn: int  # 0 if it has never been visited
     size: int
+    tried_in_vain: bool = False  # as it is now, so it is no backlog
 
 
 class Survey(msgspec.Struct):
@@ -67,14 +71,16 @@ def survey(app: bide.App, adapter: Adapter, source: SourceRecord, check: Callabl
         present.add(key)
         finished, turn = visits.get(key, (None, 0))
         if now is None or finished != msgspec.msgpack.encode(now):
-            unread.append(Unread(file, key, turn, now.size if now else 0))
+            unread.append(Unread(file, key, now, turn, now.size if now else 0))
     with app.tables.read() as sql:
         for visited in (one for one in unread if one.turn):
             cursor = records.cursor(sql, source.id, visited.key)
-            if cursor and cursor.offset <= visited.size:
+            if cursor and cursor.problem and cursor.failed_at == visited.signature:
+                visited.size, visited.tried_in_vain = 0, True
+            elif cursor and cursor.offset <= visited.size:
                 visited.size -= cursor.offset
     unread.sort(key=lambda one: one.file.path, reverse=True)
     unread.sort(key=lambda one: one.turn)
     exists = os.path.exists(source.root)
-    gone = list(visits.keys() - present) if exists else []  # a drive that is not mounted will be back
+    gone = list(visits.keys() - present)[:_MOST_FORGOTTEN] if exists else []  # a drive that is not mounted will be back
     return Survey(unread, gone, max((turn for _, turn in visits.values()), default=0), exists)

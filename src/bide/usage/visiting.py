@@ -16,13 +16,14 @@ from bide import Context
 from bide.usage import lines
 from bide.usage.adapter import Call, File, NotUnderstood
 from bide.usage.batch import Cursor, Signature
-from bide.usage.lines import BAD_JSON, READ, Buffer, Stream
+from bide.usage.lines import BAD_JSON, READ, Buffer, Kind, Stream
 from bide.usage.sightings import Sightings
 
 T = TypeVar("T")
 WINDOW = 32 * 1024 * 1024
 LONGEST_DOCUMENT = 512 * 1024 * 1024
 _MOST_SIGHTINGS = 5000
+_MOST_WITHOUT_CHECKPOINT = 20_000
 _ANCHOR = 4096
 _SQL_CHECK_EVERY = 1000
 _OTHER_COMPRESSION = (".gz", ".bz2", ".xz", ".lz4", ".br", ".zip", ".zstd")
@@ -40,7 +41,9 @@ class FileVisit:
         cursor: Cursor,
         deadline: float,
         keep: Callable[[Cursor, Sightings], None],
+        may_map: bool,
     ) -> None:
+        self._may_map, self._kept, self._added = may_map, cursor, 0
         self._ctx, self._path, self._deadline, self._keep = ctx, file.path, deadline, keep
         self._before, self._found = cursor, Sightings(agent)
         self._cursor = msgspec.structs.replace(cursor, path=os.fsencode(file.path), signature=signature, problem=None)
@@ -51,6 +54,9 @@ class FileVisit:
     def add(self, call: Call) -> None:
         if not self._found.add(call):
             self.malformed()
+        self._added += 1
+        if self._added % _MOST_WITHOUT_CHECKPOINT == 0:  # calls may be stored ahead of their cursor, never behind it
+            self._keep(msgspec.structs.replace(self._kept, done=False), self._found)
 
     def link(self, one: str, other: str) -> None:
         self._found.link(one, other)
@@ -77,7 +83,8 @@ class FileVisit:
     def _hand_over(self, done: bool) -> None:
         if self._descriptor is not None:
             self._cursor.anchor = _anchor(self._descriptor, self._cursor.offset)
-        self._keep(msgspec.structs.replace(self._cursor, state=_copy(self.state), done=done), self._found)
+        self._kept, self._added = msgspec.structs.replace(self._cursor, state=_copy(self.state), done=done), 0
+        self._keep(self._kept, self._found)
 
     def _start_over(self) -> None:
         self._cursor = Cursor(self._cursor.path, self._signature)
@@ -101,10 +108,10 @@ class FileVisit:
     def _records(self, kind: type[T], markers: tuple[bytes, ...]) -> Iterator[list[T]]:
         """When this resumes, the adapter has dealt with all that it was given, so its state fits the offset."""
         compressed, decode = self._path.endswith(".zst"), lines.decoder(kind).decode_lines
-        with self._opened(compressed) as stream:
+        with self._opened(compressed) as blocks:
             cursor = self._cursor
             window_end = cursor.offset + WINDOW
-            for what, block in lines.blocks(stream, cursor.in_long_line, self._ctx.check):
+            for what, block in blocks:
                 self._near = cursor.offset
                 if what == "lines" or what == "unfinished":
                     try:
@@ -142,7 +149,7 @@ class FileVisit:
         return records
 
     @contextmanager
-    def _opened(self, compressed: bool) -> Iterator[Stream]:
+    def _opened(self, compressed: bool) -> Iterator[Iterator[tuple[Kind, Buffer]]]:
         with ExitStack() as stack:
             raw = stack.enter_context(open(self._path, "rb", buffering=0))
             offset = self._cursor.offset
@@ -150,13 +157,15 @@ class FileVisit:
                 not compressed and _anchor(raw.fileno(), offset) != self._before.anchor
             ):
                 self._start_over()
+            in_long_line, check = self._cursor.in_long_line, self._ctx.check
             if compressed:
-                yield self._unpacking(stack, raw)
+                yield lines.blocks(self._unpacking(stack, raw), in_long_line, check)
                 return
             raw.seek(self._cursor.offset)
             self._descriptor = raw.fileno()
             try:
-                yield raw
+                mapped = self._may_map and not in_long_line
+                yield lines.mapped_blocks(raw, check) if mapped else lines.blocks(raw, in_long_line, check)
                 self._cursor.anchor = _anchor(raw.fileno(), self._cursor.offset)
             finally:
                 self._descriptor = None

@@ -1,6 +1,7 @@
 """`bide usage daily` and the other reports."""
 
 import io
+import os
 import sys
 from typing import Literal
 
@@ -51,7 +52,7 @@ def _report(name: str, period: Literal["day", "week", "month"] | None, label: st
         last = None if until is None else parse_day(until, "--until", today, last=True)
         words = [word.removesuffix("s") for listed in by for word in listed.lower().replace(",", " ").split()]
         labels = [*filter(None, [label]), *(_SYNONYMS.get(word, word) for word in words)]
-        wanted = {name: value for name, value in only.items() if value is not None}
+        wanted = {name: _as_stored(name, value) for name, value in only.items() if value is not None}
         sources = collector.sources() if no_collect else collect(target, quick=True)
         report = collector.report(period, by=labels, since=first, until=last, only=wanted, tz=zone)
         if isinstance(sys.stdout, io.TextIOWrapper):
@@ -69,6 +70,13 @@ def _report(name: str, period: Literal["day", "week", "month"] | None, label: st
         warn_of(target, sources)
 
     return command
+
+
+def _as_stored(label: str, typed: str) -> str:
+    if label == "project":
+        is_relative = typed in (".", "..") or typed.startswith(("./", "../", "~"))
+        return os.path.abspath(os.path.expanduser(typed)) if is_relative else typed.rstrip("/") or typed
+    return typed.strip().lower() if label == "source" else typed.strip()
 
 
 def _explain(target: Target, report: Report) -> None:

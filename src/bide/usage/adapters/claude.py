@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from bide import Watch
-from bide.usage.adapter import Call, Count, File, Visit, walk
+from bide.usage.adapter import Call, Count, File, NotUnderstood, Visit, walk
 
 
 class _CacheWrites(msgspec.Struct, gc=False):
@@ -84,6 +84,7 @@ class Claude:
 
     def read(self, file: File, visit: Visit) -> None:
         last: tuple[_Message, datetime, bool] | None = None
+        line, usage_is_missing = None, False
         for line in visit.lines(_Line, (b'"usage"',)):
             said: _Line | _Nested = line
             if line.type != "assistant":
@@ -91,7 +92,10 @@ class Claude:
                     continue
                 said = line.data.message  # a subagent's line, whose own file may be missing
             message = said.message
-            if message is None or message.usage is None or message.model == "<synthetic>":
+            if message and message.model == "<synthetic>":
+                continue
+            if message is None or message.usage is None:
+                usage_is_missing |= said is line
                 continue
             at, replay = said.timestamp or line.timestamp, said is not line or bool(line.is_sidechain)
             identity, usage = message.id or said.uuid, message.usage
@@ -105,6 +109,10 @@ class Claude:
             for position, part in enumerate(usage.iterations or ()):
                 if part.type == "advisor_message":  # the only kind that the message's own counters leave out
                     visit.add(_call(f"{identity} advisor {position}", at, part.model, part, line, replay))
+        if last:
+            visit.state["has_usage"] = True
+        elif not visit.state and (usage_is_missing or (line is not None and line.type is None)):
+            raise NotUnderstood("its usage is not where any version of Claude Code that the collector knows puts it")
 
 
 def _is_later(one: datetime, other: datetime) -> bool:

@@ -9,11 +9,13 @@ from typing import Any
 import msgspec
 
 from bide import Watch
-from bide.usage.adapter import Call, Count, File, Visit, walk
+from bide.usage.adapter import Call, Count, File, NotUnderstood, Visit, version_of, walk
 
 _FOLDERS = ("sessions", "archived_sessions")
 _MARKERS = (b'"token_count"', b'"token_usage_record"', b'"session_meta"', b'"turn_context"')
 _MOST_AWAITED_ECHOES = 8
+_RECORDS_FROM = (0, 154)
+_encode = msgspec.json.Encoder().encode
 
 Parts = list[int]
 """input (with its cached and written parts), cached, written, output, reasoning"""
@@ -53,6 +55,7 @@ class _Payload(msgspec.Struct, gc=False):
     info: _Info | None = None
     id: str | None = None
     cwd: str | None = None
+    cli_version: str | None = None
     model: str | None = None
     model_provider: str | None = None
     forked_from_id: str | None = None
@@ -85,7 +88,7 @@ class Codex:
         return [Watch(root / folder) for folder in _FOLDERS]
 
     def read(self, file: File, visit: Visit) -> None:
-        rollout = _Rollout(file, visit)
+        rollout, line = _Rollout(file, visit), None
         for line in visit.lines(_Line, _MARKERS):
             kind, payload = line.type, line.payload
             if payload is None or kind == "response_item":
@@ -99,6 +102,8 @@ class Codex:
                 visit.state["model"] = payload.model or visit.state.get("model")
             elif kind == "session_meta":
                 rollout.introduce(payload)
+        if line is not None and line.payload is None and not visit.state:
+            raise NotUnderstood("its lines are not those of any rollout that the collector knows")
 
 
 class _Rollout:
@@ -114,6 +119,7 @@ class _Rollout:
         base = meta.history_base.thread_id if meta.history_base else None
         if "thread" not in self._state:
             self._state.update(thread=meta.id, project=meta.cwd, provider=meta.model_provider, inherits=bool(base))
+            self._state["writes_records"] = version_of(meta.cli_version) >= _RECORDS_FROM
         for relative in (meta.id, meta.forked_from_id, base):
             if relative and relative != self._thread:
                 self._visit.link(self._thread, relative)
@@ -143,8 +149,10 @@ class _Rollout:
         used = last or _growth(total or [], before, state.get("inherits", False))
         if used is None or self._is_echo(used):
             return
+        if before is None and state.get("inherits") and state.get("writes_records"):
+            return  # it repeats its parent's last call, which was counted by its record
         # Forks stamp their copies with a new time, so it is part of an identity only if there is nothing better.
-        call = self._call(f"count {total or at} {last}", at, used)
+        call = self._call(_encode((total or at, last)).decode(), at, used)
         call.family = self._thread
         if last is None:
             call.since = _instant(since) or at

@@ -57,6 +57,8 @@ class Gemini:
         if ".jsonl" in path.name:
             for record in visit.lines(_Record, (b'"tokens"', b'"sessionId"')):
                 chat.take(record)
+            if visit.state.keys() == {"revision"}:
+                raise NotUnderstood("it has neither the header nor the messages of a chat")
         elif not re.search(r"\.json(\.unreadable-\d+)?$", path.name):
             raise NotUnderstood("it is neither a JSON nor a JSONL file")
         elif whole := visit.document(_Record):
@@ -83,7 +85,8 @@ class _Chat:
         for raw in record.messages or ():
             if message := self._visit.decode(memoryview(raw), _Record):
                 self.take(message)
-        if record.type == "gemini" and record.tokens:
+        if record.tokens and record.type != "user":
+            state["has_usage"] = True
             self._count(record, record.tokens)
 
     def _count(self, message: _Record, tokens: _Tokens) -> None:

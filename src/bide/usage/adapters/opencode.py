@@ -1,6 +1,5 @@
 """OpenCode: a live SQLite database whose rows change in place and are copied by forks, and older files."""
 
-import re
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,11 +11,12 @@ from typing import Annotated, Any
 import msgspec
 
 from bide import Watch
-from bide.usage.adapter import Call, Count, File, NotUnderstood, Visit, walk
+from bide.usage.adapter import Call, Count, File, NotUnderstood, Visit, version_of, walk
 
 _MESSAGE_TABLES = ("message", "session_message")
 _MESSAGE_COLUMNS = {"id", "session_id", "time_updated", "data"}
 _PAGE = 500
+_BAD_ROWS_REMEMBERED = 100
 _OVERLAP = 10 * 60_000
 _REASONING_APART_FROM = (1, 3, 16)
 
@@ -160,7 +160,12 @@ class _Database:
         state.update(after=0, next=[since, last[:2] if last else [0, None]])
 
     def _take(self, id: str, session: str, updated: object, data: bytes | None) -> None:
+        bad, version = self._visit.state.setdefault("bad", []), f"{id} {updated}"
+        if version in bad:  # passes overlap, and it has been reported
+            return
         message = self._visit.decode(data or b"", _Message)
+        if message is None:
+            bad[:] = [*bad, version][-_BAD_ROWS_REMEMBERED:]
         if message is None or message.tokens is None:
             return
         message.session, (directory, old_version) = session, self._session(session)
@@ -180,7 +185,7 @@ class _Database:
                 f"CAST({name} AS TEXT)" if name in present else "NULL" for name in ("directory", "version")
             )
             if found := self._db.execute(f"SELECT {columns} FROM {table} WHERE id = ?", (id,)).fetchone():
-                version = tuple(map(int, re.findall(r"[0-9]{1,9}", found[1] or "")[:3]))
+                version = version_of(found[1])
                 return found[0], (0, 0, 0) < version < _REASONING_APART_FROM  # previews are all called 0.0.0
         return None, False
 

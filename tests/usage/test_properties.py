@@ -1,0 +1,146 @@
+"""The result depends on what the logs hold, and not on when or in what order it is read."""
+
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from itertools import pairwise
+
+import psutil
+import pytest
+from usage import logs
+
+import bide
+from bide.usage import Collector, lines, scanning, visiting
+
+
+def tangled_logs(home, rng):
+    """Files full of copies and revisions, and the calls and output that they really stand for."""
+    files, outputs, lineage = {}, [], []
+
+    def instant():
+        return f"2029-12-{rng.randint(1, 9):02}T{rng.randrange(24):02}:00:00Z"
+
+    def call():
+        outputs.append(rng.randint(2, 10**6))
+        return f"id{len(outputs)}", outputs[-1]
+
+    sightings = []
+    for id, output in (call() for _ in range(12)):
+        for seen in (output, *(rng.randint(1, output) for _ in range(rng.randrange(4)))):
+            aside, session = rng.random() < 0.3, rng.choice("stu")
+            sightings.append(logs.response(id, seen, at=instant(), isSidechain=aside, sessionId=session))
+    for name in "abc":
+        files[logs.transcript(home, name)] = b""
+    for sighting in sightings:
+        files[logs.transcript(home, rng.choice("abc"))] += logs.text(sighting, logs.prompt(rng.randrange(300)))
+    for number in range(6):  # migrated forks, each of which names only its parent
+        parent, history, total = rng.choice(lineage[-2:]) if lineage else (None, [], 0)
+        history = [{**event, "timestamp": instant()} for event in history]
+        for id, output in (call() for _ in range(rng.randint(1, 3))):
+            total += output
+            history += [logs.usage_record(id, f"t{number}", output)] * rng.randrange(2)
+            history += [logs.token_count(total, output, instant())] * rng.randint(1, 2)
+        lineage.append((f"t{number}", history, total))
+        files[logs.rollout(home, number)] = logs.opening(f"t{number}", forked_from_id=parent) + logs.text(*history)
+    replies = [logs.reply(id, seen) for id, output in (call() for _ in range(4)) for seen in (None, output, output)]
+    files[logs.chat(home)] = logs.text({"sessionId": "g"}, *replies)
+    files[logs.chat(home, project="copy")] = logs.text({"sessionId": "g"}, *replies[:5])
+    return files, (len(outputs), sum(outputs))
+
+
+def everything(collector):
+    return collector.report("day", by=["source", "model", "project", "conversation"], tz="UTC").rows
+
+
+def read_at_once(home, files, tmp_path):
+    for path, data in files.items():
+        logs.write(path, data)
+    reference = Collector(bide.App("reference", data_dir=tmp_path / "reference"))
+    reference.collect()
+    rows = everything(reference)
+    reference.app.close()
+    shutil.rmtree(home)
+    return rows
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_split_into_appends(collector, sim, home, tmp_path, monkeypatch, seed):
+    rng = random.Random(seed)
+    files, truth = tangled_logs(home, rng)
+    expected = read_at_once(home, files, tmp_path)
+    monkeypatch.setattr(lines, "READ", rng.choice((7, 100, 4096)))
+    monkeypatch.setattr(visiting, "WINDOW", rng.choice((300, 2000)))
+    monkeypatch.setattr(scanning, "_BATCH_SIZE", rng.choice((10, 1000)))
+    pieces = {}
+    for path, data in files.items():
+        logs.write(path)
+        ends = [index for index, byte in enumerate(data) if byte == ord("\n")]
+        cuts = sorted([0, len(data), *rng.choices(range(len(data) + 1), k=5), *rng.choices([0, *ends], k=2)])
+        pieces[path] = [data[start:end] for start, end in pairwise(cuts)]
+    while waiting := [path for path, left in pieces.items() if left]:
+        logs.append(path := rng.choice(waiting), pieces[path].pop(0))
+        if rng.random() < 0.25:
+            collector.collect(quick=True)
+    assert logs.collected(collector) == truth
+    assert everything(collector) == expected
+    assert not any(source.skipped for source in collector.sources())
+
+
+@pytest.mark.parametrize("seed", range(100, 112))
+def test_any_order_of_files(collector, sim, home, tmp_path, seed):
+    rng = random.Random(seed)
+    files, truth = tangled_logs(home, rng)
+    expected = read_at_once(home, files, tmp_path)
+    for path in rng.sample(list(files), len(files)):
+        logs.write(path, files[path])
+        collector.collect(quick=True)
+        if rng.random() < 0.5:
+            path.unlink()
+    assert logs.collected(collector) == truth
+    assert everything(collector) == expected
+
+
+EAGER = """
+import sys
+from bide.cli.own_app import collector
+from bide.usage import ledger, manual, scanning
+
+scanning._BATCH_SIZE, manual._WORTH_WORKERS = 100, 0
+save = ledger.Ledger._save_buckets
+
+def announcing(self):
+    print(flush=True)  # from inside a transaction: the calls are written, and their sums and cursors are not
+    save(self)
+
+ledger.Ledger._save_buckets = announcing
+collector.app.configure(import_path="bide.cli.own_app:app")
+collector.collect(workers=sys.argv[1] == "workers")
+"""
+
+
+@pytest.mark.parametrize(("seed", "where"), [(1, "threads"), (2, "threads"), (3, "workers")])
+def test_sigkill_at_any_point(collector, corpus, seed, where):
+    rng, kills = random.Random(seed), 0
+    for _ in range(5):
+        with subprocess.Popen([sys.executable, "-c", EAGER, where], stdout=subprocess.PIPE) as process:
+            for _ in range(rng.randint(1, 2)):
+                process.stdout.readline()
+            time.sleep(rng.choice((0, rng.random() * 0.02)))  # where it dies is the thing being varied
+            for victim in (*psutil.Process(process.pid).children(recursive=True), process):
+                with suppress(ProcessLookupError):
+                    os.kill(victim.pid, signal.SIGKILL)
+        kills += process.returncode == -signal.SIGKILL
+    assert kills
+    collector.collect()
+    truth = json.loads((corpus / "truth.json").read_text())["totals"]
+    for row in collector.report(None, by=["source"]).rows:
+        expected = truth.pop(row.labels["source"])
+        assert {name: getattr(row, name) for name in expected} == expected
+    assert truth == {}
+    assert {run.state for run in collector.app.runs()} == {"succeeded"}
