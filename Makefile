@@ -2,13 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench bench-usage
+.PHONY: demo test lint bench bench-postgres bench-usage
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/outbox/demo.py
 
 test: $(VENV)/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -19,6 +19,9 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.bench
 	$(BIN)/python bench/runtime.py
 	$(BIN)/python bench/waiting.py
+
+bench-postgres: $(VENV)/.bench
+	$(BIN)/python bench/fleet.py
 
 bench-usage: $(VENV)/.base
 	$(BIN)/python bench/usage.py

@@ -60,9 +60,9 @@ class Trial:
         return count / (last - first)
 
 
-def interleaved(measures):
+def interleaved(measures, most=ROUNDS):
     """The median of each measure over the rounds, taken in turn so that all meet the same machine."""
-    rounds = [{name: measure() for name, measure in measures.items()} for _ in range(ROUNDS)]
+    rounds = [{name: measure() for name, measure in measures.items()} for _ in range(min(most, ROUNDS))]
     return {name: statistics.median(figures[name] for figures in rounds) for name in measures}
 
 

@@ -76,6 +76,10 @@ def huey_enqueue(count):
     return timed(huey_task()[1], int(count))
 
 
+def migrate():
+    app.migrate()
+
+
 def fill(job, count):
     globals()[job].enqueue_many({"name": name} for name in names(int(count)))
 
@@ -83,6 +87,16 @@ def fill(job, count):
 def fill_blocked(count):
     app.device.set(power="battery")
     blocked.enqueue_many({} for _ in range(int(count)))
+
+
+def drain_some(count):
+    """The time for each of the first runs of a longer queue."""
+    with app.running():
+        app.run(1).wait()
+        began = time.monotonic()
+        while app.run(int(count)).state != "succeeded":
+            time.sleep(0.02)
+        return (time.monotonic() - began) / int(count)
 
 
 def drain():

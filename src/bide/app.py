@@ -10,7 +10,7 @@ from bide.context import Context
 from bide.declaring import FunctionOptions
 from bide.device import Device
 from bide.engine import firing
-from bide.engine.ports import Limits
+from bide.engine.ports import GRACE, Limits
 from bide.engine.timekeeping import trusted_time
 from bide.explaining import Explainer
 from bide.job import Job
@@ -24,7 +24,7 @@ from bide.model.triggers import OnAlert, valid_scope
 from bide.model.units import SECOND, Duration, DurationLike, one_of, to_datetime, valid_name, whole_number
 from bide.model.value import instance_of
 from bide.model.views import Explanation, RunInfo, Status
-from bide.owning import GRACE, Owning, Running
+from bide.owning import Owning, Running
 from bide.run import Run
 from bide.runtime import Runtime
 from bide.store import history, jobs, meta
@@ -147,7 +147,7 @@ class App:
             job = jobs.named(db, name)
             jobs.remove(db, job.id, fate)
             db.nudge()
-            return history.newest(db, [job.id], [State.RUNNING], MOST_CONCURRENCY)
+            return history.newest(db, [job.id], [State.RUNNING], MOST_CONCURRENCY) if self._runtime.owners(db) else []
 
     def pause(self, name: str | None = None) -> None:
         """Start no more runs of a job, or of any job, except manual ones. Running attempts finish."""
@@ -205,7 +205,8 @@ class App:
         """Wait until each run has ended or is held. If no owner is running, run these, and nothing else, here.
 
         `on_change` is called from another thread whenever one of them moves on or shows progress.
-        Without `wait_for_retries`, a run that is put off until later counts as held.
+        Without `wait_for_retries`, a run that is put off until later counts as held. At the `timeout`, an attempt
+        that runs here is stopped as at any shutdown.
         """
         ids, limit = [run.id for run in runs], Duration.optional(timeout, "timeout")
         return self._owning.finish(ids, workers, limit, wait_for_retries, on_change)

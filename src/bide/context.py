@@ -8,6 +8,7 @@ import msgspec
 from bide.model import errors
 from bide.model.errors import Cancelled, Conflict, InvalidInput
 from bide.model.records import Alert, Cause
+from bide.model.retry import Fail
 from bide.model.units import Duration, DurationLike, format_size
 from bide.model.work import (
     MAX_BATCH,
@@ -77,6 +78,11 @@ class Context:
     def last_attempt(self) -> bool:
         """Whether a failure now is final."""
         return self._attempt.spent + 1 >= self._link.brief.max_attempts
+
+    @property
+    def isolated(self) -> bool:
+        """Whether the attempt has a process to itself, so that a crash would take nothing else down."""
+        return self._link.isolated
 
     @property
     def elapsed(self) -> float:
@@ -176,7 +182,7 @@ class Context:
             Commit(self._link.brief.slot, self.run_id, self._commits + 1, changes, packed, list(self._effects))
         )
         if answer.error:
-            raise getattr(errors, answer.error)(answer.message)
+            raise getattr(errors, answer.error, Fail)(answer.message)
         self._commits += 1
         self._children = self._effects = ()
         self._child_count = self._child_bytes = 0

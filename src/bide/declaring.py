@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
+from itertools import product
 from typing import Any, TypedDict
 
 from bide.context import Context
@@ -18,6 +19,7 @@ from bide.payloads import Migration
 from bide.run import checked_verdict
 from bide.runtime import Runtime
 from bide.store import jobs
+from bide.store.base import Connection
 
 
 class _CodeOptions(TypedDict, total=False):
@@ -111,6 +113,16 @@ def add(
             raise Conflict(f"{name!r} is declared in the app's code: change it there, or choose another name")
         if old and old.spec != spec and not replace:
             raise Conflict(f"there is already a different job named {name!r}: use replace to change it")
+        _refuse_other_sizes(db, spec)
         define(db, spec, db.now(), runtime.random, device)
         db.nudge()
     return Job(owning, spec, handler)
+
+
+def _refuse_other_sizes(db: Connection, spec: JobSpec) -> None:
+    ours = [shared for shared in (spec.pool, spec.group, spec.breaker) if shared]
+    for other in jobs.changed_since(db, -1) if ours else ():
+        theirs = (other.spec.pool, other.spec.group, other.spec.breaker)
+        for mine, its in product(ours, theirs if not other.removal and other.spec.name != spec.name else ()):
+            if its and type(its) is type(mine) and its.name == mine.name and its != mine:
+                raise Conflict(f"job {other.spec.name!r} has {its!r}, and this one {mine!r}: give both the same")

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
 
 from bide.engine.owner import Doorbell, Goal, Owner, Wake
-from bide.engine.ports import Purpose, Surroundings
+from bide.engine.ports import GRACE, Purpose, Surroundings
 from bide.engine.step import Engine
 from bide.model.units import Millis
 from bide.runners.routing import Router
@@ -63,7 +63,12 @@ class RealDriver:
 
         def build(ownership: Ownership, wake: Wake) -> Engine:
             runner = Router(runtime.handlers, runtime.clock, ownership.descriptor, workers, loop)
-            sensing = (runtime.readings(), FileWatcher(), runtime.device, ownership.presence)
+            sensing = (
+                runtime.readings(),
+                FileWatcher(ignore=runtime.store.location),
+                runtime.device,
+                ownership.presence,
+            )
             around = Surroundings(runtime, runtime.clock, runtime.random, runner, *sensing)
             return Engine(runtime.store, around, limits, purpose, wake)
 
@@ -96,7 +101,7 @@ def see_out(session: Session, grace: Millis, seconds: float | None = None) -> bo
         with suppress(Exception):
             wind_down(session, grace)
         raise
-    wind_down(session, grace)
+    wind_down(session, GRACE)
     return False
 
 

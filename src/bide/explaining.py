@@ -82,20 +82,24 @@ class Explainer:
             counts=history.open_counts(db, job.id),
             last=next(iter(history.newest(db, [job.id], _RESULTS, 1)), None),
             held=[hold.message for hold in holds],
+            interrupted=len(_orphaned(db, job, owners)),
             overdue=not paused and bool(due) and now - min(due) >= job.spec.overdue,
         )
 
     def why(self, name: str) -> Explanation:
         with self._runtime.read() as db:
             self._catalog.load(db)
-            job, now, owners = jobs.named(db, name), db.now(), _residents(self._runtime.owners(db))
+            job, now, living = jobs.named(db, name), db.now(), self._runtime.owners(db)
+            owners = _residents(living)
             its_timers, counts = timers.of_job(db, job.id), history.open_counts(db, job.id)
             queues = claims.queues(db, job.id)
             found = self._holds(db, job, queues or [_next_queue(job, now)], owners)
             if not queues:  # nothing is due, so only lasting reasons are of interest
                 found = [reason for reason in found if not reason.passing]
                 found += _not_due(job, its_timers, counts, now)
-            found += _about_runs(db, job, counts)
+            if living and not owners:
+                found = [_only_temporary(reason, living[0]) for reason in found]
+            found += _about_runs(db, job, counts, living)
             for owner in owners:
                 found += _about_owner(db, job, owner.info)
             next_at = optional_datetime(next(iter(_next_times(its_timers, now, 1)), None))
@@ -152,6 +156,16 @@ def _dated(reason: Reason, queue: Queue, first_looked: Millis) -> Reason:
     return reason
 
 
+def _only_temporary(reason: Reason, owner: OwnerRecord) -> Reason:
+    if reason.code != "no_owner":
+        return reason
+    return replace(reason, message=f"the only owner, process {owner.info.pid}, is temporary and runs nothing else")
+
+
+def _orphaned(db: Connection, job: JobRecord, living: list[OwnerRecord]) -> list[int]:
+    return claims.running_without(db, job.id, [owner.id for owner in living])
+
+
 def _residents(owners: list[OwnerRecord]) -> list[OwnerRecord]:
     return [owner for owner in owners if not owner.info.temporary]
 
@@ -188,14 +202,20 @@ def _not_due(job: JobRecord, its_timers: list[Timer], counts: Mapping[State, int
         yield Reason("nothing_queued", message, "a run being enqueued or started by hand", override=by_hand)
 
 
-def _about_runs(db: Connection, job: JobRecord, counts: Mapping[State, int]) -> Iterator[Reason]:
+def _about_runs(
+    db: Connection, job: JobRecord, counts: Mapping[State, int], living: list[OwnerRecord]
+) -> Iterator[Reason]:
     def others(state: State) -> str:
         return f" (and {counts[state] - 1:,} more)" if counts[state] > 1 else ""
 
     def instant(run: RunInfo) -> Millis:
         return to_millis(run.finished_at or run.started_at or run.created_at)
 
-    if counts.get(State.RUNNING):
+    if orphans := _orphaned(db, job, living):
+        fate = "run again" if job.spec.idempotent else "marked unknown"
+        message = f"run {orphans[0]} was running when its owner died or lost touch, and will be {fate}"
+        yield Reason("interrupted", message, "another owner recovering it", instant(history.run(db, orphans[0])))
+    elif counts.get(State.RUNNING):
         (run,) = history.newest(db, [job.id], [State.RUNNING], 1)
         message = f"run {run.id}{others(State.RUNNING)} has started and not ended"
         yield Reason(

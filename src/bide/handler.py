@@ -38,6 +38,8 @@ class Handler:
     ) -> None:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise InvalidInput(f"{name} is a generator, so calling it would do nothing: make it a plain function")
+        if not all(isinstance(kind, type) for kind in (permanent if isinstance(permanent, tuple) else [None])):
+            raise InvalidInput(f"permanent takes a tuple of exception types, such as (KeyError,), not {permanent!r}")
         self.name, self.function = name, function
         self.signature = Signature(name, function, version, migrate or {})
         self.is_async = inspect.iscoroutinefunction(function)
@@ -130,7 +132,7 @@ class Handler:
             outcome.error, outcome.error_class = _one_line(str(error)), error.error_class
             outcome.delay = None if error.after is None else int(error.after)
         else:
-            outcome.error = _one_line(traceback.format_exception_only(error)[0])
+            outcome.error = _one_line(next(line for line in traceback.format_exception_only(error) if line[:1] != " "))
             outcome.error_class, outcome.output = self._classify(error), _traceback(error)
         return outcome
 

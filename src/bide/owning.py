@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from bide.driving import Driver, Session
     from bide.engine.step import Step
 
-GRACE = 10 * SECOND
 _REQUEST_PATIENCE = 30 * SECOND
 
 
@@ -94,7 +93,9 @@ class Owning:
             return all(explainer.is_held(info, could_own=own) for info in active)
 
         if not self._pursue(runs, settled, own, workers, timeout):
-            raise TimeoutError(f"run {', '.join(str(info.id) for info in seen if info.state in ACTIVE)} has not ended")
+            raise TimeoutError(
+                f"run {', '.join(str(info.id) for info in seen if info.state in ACTIVE)} did not end in time"
+            )
         return seen
 
     def request(self, kind: str, run: int, wait: bool) -> bool:
@@ -173,7 +174,13 @@ class Running:
     async def __aenter__(self) -> Self:
         import asyncio
 
-        return await asyncio.to_thread(self._start, asyncio.get_running_loop())
+        starting = asyncio.ensure_future(asyncio.to_thread(self._start, asyncio.get_running_loop()))
+        try:
+            return await asyncio.shield(starting)
+        except asyncio.CancelledError:  # no exit will follow
+            await starting
+            await self.__aexit__()
+            raise
 
     async def __aexit__(self, *exception: object) -> None:
         import asyncio

@@ -6,7 +6,7 @@ import msgspec
 
 from bide.engine.requests import CANCEL
 from bide.model.errors import Conflict, InvalidInput, RunFailed
-from bide.model.states import ACTIVE, PENDING, State
+from bide.model.states import ACTIVE, PENDING, Ending, State
 from bide.model.units import Duration, DurationLike, one_of
 from bide.model.views import Receipt, RunInfo
 from bide.owning import Owning
@@ -63,7 +63,8 @@ class Run(Generic[R]):
         info, runtime = self.wait(timeout), self._owning.runtime
         with runtime.read() as db:
             stored, job = history.result(db, self.id), jobs.find(db, info.job)
-            lost = info.state is State.SUCCEEDED and stored is None and history.receipts(db, self.id)[-1].error
+            last = history.receipts(db, self.id)[-1:]
+        lost = any(receipt.ending is Ending.SUCCEEDED and receipt.error for receipt in last)
         if info.state is not State.SUCCEEDED or lost:
             cause = f": {info.error}" if info.error else ""
             raise RunFailed(f"run {self.id} of {info.job} ended as {info.state}{cause}", info.state)

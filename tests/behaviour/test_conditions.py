@@ -202,3 +202,14 @@ def test_why_lists_every_reason(app, sim, declare):
         ("online", "bide now job --force"),
     ]
     assert all(reason.since == START and reason.release for reason in reasons)
+
+
+@pytest.mark.parametrize(
+    ("answer", "state"),
+    [(bide.Reading(55.5, "a float"), "succeeded"), (True, "ready"), (bide.Reading(None, ""), "ready")],
+)
+def test_a_sensor_that_answers_wrongly_takes_nothing_down(app, sim, declare, answer, state):
+    sim.sensor.read = lambda signals: {bide.Signal.BATTERY: answer}
+    run = declare(when=[bide.BatteryAbove(50)]).enqueue()
+    sim.run()
+    assert (run.state, len(app.status().owners)) == (state, 1)

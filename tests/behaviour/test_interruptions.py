@@ -289,3 +289,34 @@ class TestClaimingAhead:
         job.enqueue_many([{}] * 50 + [{"takes": "1m"}] * 50)
         sim.run()
         assert len(app.runs("plain", state="running")) == 4
+
+
+def test_a_stuck_thread_does_not_stop_its_jobs_schedule(sim, declare, ran):
+    options = {"on": bide.Every("1m"), "idempotent": True, "timeout": "1s", "retry": bide.Fixed("1s")}
+    declare(then=lambda ctx: sim.block("1d") if len(ran) == 1 else None, **options)
+    sim.advance("5m")
+    assert seconds(ran) == [60, 120, 180, 240, 300]
+
+
+@pytest.mark.parametrize(("dies", "starts"), [(False, [0, 61, 122]), (True, [0] * 4)])
+def test_a_verdict_of_retry_keeps_to_the_retry_policy(sim, declare, ran, dies, starts):
+    options = {"timeout": "1s", "retry": bide.Fixed("1m", attempts=3), "isolation": "process"}
+    job = declare(then=lambda ctx: sim.die() if dies else ctx.sleep("1h"), reconcile=lambda ctx: "retry", **options)
+    info = job.enqueue().wait("1h")
+    sim.advance("1h")
+    assert (seconds(ran), job.info().counts, info.attempts > 0) == (starts, {"failed": 1}, True)
+
+
+def test_a_run_resolved_as_succeeded_has_no_result_and_no_error(sim, declare):
+    run = declare(then=slow_at_first, timeout="1s").enqueue()
+    run.wait()
+    run.resolve("succeeded")
+    assert run.result() is None
+
+
+def test_why_says_that_a_running_attempt_has_lost_its_owner(app, sim, declare):
+    job = declare(then=slow_at_first)
+    job.enqueue()
+    sim.run()
+    sim.crash()
+    assert (app.why("job").codes, job.info().interrupted) == (["no_owner", "interrupted"], 1)

@@ -23,10 +23,12 @@ def test_concurrency_in_all_for_a_job_and_for_a_pool(app, sim, declare, ran):
     assert len(ran) == 20
 
 
-def test_one_pool_cannot_have_two_sizes(declare):
+def test_one_pool_cannot_have_two_sizes(app, declare):
     declare("a", pool=bide.Pool("db", concurrency=2))
     with pytest.raises(bide.InvalidInput, match="differs from an earlier one"):
         declare("b", pool=bide.Pool("db", concurrency=3))
+    with pytest.raises(bide.Conflict, match="give both the same"):
+        app.add("c", declare("d", template=True), pool=bide.Pool("db", concurrency=3))
 
 
 def test_a_rate_holds_in_every_window_and_across_a_restart(app, sim, declare, ran):

@@ -228,3 +228,23 @@ def test_commands_run_on_a_schedule_too(app, sim):
     sim.advance("3h")
     finished = [run.finished_at for run in app.runs(state="succeeded")]
     assert [earlier - later for earlier, later in pairwise(finished)] == [timedelta(hours=1)] * 2
+
+
+def test_a_waiting_triggered_run_takes_the_jobs_new_arguments_and_version(app, sim):
+    seen = []
+    for version, url in ((1, "old"), (2, "new")):
+        fetch = app.job(name="fetch", template=True, version=version)(lambda ctx, url: seen.append(url))
+        app.pause()
+        app.add("feed", fetch, args={"url": url}, on=bide.Every("1h"), replace=True)
+        sim.advance("1h")
+    app.resume()
+    sim.advance("1h")
+    assert seen == ["new", "new"]
+
+
+def test_a_temporary_owner_rests_though_a_budgeted_timer_is_due(app, sim, declare):
+    declare("eager", on=bide.Every("1m"), group=bide.Group("eager", wakeups=bide.Wakeups(per_hour=1)))
+    slow = declare("slow", lambda ctx: ctx.sleep("59m"))
+    sim.advance("5m")
+    sim.stop()
+    assert app.finish([slow.now()])[0].state == "succeeded"

@@ -189,3 +189,52 @@ def test_a_hosts_own_sensor_comes_first(tmp_path):
         tunnel.up = True
         tunnel.changed()
         assert run.wait("30s").state == "succeeded"
+
+
+def test_requests_to_a_running_owner_leave_no_threads_behind(app):
+    later = app.job(name="job")(lambda ctx: None).options(delay="1h")
+    with app.running():
+        before = threading.active_count()
+        assert all(later.enqueue().cancel() for _ in range(50))
+        eventually(lambda: threading.active_count() <= before + 1)
+
+
+def test_an_async_handler_that_blocks_the_loop_does_not_block_later_runs(app):
+    release = threading.Event()
+
+    @app.job(timeout="50ms", stop_grace="10ms")
+    async def job(ctx, block: bool):
+        if block:
+            release.wait()
+
+    with app.running():
+        blocker, *others = job.enqueue_many({"block": n == 0} for n in range(6))
+        assert [run.wait("30s").state for run in (blocker, *others)] == ["unknown"] + ["succeeded"] * 5
+        release.set()
+
+
+def test_being_cancelled_while_starting_leaves_no_owner(app):
+    async def serve():
+        async with app.running():
+            await asyncio.sleep(600)
+
+    async def main():
+        task = asyncio.create_task(serve())
+        await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+
+    asyncio.run(main())
+    assert app.status().owners == []
+
+
+def test_a_watch_over_the_store_is_not_set_off_by_the_store(tmp_path):
+    app = bide.App("inside", data_dir=tmp_path / "data")
+    app.job(name="job", on=bide.Watch(tmp_path, debounce="10ms"))(lambda ctx: None)
+    other = app.job(name="other")(lambda ctx: None)
+    app.status()
+    with app.running():
+        other.options(delay="300ms").enqueue().wait("30s")
+        assert app.runs("job") == []
+        (tmp_path / "file").touch()
+        eventually(lambda: app.runs("job"))

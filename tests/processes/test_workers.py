@@ -165,3 +165,26 @@ def test_a_worker_uses_the_store_that_the_command_line_chose(project):
     project.options += ["--data-dir", "elsewhere"]
     project.bide("now", "first")
     assert [run["job"] for run in project.json("runs")] == ["second", "first"]
+
+
+def test_a_slow_run_at_the_end_of_a_batch_holds_no_outcome_back_and_can_be_cancelled(project):
+    jobs = project.write(
+        "job = app.job(name='job', idempotent=True)(lambda ctx, slow=False: slow and ctx.sleep('10m') or None)"
+    )
+    project.start_owner()
+    jobs.job.enqueue_many([{}] * 2000)[-1].wait("30s")
+    *quick, slow = jobs.job.enqueue_many({"slow": n == 9} for n in range(10))
+    assert quick[-1].wait("30s").state == "succeeded"
+    assert (slow.cancel(), slow.state) == (True, "cancelled")
+
+
+def test_a_worker_that_is_killed_while_starting_is_tried_again(project):
+    jobs = project.write("""
+        job = app.job(name="job")(lambda ctx: print("to a reader that has gone"))
+        if "BIDE_TREE" in os.environ and not os.path.exists("notes"):
+            note("killed")
+            os.kill(os.getpid(), 9)
+    """)
+    project.start_owner(stdout=subprocess.PIPE).stdout.close()
+    run = jobs.job.enqueue()
+    assert (run.wait("30s").state, endings(run), project.notes()) == ("succeeded", ["succeeded"], ["killed"])

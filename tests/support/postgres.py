@@ -58,6 +58,10 @@ class Postgres:
         if (self._folder / "data" / "postmaster.pid").exists():
             self._run("pg_ctl", "-m", "immediate", "-w", "stop")
 
+    @property
+    def pid(self):
+        return int((self._folder / "data" / "postmaster.pid").read_text().split()[0])
+
     def url(self, database="postgres"):
         return f"postgresql://bide:{PASSWORD}@127.0.0.1:{self.port}/{database}"
 

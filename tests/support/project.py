@@ -45,15 +45,15 @@ class Project:
     def __init__(self, folder):
         self.folder = folder
         self.options = []
-        self.store = None
+        self.settings = ""
         self._started = []
         self._apps = []
 
-    def write(self, source, name="jobs"):
+    def write(self, source, name="jobs", ending=""):
         """Write a module of jobs, and return it as imported here, where it is a client."""
         path = self.folder / f"{name}.py"
-        preamble = PREAMBLE.replace('"project"', f'"project", store={self.store!r}')
-        path.write_text(preamble + textwrap.dedent(source))
+        preamble = PREAMBLE.replace('"project"', f'"project", {self.settings}')
+        path.write_text(preamble + textwrap.dedent(source) + ending)
         self.options = ["--app", f"{name}:app"]
         spec = importlib.util.spec_from_file_location(name, path)
         module = importlib.util.module_from_spec(spec)
@@ -81,7 +81,7 @@ class Project:
     def bide(self, *words, expect=0, **options):
         argv = [sys.executable, "-m", "bide", *self.options, *map(str, words)]
         done = subprocess.run(argv, **{"cwd": self.folder, **options}, text=True, capture_output=True, timeout=90)
-        assert done.returncode == expect, done.stdout + done.stderr
+        assert done.returncode in (expect if isinstance(expect, tuple) else [expect]), done.stdout + done.stderr
         return done.stdout + done.stderr
 
     def json(self, *words):

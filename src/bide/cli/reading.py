@@ -66,7 +66,12 @@ def _job_row(job: bide.JobInfo, now: datetime) -> Sequence[Cell]:
     flags = [word for word in ("quarantined", "paused", "overdue") if getattr(job, word)]
     if job.held:
         flags.append(f"{counts.pop(State.READY, 0):,} held")
-    notes = ", ".join(chain(flags, (f"{count:,} {state.replace('_', ' ')}" for state, count in counts.items())))
+    if job.interrupted:
+        flags.append(f"{job.interrupted:,} interrupted")
+        counts[State.RUNNING] -= job.interrupted
+    notes = ", ".join(
+        chain(flags, (f"{count:,} {state.replace('_', ' ')}" for state, count in counts.items() if count))
+    )
     worrying = job.quarantined or job.overdue or counts.keys() & {State.FAILED, State.UNKNOWN}
     return (
         job.name,

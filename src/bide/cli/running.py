@@ -69,12 +69,17 @@ def run(target: Target, until_idle: bool, concurrency: int | None, grace: str, q
 def now(target: Target, job: str, detach: bool, force: bool) -> None:
     """Run a job now, and wait for it. Exits with 0 if it succeeds, 1 if not, and 75 if it is held."""
     app, found = target.app, target.app.get(job)
-    started, owned = found.now(force=force), any(not owner.temporary for owner in app.status().owners)
+    started, owners = found.now(force=force), app.status().owners
+    owned = any(not owner.temporary for owner in owners)
     if detach:
         say(f"Queued run {started.id} of {job}.")
         if not owned:
             say(f"No owner is running, so it waits. Start one with: {target.hint('bide run')}", "yellow")
         return
+    if owners and not owned:
+        say(
+            f"Process {owners[0].pid} is a temporary owner, busy with other work, so this may wait.", "yellow", err=True
+        )
     _show_log(logging.ERROR)
     _interrupt_on_termination()
     try:

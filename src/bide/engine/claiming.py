@@ -2,7 +2,6 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection
 
 from bide.engine import firing
 from bide.engine.facts import count_start, usage_of
@@ -45,7 +44,7 @@ class Claimer:
             job = work.job(queue.job_id)
             # Only a limit can have changed since the rule was last asked.
             stale = bool(claimed) and job.spec.limited and not self._may_start(work, job, queue, facts)
-            attempts = [] if stale else self._take(work, job, queue, facts.owner.stuck, facts.owner.temporary)
+            attempts = [] if stale else self._take(work, job, queue, facts.owner.temporary)
             if attempts:
                 claimed.append((job, queue, attempts))
                 self._shares.note(job)
@@ -76,9 +75,9 @@ class Claimer:
             _alert_if_overdue(work, job, queue, holds)
         return not holds
 
-    def _take(self, work: Work, job: JobRecord, queue: Queue, stuck: Collection[int], only_head: bool) -> list[Attempt]:
-        db, spec = work.db, job.spec
-        if queue.origin.serves_triggers and queue.head not in stuck:
+    def _take(self, work: Work, job: JobRecord, queue: Queue, only_head: bool) -> list[Attempt]:
+        db, spec, stuck = work.db, job.spec, work.stuck
+        if queue.origin.serves_triggers:
             firing.unpark(work, job.id)
         if only_head and queue.head in stuck:
             return []
@@ -93,7 +92,8 @@ class Claimer:
 
     def _size(self, job: JobRecord, queue: Queue) -> int:
         spec = job.spec
-        if not spec.idempotent or spec.limited or queue.alone or spec.budget.metered or spec.command:
+        # A run that was interrupted goes singly, so that a second crash is laid only at the door of those running.
+        if not spec.idempotent or spec.limited or queue.suspect or spec.budget.metered or spec.command:
             return 1
         return self._ahead.get(job.id, 1)
 

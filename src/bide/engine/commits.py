@@ -5,6 +5,7 @@ from bide.engine.ports import Host
 from bide.engine.work import Work
 from bide.model.errors import BideError, Cancelled, StoreError
 from bide.model.records import JobRecord
+from bide.model.retry import Fail
 from bide.model.units import SECOND
 from bide.model.work import Attempt, Commit, Committed
 from bide.store import claims
@@ -31,6 +32,8 @@ def apply(work: Work, host: Host, job: JobRecord, attempt: Attempt, commit: Comm
 
 
 def refusal(error: BaseException) -> Committed:
+    if isinstance(error, Fail) and not error.error_class.retryable:
+        return Committed(error=Fail.__name__, message=str(error))
     if isinstance(error, BideError):
         return Committed(error=type(error).__name__, message=str(error))
     return Committed(error=StoreError.__name__, message=f"on_commit raised {type(error).__name__}: {error}")

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
+from bide.engine.firing import NEXT_RUN
 from bide.model.records import Timer
 from bide.model.spec import JobSpec
-from bide.model.triggers import Calendar, Trigger
+from bide.model.triggers import Calendar, Timed, Trigger
 from bide.model.units import Millis
 from bide.model.zones import local_zone
 from bide.rules.schedule import Random, armed, first_time
-from bide.store import jobs, timers
+from bide.store import jobs, pending, timers
 from bide.store.base import Connection
 
 
@@ -20,6 +23,16 @@ def define(db: Connection, spec: JobSpec, now: Millis, random: Random, device: s
     elif old.spec != spec or old.device != device:
         jobs.redefine(db, old.id, spec, device)
         _set_triggers(db, old.id, spec.on, old.spec.on, now, random)
+        if spec.payload and (old.spec.payload, old.spec.version) != (spec.payload, spec.version):
+            _renew_arguments(db, old.id, spec, random)
+
+
+def _renew_arguments(db: Connection, job: int, spec: JobSpec, random: Random) -> None:
+    """The next run takes the new arguments. One that has started keeps its own, and later times do not join it."""
+    pending.redefine(db, job, NEXT_RUN, spec.payload, spec.version)
+    for timer in timers.of_job(db, job):
+        if isinstance(timer.trigger, Timed):
+            timers.save(db, armed(replace(timer, last_run=None), timer.due_at, random))
 
 
 def define_missing(db: Connection, specs: Iterable[JobSpec], now: Millis, random: Random) -> None:

@@ -54,7 +54,8 @@ def _fire(work: Work, timer: Timer) -> None:
     if not schedule.is_skipped(trigger, timer.due_at, now):
         cause = Cause(trigger.describe(), count, timer.due_at)
         # A run that waits to be retried will do this time's work too.
-        last_run = timer.last_run if _merge(work.db, timer.last_run, cause) else _run_for(work, job, cause)
+        merged = timer.last_run not in work.stuck and _merge(work.db, timer.last_run, cause)
+        last_run = timer.last_run if merged else _run_for(work, job, cause)
         moved = schedule.parked(replace(moved, last_run=last_run))
     timers.save(work.db, moved)
 

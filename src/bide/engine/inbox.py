@@ -6,9 +6,9 @@ from collections.abc import Callable
 from bide.engine import commits
 from bide.engine.ports import Host
 from bide.engine.slots import Slot, Slots
-from bide.engine.work import Work, log
+from bide.engine.unloadable import Unloadable
+from bide.engine.work import Work
 from bide.model.errors import StoreBusy
-from bide.model.states import Ending
 from bide.model.units import Millis
 from bide.model.work import Attempt, Cleaning, CommitRequest, Ended, Progressed, Report
 from bide.store import claims
@@ -25,7 +25,7 @@ class Inbox:
         self._progress: dict[tuple[int, bool], Progressed] = {}  # only the latest of each kind for each run
         self._progress_at = 0
         self._closed = False
-        self.broken: dict[str, str] = {}
+        self.unloadable = Unloadable()
 
     @property
     def reports(self) -> int:
@@ -55,9 +55,8 @@ class Inbox:
                 if slot:
                     slot.clean_up(report.outcome, awake)
                 continue
-            if slot and report.outcomes and report.outcomes[0].ending is Ending.UNAVAILABLE:
-                self.broken[str(slot.job.spec.handler)] = problem = report.outcomes[0].error or ""
-                log.error("%s is held: %s", slot.job.spec.name, problem)
+            if slot and report.outcomes:
+                self.unloadable.note(slot.job.spec, report.outcomes[0], awake)
             if done := self._slots.take(report):
                 freed.append(done)
         return freed

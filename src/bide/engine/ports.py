@@ -8,10 +8,13 @@ from bide.model.device import Signal
 from bide.model.limits import Wakeups
 from bide.model.records import Sensed
 from bide.model.spec import JobSpec
-from bide.model.units import Millis
+from bide.model.units import SECOND, Millis
 from bide.model.work import Runner
 from bide.rules.schedule import Random
 from bide.store.base import Connection, HostSql, Stop
+
+GRACE = 10 * SECOND
+"""How long attempts get to finish when their owner shuts down."""
 
 
 class Sensors(Protocol):

@@ -134,11 +134,15 @@ def _start_reconciling(work: Work, job: JobRecord, queue: Queue, attempt: Attemp
 
 def _apply_verdict(work: Work, parent: int, cause: Cause, result: str | None) -> None:
     run = pending.find(work.db, parent)
-    if result and run and run.state is State.UNKNOWN and run.attempts == cause.attempt:
-        verdict = msgspec.json.decode(result)
-        resolve(work, run, verdict)
-        if verdict == "failed":  # a function's finding is still news to a person
-            pending.set_attention(work.db, run.id, settlement.needs_attention(State.FAILED, run.origin))
+    if not result or run is None or run.state is not State.UNKNOWN or run.attempts != cause.attempt:
+        return
+    job, verdict = work.job(run.job_id), msgspec.json.decode(result)
+    delay = settlement.retry_on_verdict(job.spec, run.spent, run.interruptions) if verdict == "retry" else None
+    if delay is not None:
+        pending.schedule_retry(work.db, run.id, delay, work.now)
+        work.db.nudge_others()
+    else:
+        close_pending(work, run, State.SUCCEEDED if verdict == "succeeded" else State.FAILED, None)
 
 
 def resolve(work: Work, run: RunRef, verdict: str) -> None:

@@ -143,6 +143,7 @@ class Engine:
         )
 
     def _decide(self, work: Work, awake: Millis, elapsed: Millis) -> tuple[list[Claim], bool]:
+        work.stuck = self.slots.stuck.values()
         outlook = self._catch_up(work, awake, elapsed)
         self._inbox.store_progress(work, awake)
         for finished in self.slots.finished:
@@ -156,7 +157,7 @@ class Engine:
         self._publish(work)
         self.membership.keep_lease(work, awake, needed=bool(claimed or self.slots.active))
         idle = not (claimed or self.slots.active or work.again or (others_busy and not self._info.temporary))
-        if idle and not self._info.temporary and not self._info.stopping:
+        if idle and not self._info.temporary and (not self._info.stopping or work.stuck):
             for request in drains:
                 meta.remove_request(work.db, request)
         return claimed, idle
@@ -199,7 +200,7 @@ class Engine:
         self._removed += (job.id for job in self._catalog.load(work.db, revision) if job.removal)
         for slot in self.slots:  # a reservation was decided under the old facts
             slot.recall()
-        self._inbox.broken.clear()  # so that `resume` gives a handler that would not load another try
+        self._inbox.unloadable.forgive_all()  # so that `resume` gives a handler that would not load another try
         if not self._info.temporary:
             self._watches.choose(work, self._around.device)
 
@@ -248,9 +249,11 @@ class Engine:
             return []
         if self._catalog.settings.overrides:
             self._sensing.drop_lapsed_overrides(work)
-        stuck = list(self.slots.stuck.values())
-        if stuck != self._info.stuck or self._inbox.broken != self._info.broken:
-            self._info = replace(self._info, stuck=stuck, broken=dict(self._inbox.broken))
+        stuck = list(work.stuck)
+        if (retry_in := self._inbox.unloadable.forgive(awake)) is not None:
+            work.wake_by(work.now + retry_in)
+        if stuck != self._info.stuck or self._inbox.unloadable.problems != self._info.broken:
+            self._info = replace(self._info, stuck=stuck, broken=dict(self._inbox.unloadable.problems))
         facts = facts_at(work.now, self._catalog.settings, self._around.sensors.sensed, self._info, self.slots.busy)
         self._sensing.stop_if_unmet(facts, awake)
         return self._claimer.claim(work, queues, facts)
@@ -261,12 +264,12 @@ class Engine:
 
     def _plan(self, work: Work) -> Outlook:
         outlook = meta.outlook(work.db, work.owner)
-        if self._info.temporary or self._info.stopping:
-            outlook = outlook._replace(opens_at=None, wake_at=None)
+        fires = not self._info.temporary and not self._info.stopping
         power = self._around.sensors.sensed.get(Signal.POWER)
         on_mains = power is not None and power.reading.value == "mains"
-        self._flexible = power is not None and not on_mains and outlook.opens_at != outlook.wake_at
-        wake_at = earliest(self._planner.plan(work, outlook, on_mains), outlook.deadline, outlook.lease_until)
+        self._flexible = fires and power is not None and not on_mains and outlook.opens_at != outlook.wake_at
+        timed = self._planner.plan(work, outlook, on_mains) if fires else outlook.due_at
+        wake_at = earliest(timed, outlook.deadline, outlook.lease_until)
         if wake_at is not None and wake_at <= work.now and work.db.shared and not work.advanced:
             work.look_again_soon()
         else:

@@ -1,7 +1,7 @@
 """One step's transaction, and what its parts tell each other."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 
 from bide.engine.admitting import Admitter
@@ -25,6 +25,7 @@ class Work:
         self.now = db.now()
         self.skew = self.now - wall if db.shared else 0  # from this device's clock to the store's
         self.owner = 0
+        self.stuck: Collection[int] = ()  # runs whose thread will not stop
         self.again = False  # work is left that another step can do at once
         self.advanced = False  # some run has moved on, so that what is still due is not merely locked
         self.wake_at: Millis | None = None

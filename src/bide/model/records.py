@@ -29,6 +29,7 @@ class Queue(msgspec.Struct, gc=False):
     alone: bool
     head: int
     since: Millis
+    suspect: bool = False  # the first has been interrupted
 
 
 class Timer(msgspec.Struct):

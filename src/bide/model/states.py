@@ -30,7 +30,7 @@ TRANSITIONS: dict[State, frozenset[State]] = {
     State.FAILED: frozenset({State.READY, State.SUCCEEDED}),
     State.CANCELLED: frozenset({State.READY}),
     State.EXPIRED: frozenset({State.READY}),
-    State.UNKNOWN: frozenset({State.READY, State.SUCCEEDED, State.FAILED, State.CANCELLED}),
+    State.UNKNOWN: frozenset({State.READY, State.RETRY_SCHEDULED, State.SUCCEEDED, State.FAILED, State.CANCELLED}),
 }
 
 

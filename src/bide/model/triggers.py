@@ -68,6 +68,8 @@ class At(Timed):
             except ValueError:
                 raise InvalidInput(f"{time!r} is not a time: write it as '2030-01-31T09:00+01:00'") from None
         self._instant = to_millis(time, "the time of At")
+        if not 1970 < time.year < 9999:
+            raise InvalidInput(f"the year {time.year} is out of range: give one from 1971 to 9998")
         self.time = time.astimezone(UTC).isoformat()
         super().__init__(flex, missed)
 

@@ -59,6 +59,7 @@ class JobInfo(msgspec.Struct, frozen=True):
     counts: dict[State, int]  # of runs that are active or need attention
     last: RunInfo | None
     held: list[str]  # why its due runs do not start
+    interrupted: int  # of those counted as running, how many have lost their owner
     overdue: bool
 
 

@@ -69,3 +69,9 @@ def parse_switch(text: str, what: str) -> bool:
 
 def spell(value: Level) -> str:
     return ("yes" if value else "no") if isinstance(value, bool) else str(value)
+
+
+def checked(signal: Signal, reading: Reading) -> Reading:
+    """A sensor's answer, in the form that the rules expect. Raises if it makes no sense."""
+    value: Level = round(reading.value) if isinstance(reading.value, float) else reading.value
+    return Reading(str(value) if signal is Signal.NETWORK_ID else _parse_level(signal, value), str(reading.source))

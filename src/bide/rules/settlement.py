@@ -45,15 +45,15 @@ def _by_ending(spec: JobSpec, attempt: Attempt, outcome: Outcome, now: Millis, r
 
     # The attempt was cut short, and may have had its effect.
     at_fault = ending in (Ending.TIMED_OUT, Ending.OVER_BUDGET, Ending.MISSED_DEADLINE)
+    # Once a run is alone in a worker, only that worker's deaths are held against it.
+    if ending is Ending.DIED or (ending is Ending.INTERRUPTED and interruptions < ALONE_AFTER):
+        interruptions += 1
     if not spec.idempotent:
         return Settlement(State.UNKNOWN, spent + at_fault, interruptions)
     if ending is Ending.MISSED_DEADLINE:
         return Settlement(expired_state(spec), spent + 1, interruptions)
     if at_fault:
         return _after_failure(spec, attempt, outcome, now, random)
-    # Once a run is alone in a worker, only that worker's deaths are held against it.
-    if ending is Ending.DIED or (ending is Ending.INTERRUPTED and interruptions < ALONE_AFTER):
-        interruptions += 1
     if interruptions >= QUARANTINE_AFTER:
         return Settlement(State.READY, spent, ALONE_AFTER, quarantine=True)
     return Settlement(State.READY, spent, interruptions)
@@ -70,6 +70,13 @@ def _after_failure(spec: JobSpec, attempt: Attempt, outcome: Outcome, now: Milli
         delay = min(delay, varied) if breaks_deadline else varied
     delay = max(delay, min(outcome.delay or 0, LONGEST_RETRY_AFTER))
     return Settlement(State.RETRY_SCHEDULED, spent, attempt.interruptions, delay)
+
+
+def retry_on_verdict(spec: JobSpec, spent: int, interruptions: int) -> Millis | None:
+    """A reconcile function found that the run had no effect: how soon it runs again, or None if it has had enough."""
+    if spent >= spec.max_attempts or interruptions >= QUARANTINE_AFTER:
+        return None
+    return spec.retry.delay_after(spent) if spec.retry and spent else 0
 
 
 def expired_state(spec: JobSpec) -> State:

@@ -54,7 +54,7 @@ def _read_env_file(path: str) -> dict[str, str]:
     except UnicodeDecodeError:
         raise InvalidInput(f"the env file {path} is not UTF-8 text: save it as UTF-8") from None
     for key, value, (text, line), error_in_line in bindings:
-        if error_in_line or (key is not None and value is None) or "\0" in text:
+        if error_in_line or (key is not None and value is None) or "=" in (key or "") or "\0" in text:
             line += text[: len(text) - len(text.lstrip())].count("\n")
             raise InvalidInput(
                 f"line {line} of the env file {path} is not NAME=VALUE: correct it"
@@ -95,7 +95,7 @@ class CommandExecution:
         try:
             if tree := self._start():
                 self._see_through(tree, outcome)
-        except InvalidInput as error:
+        except ValueError as error:  # InvalidInput, or a variable that the system refuses
             outcome.ending, outcome.error = Ending.FAILED, str(error)
         except OSError as error:
             outcome.ending, outcome.error = Ending.FAILED, f"{self._command.argv[0]} could not start: {error.strerror}"

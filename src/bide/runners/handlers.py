@@ -37,6 +37,7 @@ class Link(Protocol):
     """An attempt's line to its owner."""
 
     brief: Brief
+    isolated: bool
 
     @property
     def stopping(self) -> bool: ...

@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
@@ -26,15 +27,19 @@ from bide.runners.handlers import Brief, Handler
 
 if TYPE_CHECKING:
     import asyncio
+    from concurrent.futures import Future
 
 
 class Shift:
     """One batch being worked through. It is the engine's Execution and the handler's Link."""
 
+    isolated = False
+
     def __init__(self, batch: Batch, report: Reporter, clock: Clock) -> None:
         self.brief = Brief.of(batch)
         self.began_at: Millis | None = None
         self.stopping = False
+        self.when_stuck: Callable[[], None] = lambda: None
         self.now, self.awake = clock.wall, clock.awake
         self._clock, self._report = clock, report
         self._first, *reserved = batch.attempts
@@ -59,8 +64,11 @@ class Shift:
             attempt = self._next(await handler.call_async(attempt, self))
 
     def _begin(self) -> Attempt | None:
-        self.began_at = self._clock.awake()
-        return self._next(Outcome(self._first.run, Ending.RELEASED)) if self.stopping else self._first
+        with self._guard:
+            if self.stopping:
+                return None
+            self.began_at = self._clock.awake()
+        return self._first
 
     def _next(self, outcome: Outcome) -> Attempt | None:
         with self._guard:
@@ -81,13 +89,17 @@ class Shift:
 
     def stop(self) -> None:
         self.recall()
-        self.stopping = True
+        with self._guard:
+            never_began, self.stopping = self.began_at is None and not self.stopping, True
+        if never_began:  # perhaps because its event loop is blocked
+            self._report(Ended(self.brief.slot, [Outcome(self._first.run, Ending.RELEASED)], last=True))
         for interrupt in self._interrupts.copy():
             with suppress(RuntimeError):  # its loop has closed
                 interrupt()
 
     def kill(self) -> bool:
-        return False
+        self.when_stuck()
+        return self.began_at is None
 
     def sleep(self, length: Millis) -> None:
         woken = threading.Event()
@@ -139,7 +151,7 @@ class ThreadRunner:
         self._handlers, self._clock, self._loop = handlers, clock, loop
         self._threads = Threads()
         self._end_own_loop: Callable[[], object] | None = None
-        self._tasks: set[object] = set()  # a loop keeps only weak references
+        self._tasks: dict[Future[None], Shift] = {}  # a loop keeps only weak references
 
     def start(self, batch: Batch, report: Reporter) -> Shift:
         handler, shift = self._handlers[str(batch.spec.handler)], Shift(batch, report, self._clock)
@@ -147,11 +159,22 @@ class ThreadRunner:
             import asyncio
 
             future = asyncio.run_coroutine_threadsafe(shift.work_async(handler), self._loop or self._start_loop())
-            self._tasks.add(future)
-            future.add_done_callback(self._tasks.discard)
+            self._tasks[future] = shift
+            future.add_done_callback(self._tasks.pop)
+            if self._end_own_loop:
+                shift.when_stuck = partial(self._abandon_loop, self._loop)
         else:
             self._threads.submit(lambda: shift.work(handler))
         return shift
+
+    def _abandon_loop(self, loop: "asyncio.AbstractEventLoop | None") -> None:
+        """A handler that will not stop may be blocking our loop, so later ones get another."""
+        if loop is self._loop and self._end_own_loop:
+            self._end_own_loop()
+            self._loop = self._end_own_loop = None
+            for shift in list(self._tasks.values()):
+                if shift.began_at is None:
+                    shift.stop()
 
     def _start_loop(self) -> "asyncio.AbstractEventLoop":
         import asyncio
@@ -162,6 +185,7 @@ class ThreadRunner:
 
         async def until_ended() -> None:
             await ended
+            await asyncio.gather(*map(asyncio.wrap_future, list(self._tasks)), return_exceptions=True)
 
         def serve() -> None:
             with asyncio.Runner(loop_factory=lambda: loop) as runner:

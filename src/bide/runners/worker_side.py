@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TextIO
 
 from bide.model.clock import Clock
@@ -25,9 +26,14 @@ class _Tee:
         self._stream, self._keep = stream, keep
 
     def write(self, text: str) -> int:
-        written = self._stream.write(text)
+        with suppress(OSError):  # nobody reads the owner's output any more, which is no fault of the job's
+            self._stream.write(text)
         self._keep(text)
-        return written
+        return len(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            self._stream.flush()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -35,6 +41,7 @@ class _Tee:
 
 class WorkerLink:
     brief: Brief
+    isolated = True
 
     def __init__(self, channel: Channel, clock: Clock) -> None:
         self._channel, self.now, self.awake = channel, clock.wall, clock.awake

@@ -8,6 +8,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from bide.model.clock import Clock
+from bide.model.errors import ErrorClass
 from bide.model.states import Ending
 from bide.model.units import Millis
 from bide.model.work import (
@@ -74,6 +75,8 @@ class WorkerExecution:
                 ending = Ending.OVER_BUDGET
         except (EOFError, OSError):
             pass
+        except Exception as fault:  # whatever it was, the engine must hear that the batch is over
+            error = f"its worker failed: {fault!r}"
         with self._guard:
             self._worker = None
         if not self._open and not self._stopping:
@@ -81,15 +84,16 @@ class WorkerExecution:
         code = worker.end(kill=True)  # after a stop too, since the handler may have left children
         if self.began_at is None and ending is Ending.DIED:
             fresh = self._handler_name not in worker.loaded and not self._stopping
-            ending = Ending.UNAVAILABLE if fresh else Ending.RELEASED
+            self.abandon(Ending.UNAVAILABLE if fresh else Ending.RELEASED, f"its worker {describe_exit(code)}", True)
         self.abandon(ending, error or f"its worker {describe_exit(code)}")
         return False
 
-    def abandon(self, ending: Ending, error: str) -> None:
+    def abandon(self, ending: Ending, error: str, may_pass: bool = False) -> None:
         with self._guard:
             if self._open:
                 run, now = self._open.popleft().run, self._clock.wall()
-                self._outcomes.append(Outcome(run, ending, self._started_at, now, None, self._output, error))
+                kind = ErrorClass.INTERNAL if may_pass else None
+                self._outcomes.append(Outcome(run, ending, self._started_at, now, None, self._output, error, kind))
             self._outcomes += (Outcome(attempt.run, Ending.RELEASED) for attempt in self._open)
             self._open.clear()
 
@@ -112,7 +116,7 @@ class WorkerExecution:
         worker.channel.send(Assignment(Brief.of(self.batch), start_by, list(self._open)))
         # The worker writes each outcome before it looks at the clock. So once that time has passed and there is
         # nothing more to read, it will start nothing after the attempt that it may be in.
-        while len(self._open) > 1:
+        while len(self._open) > 1 or (self._open and self._outcomes):
             time.sleep(_GATHER)
             left = start_by - time.monotonic()
             if worker.has_news(left):
@@ -180,7 +184,7 @@ class WorkerRunner:
         try:
             worker = Worker(self._guardian)
         except OSError as error:
-            execution.abandon(Ending.UNAVAILABLE, f"no worker could be started: {error}")
+            execution.abandon(Ending.UNAVAILABLE, f"no worker could be started: {error}", may_pass=True)
             execution.finish()
             return
         orders: SimpleQueue[WorkerExecution | None] = SimpleQueue()

@@ -17,14 +17,14 @@ _RUNNING = in_states(State.RUNNING)
 _HELD = "id = ? AND attempts = ? AND state = 'running'"
 _ATTEMPT = """id, attempts, spent, key, payload, checkpoint, cause, parent, depth, commits, interruptions,
     expires_at, finish_by"""
-_QUEUE = "queue, job_id, version, origin, priority, id, coalesce(ready_at, created_at)"
+_QUEUE = "queue, job_id, version, origin, priority, id, coalesce(ready_at, created_at), interruptions > 0"
 _ORIGINS, _PRIORITIES = tuple(Origin), tuple(Priority)
 
 
 def _queues(rows: list[Row]) -> list[Queue]:
     return [
-        Queue(key, job, version, _ORIGINS[origin], _PRIORITIES[priority], bool(key & 1), head, since)
-        for key, job, version, origin, priority, head, since in rows
+        Queue(key, job, version, _ORIGINS[origin], _PRIORITIES[priority], bool(key & 1), head, since, bool(suspect))
+        for key, job, version, origin, priority, head, since, suspect in rows
     ]
 
 
@@ -155,7 +155,7 @@ def show_progress(db: Connection, attempt: Attempt, progress: str | None, output
 
 def held_by(db: Connection, owner: int) -> list[tuple[Queue, Attempt]]:
     rows = db.rows(f"SELECT {_QUEUE}, {_ATTEMPT} FROM bide_runs WHERE {_RUNNING} AND owner = ?", owner)
-    return list(zip(_queues([row[:7] for row in rows]), (Attempt(*row[7:]) for row in rows), strict=True))
+    return list(zip(_queues([row[:8] for row in rows]), (Attempt(*row[8:]) for row in rows), strict=True))
 
 
 def count_running(db: Connection, jobs: Collection[int]) -> int:
@@ -166,3 +166,8 @@ def count_running(db: Connection, jobs: Collection[int]) -> int:
 def count_held_by(db: Connection, owner: int) -> int:
     count: int = db.value(f"SELECT count(*) FROM bide_runs WHERE {_RUNNING} AND owner = ?", owner)
     return count
+
+
+def running_without(db: Connection, job: int, owners: Collection[int]) -> list[int]:
+    query = f"SELECT id FROM bide_runs WHERE {_RUNNING} AND job_id = ? AND NOT (owner IN {{ids}})"
+    return db.column(query, job, db.ids(owners))

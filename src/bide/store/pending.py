@@ -19,6 +19,8 @@ class RunRef(NamedTuple):
     state: State
     origin: Origin
     attempts: int
+    spent: int
+    interruptions: int
     cause: str | None
 
 
@@ -100,7 +102,9 @@ def count_open(db: Connection, job: int | None) -> int:
 
 
 def _refs(db: Connection, clause: str, *values: object) -> list[RunRef]:
-    rows = db.rows(f"SELECT id, job_id, state, origin, attempts, cause FROM bide_runs {clause}", *values)
+    rows = db.rows(
+        f"SELECT id, job_id, state, origin, attempts, spent, interruptions, cause FROM bide_runs {clause}", *values
+    )
     return [RunRef(id, job, State(state), Origin(origin), *rest) for id, job, state, origin, *rest in rows]
 
 
@@ -169,6 +173,24 @@ def reopen(db: Connection, id: int, now: Millis) -> None:
             expires_at = NULL, finish_by = NULL WHERE id = ? AND state IN ({_quoted(REOPENABLE)})""",
         now,
         id,
+    )
+
+
+def schedule_retry(db: Connection, id: int, delay: Millis, now: Millis) -> None:
+    db.run(
+        """UPDATE bide_runs SET state = 'retry_scheduled', due_at = ?, delay = ?, deadline = expires_at, attention = 0,
+            finished_at = NULL WHERE id = ? AND state = 'unknown'""",
+        *(now + delay, delay, id),
+    )
+
+
+def redefine(db: Connection, job: int, unique: str, payload: str, version: int) -> None:
+    db.run(
+        "UPDATE bide_runs SET payload = ?, version = ? WHERE job_id = ? AND open_name = ?",
+        payload,
+        version,
+        job,
+        unique,
     )
 
 

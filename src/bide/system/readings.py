@@ -8,6 +8,7 @@ from bide.model.clock import Clock
 from bide.model.device import Reading, Sensor, Signal, Subscription
 from bide.model.records import Sensed
 from bide.model.units import MINUTE, SECOND, Millis
+from bide.rules.readings import checked
 
 FRESH_FOR = 2 * SECOND
 SLOW_CHECK = MINUTE
@@ -41,7 +42,9 @@ class Readings:
             if unanswered := signals - found.keys():
                 try:
                     answers = {
-                        signal: value for signal, value in sensor.read(unanswered).items() if signal in unanswered
+                        signal: checked(signal, value)
+                        for signal, value in sensor.read(unanswered).items()
+                        if signal in unanswered
                     }
                 except Exception:  # a host's sensor must not take the owner down
                     log.exception("a sensor failed, and its readings are unknown")

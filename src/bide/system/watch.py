@@ -25,7 +25,8 @@ _SYSTEM_LIMIT = "the system's limit on file watches was reached"
 class FileWatcher:
     """Callbacks come from other threads, except that `watch` itself calls `failed` if the watch cannot start."""
 
-    def __init__(self, max_watches: int = MAX_WATCHES, max_folders: int = MAX_FOLDERS) -> None:
+    def __init__(self, max_watches: int = MAX_WATCHES, max_folders: int = MAX_FOLDERS, ignore: str = "\0") -> None:
+        self._ignore = ignore  # paths that start with this: the store, or storing a change would be the next one
         self._max_watches = max_watches
         self._max_folders = max_folders
         self._lock = threading.Lock()
@@ -38,6 +39,7 @@ class FileWatcher:
         """Watch a folder or one file until the returned function is called. A failure, told once, also ends it."""
         try:
             watch = _Watch(path, recursive, self._max_folders, changed, failed)
+            watch.ignore = self._ignore
             self._start(watch)
         except (OSError, RuntimeError, ValueError) as error:  # also: no more threads, a NUL in the path
             failed(_explain(path, error))
@@ -45,7 +47,7 @@ class FileWatcher:
         return watch.end
 
     def changed_since(self, path: str, recursive: bool, since: int) -> bool:
-        return changed_since(path, recursive, since)
+        return changed_since(path, recursive, since, self._ignore)
 
     def close(self) -> None:
         with self._lock:
@@ -85,6 +87,8 @@ class FileWatcher:
 
 
 class _Watch:
+    ignore: str
+
     def __init__(
         self, path: str, recursive: bool, max_folders: int, changed: Callable[[], None], failed: Callable[[str], None]
     ) -> None:
@@ -138,6 +142,8 @@ class _Watch:
             return
         if problem := self._problem(event):
             self._fail(problem)
+        elif os.fsdecode(event.src_path).startswith(self.ignore):
+            return
         elif self._file is None:
             self._changed()
         elif self._file in (event.src_path, event.dest_path):
@@ -260,7 +266,7 @@ def _explain(path: str, error: Exception) -> str:
     return f"{path} cannot be watched: {getattr(error, 'strerror', error)}"
 
 
-def changed_since(path: str, recursive: bool, since_ms: int) -> bool:
+def changed_since(path: str, recursive: bool, since_ms: int, ignore: str = "\0") -> bool:
     """Whether anything at `path` was created, changed or deleted after a Unix time. False if `path` is missing."""
     since = since_ms * 1_000_000
 
@@ -269,12 +275,15 @@ def changed_since(path: str, recursive: bool, since_ms: int) -> bool:
         return status.st_ctime_ns > since or since < status.st_mtime_ns <= time.time_ns()
 
     try:
-        root = os.stat(path)
+        root = os.stat(path := os.path.realpath(path))
     except (OSError, ValueError):
         return False
-    if is_newer(root):  # a folder's own times cover its deleted entries
+    holder = os.path.dirname(ignore)  # its times move whenever an ignored file comes or goes
+    if path != holder and is_newer(root):  # a folder's own times cover its deleted entries
         return True
     for entry in _entries(path, recursive) if stat.S_ISDIR(root.st_mode) else ():
+        if entry.path == holder or entry.path.startswith(ignore):
+            continue
         with contextlib.suppress(OSError):
             if (recursive or not entry.is_dir(follow_symlinks=False)) and is_newer(entry.stat(follow_symlinks=False)):
                 return True

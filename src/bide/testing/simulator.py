@@ -11,12 +11,11 @@ from typing import Self
 
 from bide.app import App
 from bide.engine.owner import Goal
-from bide.engine.ports import Purpose, Surroundings
+from bide.engine.ports import GRACE, Purpose, Surroundings
 from bide.engine.step import Engine, Step
 from bide.model.device import Level, Signal
 from bide.model.errors import Conflict
 from bide.model.units import DAY, Duration, DurationLike, Millis, one_of, to_datetime, to_millis
-from bide.owning import GRACE
 from bide.rules.admission import earliest
 from bide.rules.readings import parse_levels
 from bide.store import meta

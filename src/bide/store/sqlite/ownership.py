@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from bide import descriptors
 from bide.store.base import Ownership
-from bide.store.sqlite import bells
+from bide.store.sqlite import bells, standby
 
 OWNER_BELL, FOLLOWER_PREFIX = "owner", "follower-"
 _CLIENTS_TURN = 0.003
@@ -17,9 +17,8 @@ _CLIENTS_TURN = 0.003
 class FileOwnership(Ownership):
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._guard = threading.Lock()
         self._lock: int | None = None
-        self._standing_by: object | None = None
+        self._taken: Callable[[], None] = lambda: None
         self._bell: bells.Bell | None = None
         self._followers: list[str] | None = None
         self._client_waits = False
@@ -44,19 +43,17 @@ class FileOwnership(Ownership):
         return True
 
     def stand_by(self, taken: Callable[[], None]) -> None:
-        self._standing_by = ticket = object()
+        self._taken = taken
+        standby.join(self._folder, self._wait_for_lock, self._receive)
+
+    def _wait_for_lock(self) -> int:
         descriptor = self._open()
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        return descriptor
 
-        def wait() -> None:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            with self._guard:
-                if self._standing_by is not ticket:  # a blocked flock cannot be withdrawn, only passed on
-                    descriptors.close(descriptor)
-                    return
-                self._lock = descriptor
-            taken()
-
-        threading.Thread(target=wait, name="bide-standby", daemon=True).start()
+    def _receive(self, lock: int) -> None:
+        self._lock = lock
+        self._taken()
 
     def listen(self, nudged: Callable[[], None]) -> None:
         def rung(messages: bytes) -> None:
@@ -93,8 +90,7 @@ class FileOwnership(Ownership):
         if self._bell:
             self._bell.close()
             self._bell = None
-        with self._guard:
-            self._standing_by = None
-            if self._lock is not None:
-                descriptors.close(self._lock)
-                self._lock = None
+        standby.withdraw(self._folder, self._receive)
+        if self._lock is not None:
+            descriptors.close(self._lock)
+            self._lock = None

@@ -1,0 +1,89 @@
+"""Bide beside pgqueuer and DBOS, each with its default settings and one process, on one PostgreSQL that syncs."""
+
+import statistics
+import sys
+import time
+from contextlib import ExitStack
+
+from harness import HERE, Trial, at_rest, interleaved, run_parts, show, show_ratio
+
+sys.path.append(str(HERE.parent / "tests"))
+from support.postgres import Postgres
+
+RUNS, DBOS_RUNS = 20_000, 3000
+
+
+def fresh():
+    return Trial(BENCH_STORE=server.new_database())
+
+
+def bide_drain(job, owners=1):
+    with fresh() as trial, ExitStack() as others:
+        trial.do("migrate")
+        trial.do("fill", job, RUNS)
+        for _ in range(owners - 1):
+            others.enter_context(trial.background(trial.role("serve")))
+        trial.do("drain")
+        return trial.drain_rate(RUNS)
+
+
+def peer_drain(count, *roles):
+    with fresh() as trial:
+        for role in roles:
+            trial.run(trial.role(role, count, script="peers.py"))
+        return trial.drain_rate(count)
+
+
+def bide_enqueue(role):
+    with fresh() as trial:
+        trial.do("migrate")
+        return trial.do(role, 5000)
+
+
+def drain():
+    rates = interleaved(
+        {
+            "pgqueuer": lambda: peer_drain(RUNS, "pgqueuer_drain"),
+            "DBOS": lambda: peer_drain(DBOS_RUNS, "dbos_fill", "dbos_drain"),
+            "idempotent": lambda: bide_drain("idempotent"),
+            "plain": lambda: bide_drain("plain"),
+            "four": lambda: bide_drain("plain", owners=4),
+            "enqueue": lambda: bide_enqueue("enqueue"),
+            "enqueue_many": lambda: bide_enqueue("enqueue_many"),
+        }
+    )
+    show("pgqueuer and DBOS: drain", f"{rates['pgqueuer']:,.0f}/s, {rates['DBOS']:,.0f}/s")
+    show_ratio("Drain, idempotent", rates["idempotent"], rates["pgqueuer"], "pgqueuer", 1.5)
+    show_ratio("Drain, idempotent", rates["idempotent"], rates["DBOS"], "DBOS", 3)
+    show_ratio("Drain, not idempotent", rates["plain"], rates["DBOS"], "DBOS", 3)
+    show("Drain, not idempotent, four owners", f"{rates['four']:,.0f}/s")
+    show("Single enqueue; enqueue_many", f"{rates['enqueue']:,.0f}/s; {rates['enqueue_many']:,.0f}/s")
+
+
+def latency():
+    with fresh() as trial:
+        trial.do("migrate")
+        with trial.background(trial.role("serve")) as owner:
+            time.sleep(1)
+            delay = 1000 * statistics.median(trial.do("start_delays", 200))
+            switches, resident = at_rest(owner)
+    show("Start after another process's enqueue, median", f"{delay:.1f} ms", "<= 10 ms", delay <= 10)
+    show("An idle owner: context switches in 30 s", f"{switches}, at {resident:.1f} MiB", "0", switches == 0)
+
+
+def claim_cost(pending):
+    with fresh() as trial:
+        trial.do("migrate")
+        trial.do("fill", "plain", pending)
+        return trial.do("drain_some", 5000)
+
+
+def scale():
+    costs = interleaved({pending: lambda pending=pending: claim_cost(pending) for pending in (10_000, 1_000_000)}, 3)
+    ratio = costs[1_000_000] / costs[10_000]
+    show("A claim with 1,000,000 pending, against 10,000", f"{ratio:.2f} x", "<= 1.3 x", ratio <= 1.3)
+
+
+if __name__ == "__main__":
+    with Postgres() as server:
+        run_parts([drain, latency, scale])
