@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from usage.logs import response, transcript, write
 
 import bide
 from bide.usage import Collector
@@ -63,3 +64,8 @@ def corpus(generated, home):
     shutil.copytree(generated, home, dirs_exist_ok=True, copy_function=os.link)
     yield home
     shutil.rmtree(home)
+
+
+@pytest.fixture
+def log(home):
+    return write(transcript(home), response("first"))

@@ -123,3 +123,11 @@ class OpenCode:
             ON CONFLICT (id) DO UPDATE SET time_updated = excluded.time_updated, data = excluded.data""",
             *((id, session, self._clock, json.dumps(data)) for id, data in messages.items()),
         )
+
+
+def calls(collector):
+    return collector.report().totals.calls
+
+
+def starts(app, job):
+    return sorted(receipt.started_at for run in app.runs(job) for receipt in app.run(run.id).receipts())

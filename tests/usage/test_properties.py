@@ -144,3 +144,37 @@ def test_sigkill_at_any_point(collector, corpus, seed, where):
         assert {name: getattr(row, name) for name in expected} == expected
     assert truth == {}
     assert {run.state for run in collector.app.runs()} == {"succeeded"}
+
+
+TRUNCATING = """
+import os
+import bide
+from bide.usage import Collector, manual
+from bide.usage.adapters.claude import Claude
+
+class Truncating(Claude):
+    def read(self, file, visit):
+        add = visit.add
+
+        def and_truncate(call):
+            add(call)
+            os.truncate(file.path, min(os.path.getsize(file.path), 1000))
+
+        visit.add = and_truncate
+        super().read(file, visit)
+
+collector = Collector(bide.App("bide"), adapters=[Truncating()])
+if __name__ == "__main__":
+    import host
+    host.collector.app.configure(import_path="host:collector")
+    manual._WORTH_WORKERS = 0
+    host.collector.collect(workers=True)
+"""
+
+
+def test_a_file_truncated_under_a_workers_mapping_costs_only_that_attempt(collector, home, tmp_path):
+    logs.write(logs.transcript(home), logs.response("a"), *[logs.prompt(1000)] * 1000)
+    subprocess.run([sys.executable, logs.write(tmp_path / "host.py", TRUNCATING.encode())], check=True)
+    (run,) = collector.app.runs()
+    assert [receipt.ending for receipt in collector.app.run(run.id).receipts()] == ["died", "succeeded"]
+    assert collector.report().totals.calls == 1

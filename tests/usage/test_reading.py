@@ -86,6 +86,11 @@ def test_half_a_line_waits_for_its_other_half(collector, home):
     assert collected(collector) == (2, 3)
 
 
+def test_a_file_of_something_else_is_reported_though_it_has_no_newline(collector, home):
+    write(transcript(home), b"\x00\x01\x02")
+    assert "not JSON" in collector.collect()[0].skipped[0].problem
+
+
 def test_a_line_past_the_limit_is_reported_and_one_within_it_is_read(collector, home):
     padding = lines.LONGEST_LINE - len(text(response("long", 4, pad="")).rstrip())
     long = text(response("long", 4, pad="")).replace(b'"pad":""', b'"pad":"' + b"x" * padding + b'"')

@@ -86,6 +86,17 @@ def test_a_folder_that_may_not_be_read_is_reported_and_the_rest_is_read(collecto
     assert collected(collector) == (2, 20)
 
 
+@pytest.mark.skipif(os.geteuid() == 0, reason="root may write anywhere")
+def test_a_database_in_a_read_only_folder(collector, home):
+    db = logs.OpenCode(home)
+    db.put(a=logs.message(1, 5))
+    db.path.parent.chmod(0o500)
+    try:
+        assert collected(collector) == (1, 5)
+    finally:
+        db.path.parent.chmod(0o700)
+
+
 def test_another_package_adds_an_adapter_through_an_entry_point(collector, home, tmp_path, monkeypatch):
     write(tmp_path / "site" / "plug-1.dist-info" / "METADATA", b"Name: plug\nVersion: 1\n")
     points = b"[bide.usage.adapters]\nclone = plug:adapter\nbroken = no_such_module:adapter\n"

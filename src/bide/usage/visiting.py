@@ -142,6 +142,12 @@ class FileVisit:
             except BAD_JSON:
                 is_object = _is_object(line)
                 if unfinished and not is_object:
+                    if line[:100].lstrip()[:1] not in (
+                        b"{",
+                        b"",
+                        lines.BOM[:1],
+                    ):  # no more bytes could make it a record
+                        self._cursor.problem = "it ends in something that is not JSON"
                     return None
                 if not is_object or any(marker in line for marker in markers):
                     self._near = start + offset
@@ -214,6 +220,8 @@ class FileVisit:
         elif not self._before.done and self._before.problem is None:
             self._cursor.signature = old  # so that what has changed behind this pass calls for another
         address = f"{Path(self._path).as_uri()}?mode=ro"
+        if not os.path.exists(f"{self._path}-wal") and not os.access(os.path.dirname(self._path), os.W_OK):
+            address += "&immutable=1"  # a backup: nothing has it open, and SQLite could not make its side files
         with closing(sqlite3.connect(address, uri=True, timeout=0.2, isolation_level=None)) as db:
             db.set_progress_handler(lambda: self._ctx.stopping, _SQL_CHECK_EVERY)
             try:

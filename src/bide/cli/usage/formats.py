@@ -53,7 +53,9 @@ def print_table(report: Report) -> None:
     labels = len(report.columns)
     lines = _cells(report, "{:,}".format)
     if _length(widths := _widths(lines)) + _SHORTEST_BAR >= room:
-        widths = _widths(lines := _cells(report, _compact))
+        lines = _cells(report, _compact)
+        lines[0] = [heading.removeprefix("CACHE ") for heading in lines[0]]
+        widths = _widths(lines)
     while _length(widths) >= room and (widest := max(widths[:labels], default=0)) > _SHORTEST_LABEL:
         widths[widths.index(widest)] -= 1
     bar_room = min(_LONGEST_BAR, room - _length(widths) - 3)

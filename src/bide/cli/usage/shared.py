@@ -69,7 +69,7 @@ def _progress_bars() -> Iterator[Callable[[dict[str, bide.Progress]], None] | No
             bars.append(stack.enter_context(_new_bars()))
         for name, now in progress.items():
             if name not in tasks:
-                tasks[name] = bars[0].add_task(name)
+                tasks[name] = bars[0].add_task(name, total=now.total)
             bars[0].update(tasks[name], completed=now.done, total=now.total)
         for name in tasks.keys() - progress.keys():
             bars[0].remove_task(tasks.pop(name))

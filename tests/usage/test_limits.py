@@ -1,0 +1,196 @@
+"""How long a collection may last, and what becomes of one that fails or is cut short."""
+
+import errno
+import sqlite3
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+import pytest
+from usage import logs
+from usage.logs import calls, starts, write
+
+import bide
+from bide.usage import Call, Collector, visiting, walk
+
+
+class Tick(msgspec.Struct):
+    id: int
+
+
+class Scripted:
+    """Another package's adapter, which calls `hook` for each line."""
+
+    name = "scripted"
+
+    def __init__(self):
+        self.hook = lambda tick: None
+
+    def roots(self, environ, home):
+        return []
+
+    def files(self, root):
+        return walk(root, lambda name: True)
+
+    def watches(self, root):
+        return []
+
+    def read(self, file, visit):
+        if file.path.endswith(".db"):
+            with visit.database() as db:
+                self.hook(db)
+            return
+        for tick in visit.lines(Tick, ()):
+            self.hook(tick)
+            visit.add(Call(f"{file.key} {tick.id}", datetime(2029, 1, 1, tzinfo=UTC), "m", output=1))
+
+
+@pytest.fixture
+def scripted(simulate, home, monkeypatch):
+    monkeypatch.setattr("bide.usage.lines.READ", 10)  # about a line
+    adapter = Scripted()
+    collector = Collector(bide.App("host"), adapters=[adapter])
+    adapter.collector, adapter.app, adapter.sim = collector, collector.app, simulate(collector.app)
+
+    def add(name, ticks):
+        return collector.add_source("scripted", write(home / name / "log", *({"id": n} for n in range(ticks))).parent)
+
+    adapter.add = add
+    return adapter
+
+
+def test_a_manual_collection_goes_on_in_slices_of_30_seconds_until_it_has_caught_up(scripted):
+    scripted.add("a", 400)
+    scripted.hook = lambda tick: scripted.sim.block("1s")
+    shown = []
+    (source,) = scripted.collector.collect(on_progress=lambda progress: shown.extend(progress.values()))
+    assert (source.state, calls(scripted.collector)) == ("current", 400)
+    (run,) = scripted.app.runs()
+    receipts = scripted.app.run(run.id).receipts()
+    assert max(receipt.finished_at - receipt.started_at for receipt in receipts) <= timedelta(seconds=31)
+    assert receipts[-1].finished_at - receipts[0].started_at == timedelta(seconds=400)
+    assert any(0 < progress.done < progress.total for progress in shown)
+
+
+def test_an_automatic_round_stops_after_five_minutes_stays_due_and_starts_no_maintenance(scripted):
+    collector, sim = scripted.collector, scripted.sim
+    for name in "abc":
+        scripted.add(name, 250)
+    scripted.hook = lambda tick: sim.block("1s")
+    collector.enable(retention="1d")
+    sim.advance("5m5s")
+    done = calls(collector)
+    assert 590 <= done <= 610  # two at a time
+    sim.advance("4m")
+    assert calls(collector) == done
+    assert "behind" in {source.state for source in collector.sources()}
+    assert scripted.app.runs("usage-maintenance") == []
+    sim.advance("5m")
+    assert calls(collector) == 750
+    assert [run.state for run in scripted.app.runs("usage-maintenance")] == ["succeeded"]
+
+
+def test_manual_requests_during_a_collection_merge_into_one_more(scripted):
+    name = scripted.add("a", 5)
+    scripted.hook = lambda tick: scripted.sim.block("1s")
+    scripted.app.get(f"usage/{name}").now()
+    scripted.sim.advance("1s")
+    for _ in range(3):
+        scripted.app.get(f"usage/{name}").now()
+    scripted.collector.collect()
+    assert [run.state for run in scripted.app.runs()] == ["succeeded"] * 2
+
+
+def failing(error):
+    def hook(tick):
+        raise error
+
+    return hook
+
+
+def test_a_busy_file_is_tried_again_after_5_15_and_30_seconds(scripted):
+    scripted.add("a", 1)
+    scripted.hook = failing(OSError(errno.EBUSY, "busy"))
+    (source,) = scripted.collector.collect()
+    times = starts(scripted.app, "usage/scripted")
+    assert [(time - times[0]).total_seconds() for time in times] == [0, 5, 20, 50]
+    assert (source.state, source.error.endswith("log: busy")) == ("failed", True)
+
+
+def test_a_report_does_not_wait_for_a_locked_database_and_a_later_one_catches_up(collector, sim, home):
+    db = logs.OpenCode(home)
+    db.put(a=logs.message(1, 5))
+    agent, began = sqlite3.connect(db.path), sim.now
+    agent.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE")
+    for _ in range(2):
+        assert "locked" in collector.collect(quick=True)[0].error
+    assert sim.now == began
+    agent.close()
+    assert logs.collected(collector) == (1, 5)
+    assert len(collector.app.runs()) == 1
+
+
+@pytest.mark.parametrize("error", [PermissionError(errno.EACCES, "Permission denied"), KeyError("a bug")])
+def test_a_source_that_fails_is_not_retried_stops_no_other_and_recovers(scripted, log, error):
+    scripted.add("a", 3)
+    scripted.hook = failing(error)
+    assert [source.state for source in scripted.collector.collect()] == ["current", "failed"]
+    assert (calls(scripted.collector), len(starts(scripted.app, "usage/scripted"))) == (1, 1)
+    scripted.hook = lambda tick: None
+    assert [(one.state, one.skipped) for one in scripted.collector.collect(quick=True)] == [("current", [])] * 2
+    assert calls(scripted.collector) == 4
+
+
+def test_a_cancelled_read_is_no_error_and_advances_nothing(scripted):
+    name = scripted.add("a", 10)
+    scripted.hook = lambda tick: scripted.sim.block("1s")
+    run = scripted.app.get(f"usage/{name}").now()
+    scripted.sim.advance("3500ms")
+    run.cancel()
+    scripted.sim.advance("1s")
+    (source,) = scripted.collector.sources()
+    assert (run.state, source.error, source.skipped, calls(scripted.collector)) == ("cancelled", None, [], 0)
+    assert logs.collected(scripted.collector) == (10, 10)
+
+
+def test_a_query_is_cancelled_from_inside(scripted, home):
+    name = scripted.add("a", 0)
+    sqlite3.connect(home / "a" / "some.db").close()
+    endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n"
+
+    def hook(db):
+        scripted.sim.block("1s")
+        db.execute(endless)
+
+    scripted.hook = hook
+    run = scripted.app.get(f"usage/{name}").now()
+    scripted.sim.run()
+    run.cancel()
+    scripted.sim.advance("1s")
+    assert (run.state, scripted.collector.sources()[0].skipped) == ("cancelled", [])
+
+
+def test_a_batch_that_cannot_be_stored_leaves_nothing_behind(collector, sim, log):
+    collector.sources()
+    with collector.app.tables.write() as sql:
+        sql.execute("CREATE TRIGGER fault BEFORE INSERT ON usage_files BEGIN SELECT raise(ABORT, 'no room'); END")
+    (source,) = collector.collect()
+    assert (source.state, "no room" in source.error, calls(collector)) == ("failed", True, 0)
+    with collector.app.tables.write() as sql:
+        sql.execute("DROP TRIGGER fault")
+    assert logs.collected(collector) == (1, 10)
+
+
+def test_a_row_that_changes_behind_an_unfinished_pass_is_not_missed(collector, sim, home, monkeypatch):
+    db = logs.OpenCode(home)
+    db.put(**{f"m{n}": logs.message(n, 1) for n in range(1100)})
+    checkpoint, changes = visiting.FileVisit.checkpoint, [{"m0": logs.message(0, 101)}]
+
+    def slow(visit):
+        sim.block("20s")
+        if changes:
+            db.put(**changes.pop())
+        return checkpoint(visit)
+
+    monkeypatch.setattr(visiting.FileVisit, "checkpoint", slow)
+    collector.collect()
+    assert logs.collected(collector) == (1100, 1200)
