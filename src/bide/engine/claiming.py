@@ -44,12 +44,15 @@ class Claimer:
             job = work.job(queue.job_id)
             # Only a limit can have changed since the rule was last asked.
             stale = bool(claimed) and job.spec.limited and not self._may_start(work, job, queue, facts)
-            attempts = [] if stale else self._take(work, job, queue, facts.owner.temporary)
-            if attempts:
-                claimed.append((job, queue, attempts))
+            # With nobody to be fair to, one statement fills every free slot.
+            alone = len(queues) == 1 and not job.spec.limited
+            size, slots = self._size(job, queue), facts.owner.concurrency - facts.busy if alone else 1
+            attempts = [] if stale else self._take(work, job, queue, size * slots)
+            for start in range(0, len(attempts), size):
+                claimed.append((job, queue, attempts[start : start + size]))
                 self._shares.note(job)
                 facts.busy += 1
-            if len(attempts) < self._size(job, queue) or facts.owner.temporary:
+            if len(attempts) < size * slots or queue.only_head:
                 queues.remove(queue)
         return claimed
 
@@ -75,13 +78,11 @@ class Claimer:
             _alert_if_overdue(work, job, queue, holds)
         return not holds
 
-    def _take(self, work: Work, job: JobRecord, queue: Queue, only_head: bool) -> list[Attempt]:
+    def _take(self, work: Work, job: JobRecord, queue: Queue, count: int) -> list[Attempt]:
         db, spec, stuck = work.db, job.spec, work.stuck
         if queue.origin.serves_triggers:
             firing.unpark(work, job.id)
-        if only_head and queue.head in stuck:
-            return []
-        attempts = claims.claim(db, queue, 1 if only_head else self._size(job, queue), work.owner, work.now, stuck)
+        attempts = claims.claim(db, queue, count, work.owner, work.now, stuck)
         if not attempts and db.shared and not stuck:
             work.look_again_soon()
         if attempts and spec.limited:

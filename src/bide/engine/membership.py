@@ -42,10 +42,10 @@ class Membership:
         """A step failed, and may or may not have committed."""
         self._published, self._sure = None, False
 
-    def attend(self, work: Work, info: OwnerInfo, awake: Millis) -> bool:
+    def attend(self, work: Work, info: OwnerInfo, member: int | None, awake: Millis) -> bool:
         """Set `work.owner`, and return whether this owner has just joined."""
-        if self.id is not None and (not work.db.shared or meta.lock_owner(work.db, self.id)):
-            work.owner = self.id
+        if member is not None:
+            work.owner = member
             return False
         if self._slots.active:
             work.log(logging.WARNING, "this owner's lease ran out, and its runs have been taken over")

@@ -21,30 +21,33 @@ from bide.store.base import as_json
 from bide.store.pending import RunRef
 
 
-def settle_all(work: Work, finished: Finished) -> None:
-    job = work.job(finished.queue.job_id)
+def settle_all(work: Work, batches: list[Finished]) -> None:
     plain: dict[tuple[int, Millis, Millis], list[int]] = defaultdict(list)
-    simple = job.spec.breaker is None
-    for attempt, outcome in zip(finished.attempts, finished.outcomes, strict=True):
-        more_to_store = outcome.result or outcome.output or outcome.changes or outcome.effects or outcome.error
-        if simple and not more_to_store and outcome.ending is Ending.SUCCEEDED:
-            plain[attempt.number, outcome.started_at + work.skew, outcome.finished_at + work.skew].append(attempt.run)
-        else:
-            settle(work, job, finished.queue, attempt, outcome)
-    if job.spec.limited:
-        work.db.nudge_others()
-    for moment, runs in plain.items():
-        claims.succeed_plainly(work.db, runs, *moment)
-        if len(runs) == 1:
-            work.log(logging.INFO, "%s: run %d succeeded", job.spec.name, runs[0])
-        else:
-            work.log(logging.INFO, "%s: %d runs succeeded", job.spec.name, len(runs))
+    for finished in batches:
+        job, skew, successes = work.job(finished.queue.job_id), work.skew, []
+        simple = job.spec.breaker is None
+        for attempt, outcome in zip(finished.attempts, finished.outcomes, strict=True):
+            more_to_store = outcome.result or outcome.output or outcome.changes or outcome.effects or outcome.error
+            if simple and not more_to_store and outcome.ending is Ending.SUCCEEDED:
+                plain[attempt.number, outcome.started_at + skew, outcome.finished_at + skew].append(attempt.run)
+                successes.append(attempt.run)
+            else:
+                settle(work, job, finished.queue, attempt, outcome)
+        if job.spec.limited:
+            work.db.nudge_others()
+        if len(successes) == 1:
+            work.log(logging.INFO, "%s: run %d succeeded", job.spec.name, successes[0])
+        elif successes:
+            work.log(logging.INFO, "%s: %d runs succeeded", job.spec.name, len(successes))
+    if plain:
+        claims.succeed_plainly(work.db, plain)
 
 
 def settle(work: Work, job: JobRecord, queue: Queue, attempt: Attempt, outcome: Outcome) -> None:
     db, spec = work.db, job.spec
     if claims.holds(db, attempt) is None:
         return
+    work.advanced = True
     if outcome.ending is not Ending.SUCCEEDED:
         db.nudge_others()
     if work.skew and outcome.finished_at:

@@ -146,14 +146,13 @@ class Engine:
         work.stuck = self.slots.stuck.values()
         outlook = self._catch_up(work, awake, elapsed)
         self._inbox.store_progress(work, awake)
-        for finished in self.slots.finished:
-            settling.settle_all(work, finished)
+        settling.settle_all(work, self.slots.finished)
         drains = requests.apply(work, self.slots, awake) if outlook.request is not None else []
         caught_up = self._advance(work, outlook, awake, hurried=self._purpose.draining or bool(drains))
         claimed = self._claim(work, awake) if caught_up else []
         if not self._info.temporary:
             self._pruner.prune(work)
-        others_busy = self._plan(work).lease_until is not None
+        others_busy = self._plan(work, outlook).lease_until is not None
         self._publish(work)
         self.membership.keep_lease(work, awake, needed=bool(claimed or self.slots.active))
         idle = not (claimed or self.slots.active or work.again or (others_busy and not self._info.temporary))
@@ -167,8 +166,8 @@ class Engine:
         db, read_by, first = work.db, self._clock.elapsed(), self._declared is None
         if self._around.host.declared is not self._declared:
             self._declare(work)
-        joined = self.membership.attend(work, self._info, awake)
-        outlook = meta.outlook(db, work.owner)
+        outlook = meta.outlook(db, self.membership.id)
+        joined = self.membership.attend(work, self._info, outlook.member, awake)
         if outlook.revision != self._catalog.revision:
             self._reload(work, outlook.revision)
         lapsed = outlook.lease_until is not None and outlook.lease_until <= work.now
@@ -223,7 +222,7 @@ class Engine:
         if not self._info.temporary and not self._info.stopping:
             if outlook.opens_at is not None and outlook.opens_at <= now:
                 firing.fire_due(work)
-            if hurried and not self.slots.active:
+            if hurried and outlook.opens_at is not None and not self.slots.active:
                 firing.end_bursts(work)
         # Settling and requests may have made a run due or late since the outlook was taken.
         if (outlook.due_at is not None and outlook.due_at <= now) or outlook.request is not None:
@@ -234,7 +233,7 @@ class Engine:
         for run in late:
             settling.expire(work, run)
         work.again |= len(late) == BATCH
-        work.advanced = bool(late or work.woken_for or self.slots.finished)
+        work.advanced |= bool(late or work.woken_for)
         return len(late) < BATCH
 
     def _claim(self, work: Work, awake: Millis) -> list[Claim]:
@@ -262,8 +261,9 @@ class Engine:
         only = self._purpose.only
         return claims.queues(db) if only is None else claims.queues_of_runs(db, only)
 
-    def _plan(self, work: Work) -> Outlook:
-        outlook = meta.outlook(work.db, work.owner)
+    def _plan(self, work: Work, outlook: Outlook) -> Outlook:
+        if work.advanced or work.db.was_exclusive or self._unsure:  # a plain success or claim moves no time
+            outlook = meta.outlook(work.db, work.owner)
         fires = not self._info.temporary and not self._info.stopping
         power = self._around.sensors.sensed.get(Signal.POWER)
         on_mains = power is not None and power.reading.value == "mains"

@@ -30,6 +30,7 @@ class Queue(msgspec.Struct, gc=False):
     head: int
     since: Millis
     suspect: bool = False  # the first has been interrupted
+    only_head: bool = False  # the rest are not this owner's business
 
 
 class Timer(msgspec.Struct):

@@ -30,6 +30,7 @@ class Connection(ABC):
 
     shared = False
     """Whether the store has many owners at once."""
+    was_exclusive = False
 
     @abstractmethod
     def run(self, sql: str, *values: object) -> int:

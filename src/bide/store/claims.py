@@ -1,6 +1,6 @@
 """Claiming runs and settling their attempts. Every write for an attempt names its fencing token."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 
@@ -14,7 +14,8 @@ from bide.store.pending import in_states, queue_range
 
 RECEIPTS_KEPT = 100
 _RUNNING = in_states(State.RUNNING)
-_HELD = "id = ? AND attempts = ? AND state = 'running'"
+_IS_RUNNING = "state || '' = 'running'"  # not by the index on state, which PostgreSQL would scan for each run
+_HELD = f"id = ? AND attempts = ? AND {_IS_RUNNING}"
 _ATTEMPT = """id, attempts, spent, key, payload, checkpoint, cause, parent, depth, commits, interruptions,
     expires_at, finish_by"""
 _QUEUE = "queue, job_id, version, origin, priority, id, coalesce(ready_at, created_at), interruptions > 0"
@@ -36,9 +37,8 @@ def queues(db: Connection, job: int | None = None) -> list[Queue]:
 
 def queues_of_runs(db: Connection, runs: Collection[int]) -> list[Queue]:
     """Each of these runs that is ready, as a queue of its own."""
-    return _queues(
-        db.rows(f"SELECT {_QUEUE} FROM bide_runs WHERE id IN {{ids}} AND state || '' = 'ready'", db.ids(runs))
-    )
+    rows = db.rows(f"SELECT {_QUEUE} FROM bide_runs WHERE id IN {{ids}} AND state || '' = 'ready'", db.ids(runs))
+    return [msgspec.structs.replace(queue, only_head=True) for queue in _queues(rows)]
 
 
 def claim(
@@ -46,19 +46,18 @@ def claim(
 ) -> list[Attempt]:
     """Up to `count` runs of the queue, from its head on."""
     barred = f"AND NOT (id IN ({', '.join(map(str, map(int, passing_over)))}))" if passing_over else ""
-    rows = db.rows(
-        f"""SELECT {_ATTEMPT} FROM bide_runs WHERE state = 'ready' AND queue BETWEEN ? AND ? AND id >= ? {barred}
-        ORDER BY queue, id LIMIT ? {{skip_locked}}""",
-        *(queue.key, queue.key, queue.head, count),  # a range, or PostgreSQL may walk the primary key past held runs
+    # A range of one queue, or PostgreSQL may walk the primary key past held runs.
+    chosen = f"""FROM bide_runs WHERE state = 'ready' AND queue BETWEEN ? AND ? AND id BETWEEN ? AND ? {barred}
+        ORDER BY queue, id LIMIT ? {{skip_locked}}"""
+    choice = (queue.key, queue.key, queue.head, queue.head if queue.only_head else 2**62, count)
+    update = (
+        "UPDATE bide_runs SET state = 'running', attempts = attempts + 1, owner = ?, started_at = ?, open_name = NULL"
     )
-    attempts = [Attempt(id, number + 1, *rest) for id, number, *rest in rows]
-    if attempts:
-        db.for_ids(
-            """UPDATE bide_runs SET state = 'running', attempts = attempts + 1, owner = ?, started_at = ?,
-                open_name = NULL""",
-            (owner, now),
-            [attempt.run for attempt in attempts],
-        )
+    if db.shared:  # round trips are dear there, and temporary tables on SQLite
+        both = f"{update} WHERE id = ANY (ARRAY(SELECT id {chosen})) RETURNING {_ATTEMPT}"
+        return [Attempt(*row) for row in sorted(db.rows(both, owner, now, *choice))]
+    attempts = [Attempt(id, number + 1, *rest) for id, number, *rest in db.rows(f"SELECT {_ATTEMPT} {chosen}", *choice)]
+    db.for_ids(update, (owner, now), [attempt.run for attempt in attempts])
     return attempts
 
 
@@ -76,19 +75,31 @@ def release(db: Connection, attempt: Attempt, owner: int) -> None:
     )
 
 
-def succeed_plainly(db: Connection, runs: Sequence[int], number: int, started_at: Millis, finished_at: Millis) -> None:
-    """Settle attempts that succeeded at the same moment and left nothing to store. Most are like that."""
-    fence = "AND attempts = ? AND state = 'running'"
-    db.for_ids(
-        """INSERT INTO bide_attempts (run_id, number, owner, ending, started_at, finished_at, commits, effects)
-        SELECT id, attempts, owner, 'succeeded', ?, ?, commits, effects FROM bide_runs""",
-        *((started_at, finished_at), runs, fence, (number,)),
-    )
-    db.for_ids(
-        """UPDATE bide_runs SET state = 'succeeded', spent = spent + 1, started_at = ?, finished_at = ?,
-            deadline = NULL, error = NULL, effects = NULL, output = NULL, checkpoint = NULL, payload = NULL""",
-        *((started_at, finished_at), runs, fence, (number,)),
-    )
+_RECEIPT = "INSERT INTO bide_attempts (run_id, number, owner, ending, started_at, finished_at, commits, effects)"
+_SUCCEED = """UPDATE bide_runs SET state = 'succeeded', spent = spent + 1, deadline = NULL, error = NULL, output = NULL,
+    checkpoint = NULL, payload = NULL"""
+
+
+def succeed_plainly(db: Connection, moments: Mapping[tuple[int, Millis, Millis], Sequence[int]]) -> None:
+    """Settle successes that left nothing to store, as most do. They are grouped by token, start and end."""
+    if db.shared:
+        columns = zip(*((run, *moment) for moment, runs in moments.items() for run in runs), strict=True)
+        db.run(
+            f"""WITH done AS (
+                {_SUCCEED}, started_at = began, finished_at = ended
+                FROM unnest(?::bigint[], ?::bigint[], ?::bigint[], ?::bigint[]) AS outcome (run, token, began, ended)
+                WHERE id = run AND attempts = token AND {_IS_RUNNING}
+                RETURNING id, attempts, owner, state, started_at, finished_at, commits, effects
+            ) {_RECEIPT} SELECT * FROM done""",
+            *map(db.ids, columns),
+        )
+        return
+    for (token, *times), runs in moments.items():
+        fenced = (tuple(times), runs, f"AND attempts = ? AND {_IS_RUNNING}", (token,))
+        db.for_ids(
+            f"{_RECEIPT} SELECT id, attempts, owner, 'succeeded', ?, ?, commits, effects FROM bide_runs", *fenced
+        )
+        db.for_ids(f"{_SUCCEED}, started_at = ?, finished_at = ?", *fenced)
 
 
 def holds(db: Connection, attempt: Attempt) -> int | None:

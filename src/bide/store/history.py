@@ -85,7 +85,7 @@ def receipts(db: Connection, id: int) -> list[Receipt]:
         FROM bide_attempts WHERE run_id = ?
         UNION ALL
         SELECT attempts, NULL, started_at, NULL, NULL, NULL, output, commits, effects
-        FROM bide_runs WHERE id = ? AND state = 'running'
+        FROM bide_runs WHERE id = ? AND state || '' = 'running'
         ORDER BY 1""",
         id,
         id,

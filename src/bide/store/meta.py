@@ -34,6 +34,7 @@ class Outlook(NamedTuple):
     due_at: Millis | None
     deadline: Millis | None
     lease_until: Millis | None  # the first of the other owners' leases to end
+    member: int | None  # this owner's id, unless it has been given up for dead; now it cannot be, until the commit
 
 
 class OwnerRecord(NamedTuple):
@@ -62,9 +63,10 @@ def outlook(db: Connection, owner: int | None = None) -> Outlook:
             (SELECT min(wake_at) FROM bide_triggers WHERE wake_at IS NOT NULL),
             (SELECT min(due_at) FROM bide_runs WHERE due_at IS NOT NULL),
             (SELECT min(deadline) FROM bide_runs WHERE deadline IS NOT NULL AND state <> 'running'),
-            (SELECT min(lease_until) FROM bide_owners WHERE id <> ?)
+            (SELECT min(lease_until) FROM bide_owners WHERE id <> ?),
+            (SELECT id FROM bide_owners WHERE id = ? {for_update})
         FROM bide_store"""
-    return Outlook._make(db.rows(query, owner or 0)[0])
+    return Outlook._make(db.rows(query, owner or 0, owner or 0)[0])
 
 
 def identity(db: Connection) -> tuple[str, str | None]:
@@ -129,11 +131,6 @@ def publish_owner(db: Connection, owner: int, info: str) -> None:
 def owners(db: Connection) -> list[OwnerRecord]:
     rows = db.rows("SELECT id, started_at, lease_until, info FROM bide_owners ORDER BY id")
     return [OwnerRecord._make((*row[:-1], msgspec.json.decode(row[-1], type=OwnerInfo))) for row in rows]
-
-
-def lock_owner(db: Connection, owner: int) -> bool:
-    """False if it has been given up for dead. Otherwise it cannot be, until this transaction ends."""
-    return db.row("SELECT 1 FROM bide_owners WHERE id = ? {for_update}", owner) is not None
 
 
 def lock_unleased(db: Connection, owners: Collection[int], now: Millis) -> list[int]:

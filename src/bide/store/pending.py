@@ -170,7 +170,7 @@ def reopen(db: Connection, id: int, now: Millis) -> None:
     """Give a run that has ended a fresh set of attempts, with its key and checkpoint and without its deadlines."""
     db.run(
         f"""UPDATE bide_runs SET state = 'ready', ready_at = ?, spent = 0, attention = 0, finished_at = NULL,
-            expires_at = NULL, finish_by = NULL WHERE id = ? AND state IN ({_quoted(REOPENABLE)})""",
+            expires_at = NULL, finish_by = NULL WHERE id = ? AND state || '' IN ({_quoted(REOPENABLE)})""",
         now,
         id,
     )
@@ -179,7 +179,7 @@ def reopen(db: Connection, id: int, now: Millis) -> None:
 def schedule_retry(db: Connection, id: int, delay: Millis, now: Millis) -> None:
     db.run(
         """UPDATE bide_runs SET state = 'retry_scheduled', due_at = ?, delay = ?, deadline = expires_at, attention = 0,
-            finished_at = NULL WHERE id = ? AND state = 'unknown'""",
+            finished_at = NULL WHERE id = ?""",
         *(now + delay, delay, id),
     )
 

@@ -61,7 +61,7 @@ class PostgresConnection(Connection):
         self.begun(0)
 
     def begun(self, now: Millis) -> None:
-        self._now, self._exclusive, self.nudged = now, False, False
+        self._now, self._exclusive, self.was_exclusive, self.nudged = now, False, False, False
 
     def run(self, sql: str, *values: object) -> int:
         return self.cursor.execute(_render(sql), values).rowcount
@@ -113,7 +113,7 @@ class PostgresConnection(Connection):
                     pg_advisory_xact_lock(hashtext('bide ' || current_schema()))""",
                 str(int(self._patience)),
             )
-            self._exclusive = True
+            self._exclusive = self.was_exclusive = True
 
     def nudge(self) -> None:
         self.nudged = True  # sent with the commit

@@ -23,11 +23,11 @@ _CLIENT_PATIENCE = 30_000
 
 def _opening(mode: str, **settings: object) -> bytes:
     """Begin, and read the time, in one round trip. The settings are local, so a pooler may pass the connection on."""
-    local = "".join(f"SET LOCAL {name} = {value}; " for name, value in (PLANNING | settings).items())
+    local = "".join(f", set_config('{name}', '{value}', true)" for name, value in (PLANNING | settings).items())
     synced = (
         "CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
     )
-    return f"BEGIN ISOLATION LEVEL {mode}; {local}SELECT {NOW}, {synced}".encode()
+    return f"BEGIN ISOLATION LEVEL {mode}; SELECT {NOW}, {synced}{local}".encode()
 
 
 class PostgresStore(Store):

@@ -105,7 +105,7 @@ class SqliteConnection(Connection):
         return self._clock.wall()
 
     def exclusive(self) -> None:
-        """The write lock already is."""
+        self.was_exclusive = True  # the write lock already is
 
     def nudge(self) -> None:
         self._nudge()  # now, under the write lock: the owner's step then waits for this transaction to end

@@ -210,6 +210,7 @@ class _Transaction:
             store._explain(error)
             raise
         if writes:
+            db.was_exclusive = False
             store._writer = threading.get_ident()
         return db
 
