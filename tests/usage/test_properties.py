@@ -16,7 +16,7 @@ import pytest
 from usage import logs
 
 import bide
-from bide.usage import Collector, lines, scanning, visiting
+from bide.usage import Collector, lines, outbox, visiting
 
 
 def tangled_logs(home, rng):
@@ -76,7 +76,7 @@ def test_any_split_into_appends(collector, sim, home, tmp_path, monkeypatch, see
     expected = read_at_once(home, files, tmp_path)
     monkeypatch.setattr(lines, "READ", rng.choice((7, 100, 4096)))
     monkeypatch.setattr(visiting, "WINDOW", rng.choice((300, 2000)))
-    monkeypatch.setattr(scanning, "_BATCH_SIZE", rng.choice((10, 1000)))
+    monkeypatch.setattr(outbox, "_BATCH_SIZE", rng.choice((10, 1000)))
     pieces = {}
     for path, data in files.items():
         logs.write(path)
@@ -109,9 +109,9 @@ def test_any_order_of_files(collector, sim, home, tmp_path, seed):
 EAGER = """
 import sys
 from bide.cli.own_app import collector
-from bide.usage import ledger, manual, scanning
+from bide.usage import ledger, manual, outbox
 
-scanning._BATCH_SIZE, manual._WORTH_WORKERS = 100, 0
+outbox._BATCH_SIZE, manual._WORTH_WORKERS = 100, 0
 save = ledger.Ledger._save_buckets
 
 def announcing(self):
@@ -178,3 +178,28 @@ def test_a_file_truncated_under_a_workers_mapping_costs_only_that_attempt(collec
     (run,) = collector.app.runs()
     assert [receipt.ending for receipt in collector.app.run(run.id).receipts()] == ["died", "succeeded"]
     assert collector.report().totals.calls == 1
+
+
+REFUSING = """
+from bide.cli.own_app import collector
+from bide.usage import manual, records
+
+manual._WORTH_WORKERS, accept, seen = 0, records.accept, []
+
+def refuse_the_first(sql, batch):
+    seen.append(batch.standing.state)
+    if len(seen) == 1:
+        raise OSError("no room")
+    return accept(sql, batch)
+
+records.accept = refuse_the_first
+collector.app.configure(import_path="bide.cli.own_app:app")
+collector.collect(quick=True, workers=True)
+print(*seen)
+"""
+
+
+def test_no_batch_follows_one_that_was_refused_while_a_worker_parsed_on(home):
+    logs.write(logs.transcript(home), *(logs.response(str(n), 1) for n in range(25_000)))
+    done = subprocess.run([sys.executable, "-c", REFUSING], check=True, capture_output=True, text=True)
+    assert done.stdout.split() == ["behind", "failed"]

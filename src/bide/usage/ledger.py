@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from operator import itemgetter
 
 import msgspec
 
@@ -62,7 +63,7 @@ class Ledger:
             known[id] = counters, origin
             self._moves[_bucket(counters, origin)].append(counters)
             changed[id] = (id, family, *counters, *origin)
-        self._sql.executemany(_SAVE, [changed[id] for id in sorted(changed)])
+        self._sql.executemany(_SAVE, sorted(changed.values(), key=itemgetter(0)))
 
     def _take_back(self, counters: Counters, origin: Origin) -> None:
         self._moves[_bucket(counters, origin)].append(tuple(-count for count in counters))

@@ -12,23 +12,18 @@ import msgspec
 import bide
 from bide.usage import records
 from bide.usage.adapter import Adapter, NotUnderstood
-from bide.usage.batch import Batch, Cursor, Standing
+from bide.usage.batch import Cursor, Standing
+from bide.usage.outbox import NotStored, Outbox
 from bide.usage.records import SourceRecord
 from bide.usage.sightings import Sightings
 from bide.usage.survey import Unread, signature, survey
 from bide.usage.visiting import FileVisit
 
-_BATCH_SIZE = 8000
-_COMMIT_EVERY = 2.0
 _PROGRESS_EVERY = 0.1
 _LEAST_TURN = 0.25
 _BUSY_ERRNOS = (errno.EAGAIN, errno.EBUSY, errno.EIO, errno.EINTR, errno.ESTALE, errno.ETIMEDOUT)
 _WINDOWS_SHARING = (32, 33)
 _BUSY_SQLITE = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_PROTOCOL)
-
-
-class _NotStored(BaseException):
-    """Carries the store's error past the code that blames errors on files."""
 
 
 class Scan:
@@ -46,9 +41,9 @@ class Scan:
         self._app, self._ctx, self._adapter, self._source, self._deadline = app, ctx, adapter, source, seconds
         self.standing = Standing("behind", round_began=began)
         self.busy = self.round_is_complete = False
-        self._batch, self._batch_size = Batch(source.id, self.standing), 0
+        self._outbox = Outbox(ctx, source.id, self.standing)
         self._errors: list[str] = []
-        self._committed_at = self._shown_at = 0.0
+        self._shown_at = 0.0
         self._turn = self._total = 0
         # A mapped file can kill the process, and on Windows it gets in the agent's way. After any trouble, just read.
         endings = (receipt.ending for receipt in app.run(ctx.run_id).receipts())
@@ -57,21 +52,27 @@ class Scan:
         )
 
     def run(self) -> None:
+        try:
+            try:
+                self._visit_in_turn()
+                self._outbox.send(wait=True)
+            finally:
+                self._outbox.settle()
+        except NotStored as error:
+            raise error.args[0] from None
+        self.round_is_complete = self._outbox.round_is_complete
+
+    def _visit_in_turn(self) -> None:
         found = survey(self._app, self._adapter, self._source, self._ctx.check)
-        self._turn, self._batch.gone = found.last_turn, found.gone
+        self._turn, self._outbox.batch.gone = found.last_turn, found.gone
         self._total = self.standing.unread_bytes = found.unread_bytes
         waiting = deque(found.unread)
-        try:
-            while waiting:
-                if not self._visit(unread := waiting.popleft()):
-                    waiting.append(unread)
-                if self._deadline - self._ctx.elapsed < _LEAST_TURN:
-                    break
-            if not waiting:
-                self._conclude(found.exists)
-            self._commit()
-        except _NotStored as error:
-            raise error.args[0] from None
+        while waiting:
+            if not self._visit(unread := waiting.popleft()):
+                waiting.append(unread)
+            if waiting and self._deadline - self._ctx.elapsed < _LEAST_TURN:
+                return
+        self._conclude(found.exists)
 
     def _conclude(self, exists: bool) -> None:
         standing = self.standing
@@ -110,7 +111,7 @@ class Scan:
             return True
 
     def _cursor(self, unread: Unread) -> Cursor:
-        cursor = self._batch.cursors.get(unread.key)
+        cursor = self._outbox.cursor(unread.key)
         if cursor is None and unread.turn:
             with self._app.tables.read() as sql:
                 cursor = records.cursor(sql, self._source.id, unread.key)
@@ -126,8 +127,6 @@ class Scan:
 
     def _keep(self, unread: Unread, cursor: Cursor, found: Sightings) -> None:
         cursor.turn = unread.turn = self._turn
-        self._batch.cursors[unread.key] = cursor
-        self._batch_size += found.move_to(self._batch) + 2
         size = cursor.signature.size if cursor.signature else unread.size
         left = 0 if cursor.done else max(0, min(unread.size, size - cursor.offset))
         self.standing.unread_bytes -= unread.size - left
@@ -135,17 +134,7 @@ class Scan:
         if now - self._shown_at >= _PROGRESS_EVERY:
             self._shown_at = now
             self._ctx.progress(self._total - self.standing.unread_bytes, self._total)
-        if self._batch_size >= _BATCH_SIZE or now - self._committed_at >= _COMMIT_EVERY:
-            self._commit()
-
-    def _commit(self) -> None:
-        self._ctx.check()
-        try:
-            self.round_is_complete = self._ctx.commit(self._batch)
-        except bide.BideError as error:
-            raise _NotStored(error) from None
-        self._batch, self._batch_size = Batch(self._source.id, self.standing), 0
-        self._committed_at = self._ctx.elapsed
+        self._outbox.put(unread.key, cursor, found)
 
 
 def _in_words(error: Exception) -> str:

@@ -2,18 +2,23 @@
 
 from datetime import UTC, datetime
 from functools import lru_cache
-from hashlib import blake2b
+from hashlib import blake2s
 
 from bide.usage.adapter import MOST_TOKENS, Call
 from bide.usage.batch import Batch, Labels, Sighting
 
 _LONGEST_LABEL = 500
 _EARLIEST, _LATEST = 946_684_800_000, 32_503_680_000_000  # the years 2000 and 3000
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
+_BLANK = blake2s(digest_size=8)  # a copy is quicker to make than a new one
 _LOW_HALF = 2**31 - 1
 
 
 def digest(text: str) -> int:
-    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), signed=True)
+    hasher = _BLANK.copy()
+    hasher.update(text.encode())
+    return int.from_bytes(hasher.digest()) - 2**63
 
 
 @lru_cache(16)
@@ -24,7 +29,8 @@ def _family(agent: str, name: str) -> int:
 def _millis(instant: datetime | None) -> int:
     if instant is None:
         return 0
-    return round((instant if instant.tzinfo else instant.replace(tzinfo=UTC)).timestamp() * 1000)
+    since = instant - (_EPOCH if instant.tzinfo else _NAIVE_EPOCH)
+    return since.days * 86_400_000 + since.seconds * 1000 + since.microseconds // 1000
 
 
 class Sightings:

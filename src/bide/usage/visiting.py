@@ -254,5 +254,5 @@ def _anchor(descriptor: int, offset: int) -> bytes:
 
 
 def _copy(state: dict[str, Any]) -> dict[str, Any]:
-    copied: dict[str, Any] = msgspec.msgpack.decode(msgspec.msgpack.encode(state))
+    copied: dict[str, Any] = msgspec.msgpack.decode(msgspec.msgpack.encode(state)) if state else {}
     return copied

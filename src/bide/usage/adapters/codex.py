@@ -138,13 +138,13 @@ class _Rollout:
     def count(self, at: datetime | None, info: _Info) -> None:
         state = self._state
         total = info.total_token_usage.parts() if info.total_token_usage else None
-        last = info.last_token_usage.parts() if info.last_token_usage else None
-        if total is None and last is None:
-            self._visit.malformed()
-            return
         before, since = state.get("total"), state.get("seen_at")
         state["total"], state["seen_at"] = total or before, at or since
         if total is not None and total == before:
+            return
+        last = info.last_token_usage.parts() if info.last_token_usage else None
+        if total is None and last is None:
+            self._visit.malformed()
             return
         used = last or _growth(total or [], before, state.get("inherits", False))
         if used is None or self._is_echo(used):
@@ -153,7 +153,7 @@ class _Rollout:
             return  # it repeats its parent's last call, which was counted by its record
         # Forks stamp their copies with a new time, so it is part of an identity only if there is nothing better.
         call = self._call(_encode((total or at, last)).decode(), at, used)
-        call.family = self._thread
+        call.family = call.conversation
         if last is None:
             call.since = _instant(since) or at
         self._visit.add(call)
