@@ -9,7 +9,7 @@ import bide
 @pytest.fixture(autouse=True)
 def _private_home(tmp_path, monkeypatch):
     """No test may touch the real user's data, bus or zone."""
-    for name in ("BIDE_APP", "BIDE_STORE", "XDG_DATA_HOME", "XDG_CONFIG_HOME", "XDG_CACHE_HOME"):
+    for name in ("BIDE_APP", "BIDE_STORE", "XDG_DATA_HOME", "XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_STATE_HOME"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("BIDE_HOME", str(tmp_path / "bide-home"))

@@ -21,33 +21,52 @@ from bide.model.errors import (
     BideError,
     Cancelled,
     Conflict,
+    Denied,
     ErrorClass,
     InvalidInput,
     NotFound,
     QueueFull,
+    RouteDown,
     RunFailed,
     StoreBusy,
     StoreError,
 )
+from bide.model.graphs import Step
 from bide.model.limits import Breaker, Budget, Group, Pool, Rate, Wakeups
 from bide.model.records import Alert, Cause
 from bide.model.retry import Continue, Defer, Delays, Exponential, Fail, Fixed, Retry
 from bide.model.states import Ending, State
 from bide.model.triggers import At, Cron, Daily, Event, Every, OnAlert, Once, Startup, Trigger, Watch, Weekly
 from bide.model.units import Duration
-from bide.model.views import DeviceReading, DeviceState, Explanation, JobInfo, Receipt, RunInfo, Status, Why
+from bide.model.views import (
+    Arrivals,
+    DeviceReading,
+    DeviceState,
+    Explanation,
+    ExtensionInfo,
+    JobInfo,
+    PolicyInfo,
+    Receipt,
+    Review,
+    RunInfo,
+    Status,
+    StepInfo,
+    Why,
+)
 from bide.model.work import Progress
 from bide.model.zones import find_zone, local_zone
 from bide.owning import Running
 from bide.rules.admission import Admission
 from bide.run import Run
 from bide.store.base import HostSql
+from bide.workflow import Workflow
 
 __all__ = [
     "Admission",
     "Alert",
     "AnonymousPath",
     "App",
+    "Arrivals",
     "At",
     "BatteryAbove",
     "BideError",
@@ -65,6 +84,7 @@ __all__ = [
     "Daily",
     "Defer",
     "Delays",
+    "Denied",
     "DeviceReading",
     "DeviceState",
     "Duration",
@@ -75,6 +95,7 @@ __all__ = [
     "Every",
     "Explanation",
     "Exponential",
+    "ExtensionInfo",
     "Fail",
     "Fixed",
     "Group",
@@ -89,6 +110,7 @@ __all__ = [
     "OnAlert",
     "Once",
     "Online",
+    "PolicyInfo",
     "Pool",
     "Progress",
     "QueueFull",
@@ -96,6 +118,8 @@ __all__ = [
     "Reading",
     "Receipt",
     "Retry",
+    "Review",
+    "RouteDown",
     "Run",
     "RunFailed",
     "RunInfo",
@@ -105,6 +129,8 @@ __all__ = [
     "Startup",
     "State",
     "Status",
+    "Step",
+    "StepInfo",
     "StoreBusy",
     "StoreError",
     "Subscription",
@@ -115,6 +141,7 @@ __all__ = [
     "Watch",
     "Weekly",
     "Why",
+    "Workflow",
     "find_zone",
     "local_zone",
 ]

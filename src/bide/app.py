@@ -3,7 +3,8 @@
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from bide import alerts, declaring
 from bide.context import Context
@@ -14,21 +15,29 @@ from bide.engine.ports import GRACE, Limits
 from bide.engine.timekeeping import trusted_time
 from bide.explaining import Explainer
 from bide.job import Job
+from bide.location import valid_tenant
 from bide.model.command import Command
 from bide.model.device import Sensor
 from bide.model.errors import Conflict, InvalidInput
 from bide.model.limits import Wakeups
+from bide.model.retry import Exponential
 from bide.model.spec import JobOptions
 from bide.model.states import State
 from bide.model.triggers import OnAlert, valid_scope
 from bide.model.units import SECOND, Duration, DurationLike, one_of, to_datetime, valid_name, whole_number
 from bide.model.value import instance_of
-from bide.model.views import Explanation, RunInfo, Status
+from bide.model.views import Arrivals, Explanation, RunInfo, Status
 from bide.owning import Owning, Running
 from bide.run import Run
 from bide.runtime import Runtime
 from bide.store import history, jobs, meta
 from bide.tables import Tables
+from bide.webhooks import Secret, sender
+from bide.workflow import Workflow
+
+if TYPE_CHECKING:
+    from bide.extending import Extensions
+    from bide.governing import Policies, Privacy
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -52,6 +61,8 @@ class App:
         *,
         data_dir: str | os.PathLike[str] | None = None,
         store: str | None = None,
+        tenant: str | None = None,
+        coordinator: str | None = None,
         concurrency: int = 4,
         max_pending: int = 1_000_000,
         history: DurationLike = "7d",
@@ -72,6 +83,7 @@ class App:
         )
         self.name = name
         self._runtime = Runtime(name, limits, sensors)
+        self._runtime.tenant, self._runtime.coordinator = tenant and valid_tenant(tenant), coordinator
         self._runtime.place(data_dir, store)
         self._owning = Owning(self._runtime)
         self.tables = Tables(self._runtime)
@@ -80,16 +92,38 @@ class App:
             alerts.notify
         )
 
+    @cached_property
+    def extensions(self) -> "Extensions":
+        from bide.extending import Extensions
+
+        return Extensions(self._owning)
+
+    @cached_property
+    def policy(self) -> "Policies":
+        from bide.governing import Policies
+
+        return Policies(self._runtime)
+
+    @cached_property
+    def privacy(self) -> "Privacy":
+        from bide.governing import Privacy
+
+        return Privacy(self._runtime)
+
     def configure(
         self,
         *,
         data_dir: str | os.PathLike[str] | None = None,
         store: str | None = None,
+        tenant: str | None = None,
         import_path: str | None = None,
     ) -> None:
         """Before use: choose another store, or say as "module:name" where workers and other processes find the app."""
         if self._owning.sessions:
             raise Conflict("the app is running: configure it before app.running()")
+        if tenant is not None:
+            self._runtime.tenant = valid_tenant(tenant)
+            self._runtime.place(None, self._runtime.placed_at)
         if data_dir is not None or store is not None:
             self._runtime.place(data_dir, store)
         self._runtime.import_path = import_path or self._runtime.import_path
@@ -97,6 +131,8 @@ class App:
     def migrate(self) -> None:
         """Create Bide's tables or bring them up to date. SQLite does this by itself; PostgreSQL only here."""
         self._runtime.store.migrate()
+        if self._runtime.coordinator:
+            self._runtime.elections.migrate()
 
     def close(self) -> None:
         """Close idle connections. The app opens new ones if it is used again."""
@@ -116,6 +152,15 @@ class App:
         if not callable(function):
             raise InvalidInput(f"a job's settings are given by name: @app.job(name={function!r})")
         return declaring.declare(self._owning, function, options)
+
+    def workflow(self, name: str, **options: Unpack[JobOptions]) -> Workflow:
+        """Declare a workflow, and add its steps to what this returns. Its settings say when a run of it may begin."""
+        return declaring.workflow(self._owning, name, options)
+
+    def webhook(self, name: str, *, secret: Secret, **options: Unpack[JobOptions]) -> Job[[str, Any], int]:
+        """Declare a job that posts signed webhooks: `enqueue(url, body)`. `secret` may be a function of the URL."""
+        usual: JobOptions = {"idempotent": True, "routed": True, "timeout": "1m", "retry": Exponential(attempts=15)}
+        return self.job(name=name, **(usual | options))(sender(secret))
 
     def add(
         self,
@@ -145,6 +190,8 @@ class App:
             raise Conflict(f"{name!r} is declared in the app's code, and would come back: delete it there, or pause it")
         with self._runtime.write() as db:
             job = jobs.named(db, name)
+            if job.spec.extension:
+                raise Conflict(f"{name!r} belongs to an extension: pause it, or disable or uninstall the extension")
             jobs.remove(db, job.id, fate)
             db.nudge()
             return history.newest(db, [job.id], [State.RUNNING], MOST_CONCURRENCY) if self._runtime.owners(db) else []
@@ -166,6 +213,28 @@ class App:
             else:
                 meta.change_settings(db, paused_at=None)
             db.nudge()
+
+    def approve(self, name: str) -> None:
+        """Let a job run that was imported, or whose runs were held by `recover`."""
+        declaring.approve(self._runtime, name)
+
+    def export_bundle(self, path: str | os.PathLike[str]) -> None:
+        """Write definitions and history to a new file: no grant, key, variable's value, pending run or wakeup."""
+        from bide import bundles
+
+        bundles.export(self._runtime, path)
+
+    def import_bundle(self, path: str | os.PathLike[str]) -> Arrivals:
+        """Add what a bundle has and this store lacks. None of it runs until it is approved or consented to."""
+        from bide import bundles
+
+        return bundles.import_(self._runtime, path)
+
+    def recover(self) -> Arrivals:
+        """For a store restored from a copy: void all grants and signed policies, and hold pending runs for review."""
+        from bide import bundles
+
+        return bundles.recover(self._runtime)
 
     def emit(self, event: str, *, scope: str | None = None) -> int:
         """Store that an event has happened, and return how many triggers listen for it."""

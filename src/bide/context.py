@@ -1,11 +1,12 @@
 """What a handler is given."""
 
 from collections.abc import Callable
-from typing import Any, ParamSpec, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar
 
 import msgspec
 
 from bide.model import errors
+from bide.model.encoding import encode_other
 from bide.model.errors import Cancelled, Conflict, InvalidInput
 from bide.model.records import Alert, Cause
 from bide.model.retry import Fail
@@ -22,9 +23,12 @@ from bide.model.work import (
     Progress,
     Progressed,
 )
-from bide.payloads import encode_other, to_plain_json
-from bide.runners.handlers import Link
+from bide.payloads import to_plain_json
+from bide.runners.handlers import Link, Target
 from bide.runners.tail import storable
+
+if TYPE_CHECKING:
+    from bide.extensions.web import Http
 
 P = ParamSpec("P")
 _Cleanup = TypeVar("_Cleanup", bound=Callable[[], object])
@@ -33,6 +37,14 @@ _LONGEST_NOTE = 500
 
 class Enqueueable(Protocol[P]):
     def _new_run(self, *args: P.args, **kwargs: P.kwargs) -> NewRun: ...
+
+
+class Home(Protocol):
+    """The app, as a handler needs it."""
+
+    def locate(self) -> Target: ...
+
+    def way(self, job: str) -> tuple[bool, str | None]: ...
 
 
 class Context:
@@ -51,9 +63,10 @@ class Context:
     _child_count = _child_bytes = _commits = 0
     _saw_stop = _over = False
 
-    def __init__(self, attempt: Attempt, link: Link) -> None:
+    def __init__(self, attempt: Attempt, link: Link, home: Home) -> None:
         self._attempt = attempt
         self._link = link
+        self._home = home
         self._began = link.awake()
 
     @property
@@ -100,6 +113,19 @@ class Context:
         if not (cause := self.cause) or cause.alert is None:
             raise Conflict(f"run {self.run_id} of {self.job} was not started by an alert")
         return cause.alert
+
+    @property
+    def http(self) -> "Http":
+        """Blocking HTTP that carries `key` as Idempotency-Key, and in anonymous mode goes only by the route."""
+        from bide.extensions.web import Http, Way
+
+        return Http(self.key, lambda: Way(*self._home.way(self.job)))
+
+    @property
+    def results(self) -> dict[str, Any]:
+        """In a workflow: the results of the steps that this one comes after. A compensation also sees its step's."""
+        results: dict[str, Any] = msgspec.json.decode(self._attempt.results or "{}")
+        return results
 
     @property
     def state(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from bide.handler import Handler, OnCommit
 from bide.job import Job
 from bide.model.command import Command
 from bide.model.errors import Conflict, InvalidInput
+from bide.model.graphs import Graph
 from bide.model.spec import JobOptions, JobSpec
 from bide.model.units import did_you_mean, valid_name
 from bide.owning import Owning
@@ -20,6 +21,19 @@ from bide.run import checked_verdict
 from bide.runtime import Runtime
 from bide.store import jobs
 from bide.store.base import Connection
+from bide.workflow import Workflow
+
+_WORKFLOW_SETTINGS = {
+    "on",
+    "when",
+    "essential",
+    "concurrency",
+    "rate",
+    "max_pending",
+    "expires",
+    "on_expiry",
+    "overdue",
+}
 
 
 class _CodeOptions(TypedDict, total=False):
@@ -50,7 +64,7 @@ def declare(owning: Owning, function: Callable[..., Any], given: FunctionOptions
     }
     reconciler = f"{name}.reconcile" if reconcile else None
     spec = JobSpec(name, name, declared=True, version=code.get("version", 1), reconciler=reconciler, **options)
-    handler = Handler(name, function, runtime.locate, **code)
+    handler = Handler(name, function, runtime, **code)
     if required := handler.signature.required:
         if spec.on and not template:
             raise InvalidInput(f"{name} has a trigger, which cannot supply {required[0]!r}: give it a default")
@@ -81,7 +95,7 @@ def _declare_reconciler(
     name, function = str(spec.reconciler), awaiting if inspect.iscoroutinefunction(reconcile) else plain
     shared = {key: getattr(spec, key) for key in ("version", "when", "retry", "timeout", "isolation", "group")}
     runtime.declare(
-        Handler(name, function, runtime.locate, **code),
+        Handler(name, function, runtime, **code),
         JobSpec(name, name, declared=True, payload="", idempotent=True, **shared),
     )
 
@@ -100,17 +114,22 @@ def add(
         from bide.runners.commands import environment_of
 
         environment_of(work)
+        if options.get("routed"):
+            raise InvalidInput("Bide cannot route a command's traffic: only a function that uses ctx.http is routed")
         spec, device = JobSpec(name, work, **options), runtime.device if runtime.store.shared else None
     elif isinstance(work, Job) and (handler := work._handler):
         changes = {"name": name, "declared": False, "payload": handler.signature.encode((), args), **options}
         spec = work._spec.replace(**{"on": None if work.name in runtime.declared else work._spec.on, **changes})
     else:
         raise InvalidInput("add takes a bide.Command, or a job of this app together with its args")
+    runtime.check_scope(spec)
     with runtime.write() as db:
         db.exclusive()
         old = jobs.find(db, spec.name)
         if name in runtime.declared:
             raise Conflict(f"{name!r} is declared in the app's code: change it there, or choose another name")
+        if old and old.spec.extension:
+            raise Conflict(f"{name!r} is a job of the extension {old.spec.extension}: choose another name")
         if old and old.spec != spec and not replace:
             raise Conflict(f"there is already a different job named {name!r}: use replace to change it")
         _refuse_other_sizes(db, spec)
@@ -126,3 +145,21 @@ def _refuse_other_sizes(db: Connection, spec: JobSpec) -> None:
         for mine, its in product(ours, theirs if not other.removal and other.spec.name != spec.name else ()):
             if its and type(its) is type(mine) and its.name == mine.name and its != mine:
                 raise Conflict(f"job {other.spec.name!r} has {its!r}, and this one {mine!r}: give both the same")
+
+
+def workflow(owning: Owning, name: str, options: JobOptions) -> Workflow:
+    refuse_unknown(options, JobOptions.__annotations__)
+    for setting in options.keys() - _WORKFLOW_SETTINGS:
+        raise InvalidInput(f"{setting} is a setting of each step's job, not of the workflow {name!r}")
+    return Workflow(owning, JobSpec(name, Graph(), declared=True, **options))
+
+
+def approve(runtime: Runtime, name: str) -> None:
+    with runtime.write() as db:
+        job = jobs.named(db, name)
+        if job.spec.command:
+            from bide.runners.commands import environment_of
+
+            environment_of(job.spec.command)
+        jobs.set_review(db, job.id, None)
+        db.nudge()

@@ -5,15 +5,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
 
+from bide.dispatching import AppRunner
 from bide.engine.owner import Doorbell, Goal, Owner, Wake
 from bide.engine.ports import GRACE, Purpose, Surroundings
 from bide.engine.step import Engine
+from bide.extensions.accounting import Accountant
 from bide.model.units import Millis
 from bide.runners.routing import Router
 from bide.runtime import Runtime
 from bide.store.base import Ownership
 from bide.system.clock import watch_clock
 from bide.system.watch import FileWatcher
+from bide.workflows.conducting import Conductor
 
 if TYPE_CHECKING:
     import asyncio
@@ -62,14 +65,16 @@ class RealDriver:
         limits = runtime.limits._replace(concurrency=concurrency or runtime.limits.concurrency)
 
         def build(ownership: Ownership, wake: Wake) -> Engine:
-            runner = Router(runtime.handlers, runtime.clock, ownership.descriptor, workers, loop)
+            runner = AppRunner(runtime, Router(runtime.handlers, runtime.clock, ownership.descriptor, workers, loop))
             sensing = (
                 runtime.readings(),
                 FileWatcher(ignore=runtime.store.location),
                 runtime.device,
                 ownership.presence,
             )
-            around = Surroundings(runtime, runtime.clock, runtime.random, runner, *sensing)
+            around = Surroundings(
+                runtime, runtime.clock, runtime.random, runner, *sensing, Accountant(runtime.witness), Conductor()
+            )
             return Engine(runtime.store, around, limits, purpose, wake)
 
         owner = Owner(runtime.store, build, watch_clock, goal)

@@ -22,6 +22,8 @@ from bide.store import claims, history, jobs, meta, timers
 from bide.store.base import Connection
 from bide.store.meta import OwnerRecord
 from bide.system.readings import Readings
+from bide.workflows import showing
+from bide.workflows.course import BUSY
 
 _RESULTS = (State.SUCCEEDED, State.FAILED, State.UNKNOWN, State.CANCELLED, State.EXPIRED)
 _OWNER_CODES = ("no_owner", "no_slot", "owner_stopping")
@@ -78,10 +80,12 @@ class Explainer:
             spec=job.spec.replace(on=[timer.trigger for timer in its_timers]),
             paused=job.paused_at is not None,
             quarantined=job.quarantined_at is not None,
+            needs_review=job.review_at is not None,
             next_times=[to_datetime(time) for time in _next_times(its_timers, now, 3)],
             counts=history.open_counts(db, job.id),
             last=next(iter(history.newest(db, [job.id], _RESULTS, 1)), None),
             held=[hold.message for hold in holds],
+            stage=next((showing.stage(showing.steps_of(db, run.id)) for run in _running_workflows(db, job, 1)), None),
             interrupted=len(_orphaned(db, job, owners)),
             overdue=not paused and bool(due) and now - min(due) >= job.spec.overdue,
         )
@@ -100,6 +104,7 @@ class Explainer:
             if living and not owners:
                 found = [_only_temporary(reason, living[0]) for reason in found]
             found += _about_runs(db, job, counts, living)
+            found += self._about_steps(db, job, owners)
             for owner in owners:
                 found += _about_owner(db, job, owner.info)
             next_at = optional_datetime(next(iter(_next_times(its_timers, now, 1)), None))
@@ -117,13 +122,31 @@ class Explainer:
         ]
         return Explanation(name, reasons, counts.get(State.READY, 0), counts.get(State.RUNNING, 0), next_at)
 
+    def _about_steps(self, db: Connection, job: JobRecord, owners: list[OwnerRecord]) -> Iterator[Reason]:
+        for flow in _running_workflows(db, job, 5):
+            for step in showing.steps_of(db, flow.id):
+                if step.state not in BUSY or (run := step.run) is None:
+                    continue
+                message, since = f"in run {flow.id}, {showing.describe(step)}", to_millis(run.created_at)
+                if run.state is State.UNKNOWN:
+                    yield Reason(
+                        "step_unknown", message, "resolving it", since, None, f"bide resolve {run.id} --as retry"
+                    )
+                    continue
+                until, override = run.due_at and to_millis(run.due_at), step.awaits and f"bide emit {step.awaits}"
+                yield Reason("step", message, "that step ending", since, until or None, override, passing=True)
+                for queue in claims.queues_of_runs(db, [run.id]):
+                    for hold in self._holds(db, self._catalog.jobs[queue.job_id], [queue], owners):
+                        if hold.code != "no_owner":
+                            yield replace(hold, message=f"step {step.name}: {hold.message}", override=None)
+
     def is_held(self, run: RunInfo, could_own: bool) -> bool:
         """Whether something keeps the run from starting that will not pass by itself."""
         with self._runtime.read() as db:
             self._catalog.load(db)
             owners, queues = self._runtime.owners(db), claims.queues_of_runs(db, [run.id])
-            if not queues:
-                return not could_own and not _residents(owners)
+            if not queues:  # it waits for a time, which an owner will see to, or for an event or a person
+                return run.due_at is None or (not could_own and not _residents(owners))
             holds = self._holds(
                 db, self._catalog.jobs[queues[0].job_id], queues, owners if could_own else _residents(owners)
             )
@@ -140,6 +163,9 @@ class Explainer:
             signals = {Signal.NETWORK_ID} if settings.overrides else set()
             signals = signals.union(*(eligibility.signals_needed(job.spec, queue.origin, settings) for queue in queues))
             facts = facts_at(now, settings, self.sensed(signals, info), info, busy)
+            if owner and job.spec.extension:
+                held = (self._catalog.jobs[queue.job_id] for queue, _ in claims.held_by(db, owner.id))
+                facts.busy_for_extensions = sum(other.spec.extension is not None for other in held)
             found = (
                 _dated(reason, queue, self._began)
                 for queue in queues
@@ -154,6 +180,10 @@ def _dated(reason: Reason, queue: Queue, first_looked: Millis) -> Reason:
     if reason.since is None or (reason.signals and reason.since >= first_looked):
         return replace(reason, since=queue.since if queue.head else None)
     return reason
+
+
+def _running_workflows(db: Connection, job: JobRecord, limit: int) -> list[RunInfo]:
+    return history.newest(db, [job.id], [State.RUNNING], limit) if job.spec.graph else []
 
 
 def _only_temporary(reason: Reason, owner: OwnerRecord) -> Reason:

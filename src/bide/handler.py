@@ -9,13 +9,14 @@ from typing import Any
 
 import msgspec
 
-from bide.context import Context
+from bide.context import Context, Home
+from bide.model.encoding import decode_other, encode_other
 from bide.model.errors import Cancelled, ErrorClass, InvalidInput
 from bide.model.retry import Defer, Fail
 from bide.model.states import Ending
 from bide.model.units import Millis
 from bide.model.work import OUTPUT_TAIL, Attempt, Cleaning, Outcome
-from bide.payloads import Migration, Signature, annotations_of, decode_other, encode_other, to_json
+from bide.payloads import Migration, Signature, annotations_of, to_json
 from bide.runners.handlers import Link, Target
 from bide.runners.tail import storable
 from bide.store.base import HostSql
@@ -29,7 +30,7 @@ class Handler:
         self,
         name: str,
         function: Callable[..., Any],
-        locate: Callable[[], Target],
+        home: Home,
         *,
         version: int = 1,
         migrate: Mapping[int, Migration] | None = None,
@@ -43,10 +44,10 @@ class Handler:
         self.name, self.function = name, function
         self.signature = Signature(name, function, version, migrate or {})
         self.is_async = inspect.iscoroutinefunction(function)
-        self._locate, self._on_commit, self._permanent = locate, on_commit, permanent
+        self._home, self._on_commit, self._permanent = home, on_commit, permanent
 
     def target(self) -> Target:
-        target, module = self._locate(), self.function.__module__
+        target, module = self._home.locate(), self.function.__module__
         target.handler = self.name
         if module != "__main__":
             target.modules.append(module)
@@ -56,7 +57,7 @@ class Handler:
         return target
 
     def call(self, attempt: Attempt, link: Link) -> Outcome:
-        ctx, started_at = Context(attempt, link), link.now()
+        ctx, started_at = Context(attempt, link, self._home), link.now()
         try:
             result = self.function(ctx, **self._arguments(attempt, link))
             if result is not None and inspect.iscoroutine(result):  # an async function behind a plain decorator
@@ -79,7 +80,7 @@ class Handler:
     async def call_async(self, attempt: Attempt, link: Link) -> Outcome:
         import asyncio
 
-        ctx, started_at, task = Context(attempt, link), link.now(), asyncio.current_task()
+        ctx, started_at, task = Context(attempt, link, self._home), link.now(), asyncio.current_task()
         assert task is not None
         try:
             result = await self.function(ctx, **self._arguments(attempt, link))

@@ -16,6 +16,7 @@ from bide.model.units import Duration, DurationLike, Millis, one_of, to_millis
 from bide.model.views import JobInfo
 from bide.model.work import NewRun
 from bide.owning import Owning
+from bide.payloads import to_plain_json
 from bide.run import Run
 from bide.store.history import USER_UNIQUE
 
@@ -27,58 +28,41 @@ _LONGEST_UNIQUE = 500
 class Enqueuer(Generic[P, R]):
     """A job with the options for its next runs."""
 
-    def __init__(
-        self,
-        owning: Owning,
-        spec: JobSpec,
-        handler: Handler | None,
-        options: Mapping[str, Any],
-        connection: object = None,
-    ) -> None:
-        self._owning, self._spec, self._handler = owning, spec, handler
-        self._options, self._connection = options, connection
+    def __init__(self, job: "Job[P, R]", options: Mapping[str, Any], connection: object = None) -> None:
+        self._job, self._options, self._connection = job, options, connection
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
         """Store a run. Once this has returned, the run survives a crash."""
-        run = NewRun(self._spec.name, self._payload(args, kwargs), self._spec.version, **self._options)
-        (id,), admission = self._owning.runtime.admit(self._spec, (run,), self._connection)
-        return Run(self._owning, id, admission)
+        run = NewRun(self._job._spec.name, self._job._payload(args, kwargs), self._job._spec.version, **self._options)
+        (id,), admission = self._job._owning.runtime.admit(self._job._spec, (run,), self._connection)
+        return Run(self._job._owning, id, admission)
 
     def enqueue_many(self, arguments: Iterable[Mapping[str, Any]]) -> list[Run[R]]:
         """Store a run for each mapping of arguments, in one transaction: all of them, or none."""
         if "unique" in self._options:
             raise InvalidInput("runs with one unique name would merge into one: enqueue each with its own")
-        spec, runtime, runs = self._spec, self._owning.runtime, []
+        spec, runtime, runs = self._job._spec, self._job._owning.runtime, []
         for given in islice(arguments, runtime.limits.max_pending + 1):  # any more could only be refused
             if not isinstance(given, Mapping):
                 raise InvalidInput(f"enqueue_many takes a mapping of arguments for each run, not {given!r:.50}")
-            runs.append(NewRun(spec.name, self._payload((), dict(given)), spec.version, **self._options))
+            runs.append(NewRun(spec.name, self._job._payload((), dict(given)), spec.version, **self._options))
         if not runs:
             return []
         ids, admission = runtime.admit(spec, runs, self._connection)
-        return [Run(self._owning, id, admission) for id in ids]
+        return [Run(self._job._owning, id, admission) for id in ids]
 
     def _new_run(self, /, *args: P.args, **kwargs: P.kwargs) -> NewRun:
         if self._connection is not None:
             raise InvalidInput("a child run is stored with its parent's checkpoint, and cannot use connection=")
-        return NewRun(self._spec.name, self._payload(args, kwargs), self._spec.version, **self._options)
-
-    def _payload(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
-        spec = self._spec
-        if not args and not kwargs and spec.payload:
-            return spec.payload
-        if self._handler is not None:
-            return self._handler.signature.encode(args, kwargs)
-        if spec.command:
-            raise InvalidInput(f"{spec.name} is a command, and takes no arguments")
-        raise Conflict(f"{spec.name} takes arguments, which only a process with its code can check and give")
+        return NewRun(self._job._spec.name, self._job._payload(args, kwargs), self._job._spec.version, **self._options)
 
 
 class Job(Enqueuer[P, R]):
     """A named piece of work. Calling it calls its function directly."""
 
     def __init__(self, owning: Owning, spec: JobSpec, handler: Handler | None) -> None:
-        super().__init__(owning, spec, handler, {})
+        super().__init__(self, {})
+        self._owning, self._spec, self._handler = owning, spec, handler
         self.name = spec.name
         if handler:
             self.__doc__, self.__wrapped__ = handler.function.__doc__, handler.function
@@ -125,7 +109,7 @@ class Job(Enqueuer[P, R]):
             "finish_by": _instant(finish_by, "finish_by"),
         }
         given = {name: value for name, value in options.items() if value is not None}
-        return Enqueuer(self._owning, self._spec, self._handler, given, connection)
+        return Enqueuer(self, given, connection)
 
     def now(self, *, force: bool = False) -> Run[R]:
         """Ask for a manual run. It ignores the schedule, pauses and energy saving; with `force`, the conditions too.
@@ -139,6 +123,18 @@ class Job(Enqueuer[P, R]):
         run = NewRun(spec.name, spec.payload, spec.version, priority, origin, unique=NEXT_RUN)
         (id,), admission = self._owning.runtime.admit(spec, (run,))
         return Run(self._owning, id, admission)
+
+    def _payload(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
+        spec = self._spec
+        if not args and not kwargs and spec.payload:
+            return spec.payload
+        if self._handler is not None:
+            return self._handler.signature.encode(args, kwargs)
+        if spec.extension and not args:
+            return to_plain_json(dict(kwargs), f"the arguments of {spec.name}")
+        if spec.command:
+            raise InvalidInput(f"{spec.name} is a command, and takes no arguments")
+        raise Conflict(f"{spec.name} takes arguments, which only a process with its code can check and give")
 
     def info(self) -> JobInfo:
         return Explainer(self._owning.runtime).info(self.name)

@@ -41,21 +41,29 @@ def _checked(url: str) -> str:
     return _SQLITE + _absolute(path)
 
 
+def valid_tenant(given: str) -> str:
+    if not re.fullmatch(r"[a-z0-9_]{1,40}", name := given.strip().lower()):
+        raise InvalidInput(f"the tenant {given[:50]!r} must be up to 40 letters, digits and _")
+    return name
+
+
 def _absolute(path: str | os.PathLike[str]) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
-def open_store(url: str, app: str, clock: Clock, lease: Millis) -> Store:
+def open_store(url: str, app: str, clock: Clock, lease: Millis, tenant: str | None) -> Store:
     if url.startswith(_POSTGRES):
         if find_spec("psycopg") is None:
             raise StoreError("a PostgreSQL store needs psycopg: install Bide with its `postgres` extra")
         from bide.store.postgres.store import PostgresStore
 
-        return PostgresStore(url, app, lease, None if isinstance(clock, SystemClock) else clock)
+        return PostgresStore(url, app, lease, None if isinstance(clock, SystemClock) else clock, tenant)
     from bide.store.sqlite.store import SqliteStore
 
     path = url.removeprefix(_SQLITE)
     folder, name = os.path.split(path)
+    if tenant:
+        path = os.path.join(folder := os.path.join(folder, "tenants", tenant), name)
     if name == _FILE:
         with suppress(OSError):  # the store says what is wrong with its folder
             if not os.listdir(folder):  # made for us; one that holds other things keeps its mode

@@ -11,7 +11,7 @@ from bide.model.states import ACTIVE, State
 from bide.model.units import SECOND, Millis
 from bide.model.views import RunInfo
 from bide.runtime import Runtime
-from bide.store import history, meta
+from bide.store import flows, history, meta
 from bide.store.base import Connection
 
 if TYPE_CHECKING:
@@ -83,11 +83,16 @@ class Owning:
         def settled(step: "Step | None" = None) -> bool:
             with runtime.read() as db:
                 infos = [history.run(db, run) for run in runs]
+                # A workflow that is running is as far from ending as the runs of its steps are.
+                steps = [history.run(db, run) for run in flows.open_runs(db, runs, 20)]
             if infos != seen:
                 seen[:] = infos
                 if on_change:
                     on_change(infos)
-            active = [info for info in infos if info.state in ACTIVE and (wait_for_retries or info.due_at is None)]
+            unended = [
+                info for info in infos if info.state in ACTIVE and info.id not in {step.parent for step in steps}
+            ]
+            active = [info for info in (*unended, *steps) if wait_for_retries or info.due_at is None]
             if active and ((step is not None and not step.idle) or any(info.state is State.RUNNING for info in active)):
                 return False
             return all(explainer.is_held(info, could_own=own) for info in active)
@@ -100,18 +105,22 @@ class Owning:
 
     def request(self, kind: str, run: int, wait: bool) -> bool:
         """Ask the owner to change a run, and be that owner if there is none. Returns whether it has been done."""
-        runtime = self.runtime
-        with runtime.write() as db:
-            request, own, owned = meta.add_request(db, kind, run), self._could_own(db), bool(runtime.owners(db))
+        with self.runtime.write() as db:
+            request, owned = meta.add_request(db, kind, run), bool(self.runtime.owners(db))
             db.nudge()
+        return (wait or not owned) and self.see_done(lambda db: not meta.has_request(db, request))
 
-        def done(step: "Step | None" = None) -> bool:
+    def see_done(self, done: Callable[[Connection], bool]) -> bool:
+        """Wait until an owner has acted on what was just stored, and be that owner if there is none."""
+        runtime = self.runtime
+
+        def reached(step: "Step | None" = None) -> bool:
             with runtime.read() as db:
-                return not meta.has_request(db, request)
+                return done(db)
 
-        if (owned and not wait) or not (own or owned):
-            return False
-        return self._pursue((), done, own, False, _REQUEST_PATIENCE)
+        with runtime.read() as db:
+            own, owned = self._could_own(db), bool(runtime.owners(db))
+        return reached() or ((own or owned) and self._pursue((), reached, own, False, _REQUEST_PATIENCE))
 
     def _could_own(self, db: Connection) -> bool:
         """A shared store would always let us, but the work is better left to the owners that it has."""

@@ -4,31 +4,17 @@ import inspect
 import typing
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from pathlib import PurePath
 from typing import Any
 
 import msgspec
 
+from bide.model.encoding import decode_other, encode_other
 from bide.model.errors import InvalidInput
 from bide.model.units import format_size
 from bide.model.work import MAX_PAYLOAD
 
 Migration = Callable[[dict[str, Any]], Mapping[str, Any]]
 _Kind = inspect.Parameter
-
-
-def encode_other(value: object) -> object:
-    if isinstance(value, PurePath):
-        return str(value)
-    if hasattr(value, "model_dump"):  # a pydantic model
-        return value.model_dump(mode="json")
-    raise TypeError(f"a {type(value).__name__} cannot be stored as JSON")
-
-
-def decode_other(kind: Any, value: Any) -> Any:
-    if isinstance(kind, type) and issubclass(kind, PurePath):
-        return kind(value)
-    return kind.model_validate(value) if hasattr(kind, "model_validate") else value
 
 
 _encode = msgspec.json.Encoder(enc_hook=encode_other).encode
@@ -101,6 +87,10 @@ class Signature:
         return list(range(oldest, self._version + 1))
 
     @property
+    def names(self) -> list[str]:
+        return [parameter.name for parameter in self._named]
+
+    @property
     def required(self) -> list[str]:
         return [parameter.name for parameter in self._named if parameter.default is _Kind.empty]
 
@@ -142,6 +132,18 @@ class Signature:
         for name in self._untyped:
             to_plain_json(kwargs.get(name), f"{self._what}: {name}, whose type is not annotated in full,")
         return payload
+
+    def check_part(self, kwargs: Mapping[str, Any], supplied_later: str | None) -> None:
+        if supplied_later is None:
+            self.encode((), kwargs)
+            return
+        for name in set(self.required) - kwargs.keys() - {supplied_later}:
+            raise InvalidInput(f"{self._what}: {name!r} is missing; it takes {self._usage()}")
+        for name, value in kwargs.items():
+            try:
+                msgspec.json.decode(to_json(value, self._what), type=self._types[name], dec_hook=decode_other)
+            except msgspec.ValidationError as error:
+                raise InvalidInput(f"{self._what}: {name}: {error}") from None
 
     def decode(self, payload: str, version: int) -> dict[str, Any]:
         if version != self._version:

@@ -8,10 +8,13 @@ from bide.engine.requests import CANCEL
 from bide.model.errors import Conflict, InvalidInput, RunFailed
 from bide.model.states import ACTIVE, PENDING, Ending, State
 from bide.model.units import Duration, DurationLike, one_of
-from bide.model.views import Receipt, RunInfo
+from bide.model.views import Receipt, RunInfo, StepInfo
 from bide.owning import Owning
 from bide.rules.admission import Admission
-from bide.store import history, jobs, pending
+from bide.store import flows, history, jobs, pending
+from bide.store.base import Connection
+from bide.workflows import course
+from bide.workflows.showing import steps_of
 
 R = TypeVar("R")
 Verdict = Literal["succeeded", "failed", "retry"]
@@ -49,6 +52,11 @@ class Run(Generic[R]):
         """One for each attempt, oldest first."""
         with self._owning.runtime.read() as db:
             return history.receipts(db, self.id)
+
+    def steps(self) -> list[StepInfo]:
+        """Where each step stands, if this is a workflow's run."""
+        with self._owning.runtime.read() as db:
+            return steps_of(db, self.id)
 
     def wait(self, timeout: DurationLike | None = None) -> RunInfo:
         """Block until some owner has brought the run to an end. Raises TimeoutError."""
@@ -106,8 +114,8 @@ class Run(Generic[R]):
         if state not in (*pending.REOPENABLE, *PENDING):
             raise Conflict(f"run {self.id} is {state}, so there is nothing to retry: start a new run of its job")
         with self._owning.runtime.read() as db:
-            if jobs.is_removed(db, history.job_of(db, self.id)):
-                raise Conflict(f"the job of run {self.id} has been removed, so the run cannot be retried")
+            if obstacle := _obstacle_to_retry(db, self.info()):
+                raise Conflict(f"run {self.id} cannot be retried: {obstacle}")
         return self._owning.request("retry", self.id, True)
 
     def resolve(self, verdict: Verdict) -> bool:
@@ -116,6 +124,16 @@ class Run(Generic[R]):
         if state not in (State.UNKNOWN, State.FAILED) and state != word:
             raise Conflict(f"run {self.id} is {state}, and only an unknown or failed run can be resolved")
         return self.retry() if word == "retry" else self._owning.request(word, self.id, True)
+
+
+def _obstacle_to_retry(db: Connection, info: RunInfo) -> str | None:
+    if jobs.is_removed(db, history.job_of(db, info.id)):
+        return "its job has been removed"
+    if info.step and info.state not in (*PENDING, State.UNKNOWN):
+        return f"it is a step of a workflow, so retry that, run {info.parent}"
+    if not course.may_retry(flows.steps(db, info.id)):
+        return "its finished steps have been compensated, so start the workflow afresh"
+    return None if history.has_payload(db, info.id) else "its arguments were not kept, so start a new run"
 
 
 def checked_verdict(verdict: object) -> str | None:

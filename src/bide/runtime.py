@@ -5,19 +5,25 @@ import random
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import ClassVar
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar
 from weakref import WeakSet
 
 from bide import location
 from bide.engine.admitting import Admitter
 from bide.engine.defining import define, define_missing
 from bide.engine.ports import Limits
+from bide.extensions.offers import Offers
+from bide.extensions.route import RouteSensor
+from bide.extensions.witness import Witness
 from bide.handler import Handler
 from bide.model.clock import Clock
 from bide.model.device import Sensor
 from bide.model.errors import Conflict, InvalidInput, NotFound
+from bide.model.settings import Settings
 from bide.model.spec import JobSpec
 from bide.model.work import NewRun
+from bide.rules import authority
 from bide.rules.admission import Admission
 from bide.runners.handlers import Target
 from bide.store import jobs, meta
@@ -25,6 +31,9 @@ from bide.store.base import Connection, HostSql, Store
 from bide.store.meta import OwnerRecord
 from bide.system.clock import SystemClock
 from bide.system.readings import Readings
+
+if TYPE_CHECKING:
+    from bide.store.postgres.elections import Elections
 
 
 class Runtime:
@@ -35,6 +44,9 @@ class Runtime:
     def __init__(self, name: str, limits: Limits, sensors: Sequence[Sensor]) -> None:
         self.name, self.limits = name, limits
         self.import_path: str | None = None
+        self.tenant: str | None = None
+        self.coordinator: str | None = None
+        self.offers, self.witness = Offers(), Witness(None)
         self.handlers: dict[str, Handler] = {}
         self.clock: Clock = SystemClock()
         self.random = random.random
@@ -68,12 +80,16 @@ class Runtime:
     def store(self) -> Store:
         if self._store is None:
             with self._opening:
-                self._store = self._store or location.open_store(self.url, self.name, self.clock, self.limits.lease)
+                self._store = self._store or location.open_store(
+                    self.url, self.name, self.clock, self.limits.lease, self.tenant
+                )
         return self._store
 
     def close(self) -> None:
         if self._store is not None:
             self._store.close()
+        if "elections" in self.__dict__:
+            self.elections.close()
 
     @property
     def device(self) -> str:
@@ -86,13 +102,34 @@ class Runtime:
             from bide.system.sensors import system_sensors
 
             self.system_sensors = system_sensors()
-        return Readings([*self.own_sensors, *self.system_sensors], self.clock)
+        return Readings([RouteSensor(self.settings), *self.own_sensors, *self.system_sensors], self.clock)
+
+    def settings(self) -> Settings:
+        with self.store.read() as db:
+            return meta.settings(db)
+
+    @cached_property
+    def elections(self) -> "Elections":
+        from bide.store.postgres.elections import Elections
+
+        return Elections(self.coordinator or "", self.limits.lease)
+
+    def way(self, job: str) -> tuple[bool, str | None]:
+        """Whether a host job's next request must take the anonymous route, and that route."""
+        with self.store.read() as db:
+            settings, record = meta.settings(db), jobs.find(db, job)
+        asks = record is not None and settings.route is not None and authority.needs_route(record.spec, settings)
+        return settings.anonymous or asks, settings.route
 
     def locate(self) -> Target:
-        return Target(self.name, "", self.url, [self.import_path.partition(":")[0]] if self.import_path else [])
+        return Target(
+            self.name, "", self.url, self.tenant, [self.import_path.partition(":")[0]] if self.import_path else []
+        )
 
     def declare(self, handler: Handler, spec: JobSpec | None) -> None:
         known = self.handlers.get(handler.name)
+        if spec:
+            self.check_scope(spec)
         if known and _origin(known) != _origin(handler):  # the same function again is a module being reloaded
             raise InvalidInput(f"two functions claim the job name {handler.name!r}: give one of them name=...")
         for shared in (spec.pool, spec.group, spec.breaker) if spec else ():
@@ -104,12 +141,29 @@ class Runtime:
                 self._declared[spec.name] = spec
             self._snapshot = None
 
+    def check_scope(self, spec: JobSpec) -> None:
+        if spec.scope == "any_device" and not self.coordinator:
+            raise InvalidInput(f"{spec.name} is for any device, so the app needs coordinator='postgresql://...'")
+
+    def declare_workflow(self, spec: JobSpec, new: bool) -> None:
+        if new and (spec.name in self.handlers or spec.name in self._declared):
+            raise InvalidInput(f"there is already a job named {spec.name!r}: give the workflow another name")
+        with self._opening:
+            self._declared[spec.name], self._snapshot = spec, None
+
+    def declares(self, name: str) -> bool:
+        return name in self._declared
+
     @property
     def declared(self) -> Mapping[str, JobSpec]:
         snapshot = self._snapshot
         if snapshot is None:
             with self._opening:
-                snapshot = self._snapshot = dict(self._declared)
+                snapshot = {name: spec for name, spec in self._declared.items() if not spec.graph or spec.graph.steps}
+                for spec in snapshot.values():
+                    if spec.graph:
+                        spec.graph.check_whole(spec.name)
+                self._snapshot = snapshot
         return snapshot
 
     def versions(self) -> dict[str, list[int]]:

@@ -1,5 +1,6 @@
 """The entry point of a worker process: a fresh interpreter that finds handlers by importing their modules."""
 
+import gc
 import importlib
 import importlib.util
 import sys
@@ -25,7 +26,8 @@ def load(target: Target) -> Handler:
         Runtime.importing = False
     for runtime in Runtime.instances:
         if runtime.name == target.app and target.handler in runtime.handlers:
-            if runtime.url != target.store:
+            if (runtime.url, runtime.tenant) != (target.store, target.tenant):
+                runtime.tenant = target.tenant
                 runtime.place(None, target.store)
             return runtime.handlers[target.handler]
     raise LookupError(f"importing its module does not declare {target.handler!r}: declare it at module level")
@@ -46,3 +48,4 @@ def main() -> None:
     socket_number, orders_number = map(int, sys.argv[2:])
     del sys.argv[1:]
     serve(socket_number, orders_number, load, SystemClock())
+    gc.freeze()  # a last collection would only keep the owner waiting

@@ -1,5 +1,6 @@
 """The `bide` command."""
 
+import gc
 import importlib
 import os
 import sys
@@ -16,6 +17,9 @@ _COMMANDS = {
     **dict.fromkeys(("status", "runs", "logs", "why"), "reading"),
     **dict.fromkeys(("pause", "resume", "remove", "cancel", "retry", "resolve", "emit", "notify"), "steering"),
     "device": "sensing",
+    "ext": "extensions",
+    **dict.fromkeys(("policy", "privacy"), "policies"),
+    **dict.fromkeys(("export", "import", "recover", "approve"), "moving"),
     "usage": "usage",
     **dict.fromkeys(("doctor", "migrate", "completion"), "upkeep"),
 }
@@ -28,7 +32,9 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         if name not in _COMMANDS:
             return None
-        command: click.Command = getattr(importlib.import_module(f"bide.cli.{_COMMANDS[name]}"), name)
+        command: click.Command = getattr(
+            importlib.import_module(f"bide.cli.{_COMMANDS[name]}"), name.replace("import", "import_")
+        )
         return command
 
 
@@ -36,13 +42,14 @@ class _Commands(click.Group):
 @click.option("--app", metavar="MODULE:NAME", envvar="BIDE_APP", help="The app to work on, if not the command's own.")
 @click.option("--data-dir", metavar="DIR", type=click.Path(), help="The folder that holds the store.")
 @click.option("--store", metavar="URL", envvar="BIDE_STORE", help="The store's address.")
+@click.option("--tenant", metavar="NAME", envvar="BIDE_TENANT", help="Work on this tenant's runs, and see no others.")
 @click.version_option(package_name="bide", prog_name="bide")
 @click.pass_context
-def cli(ctx: click.Context, app: str | None, data_dir: str | None, store: str | None) -> None:
+def cli(ctx: click.Context, app: str | None, data_dir: str | None, store: str | None, tenant: str | None) -> None:
     """Durable background jobs that wait for the right moment."""
     if data_dir and ctx.get_parameter_source("store") is click.core.ParameterSource.ENVIRONMENT:
         store = None
-    ctx.obj = target = Target(app, data_dir, store)
+    ctx.obj = target = Target(app, data_dir, store, tenant)
     ctx.call_on_close(target.close)
 
 
@@ -63,6 +70,8 @@ def main() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
+    finally:
+        gc.freeze()  # a last collection would take longer than many a command
 
 
 def _fail(message: str, code: int) -> None:

@@ -12,6 +12,7 @@ from bide.cli import parsing
 from bide.cli.output import clock_time, relative, say
 from bide.cli.target import Target, pass_target
 from bide.model.conditions import parse_condition
+from bide.model.retry import parse_retry
 
 
 @click.command()
@@ -80,7 +81,7 @@ def add(target: Target, /, name: str, program: tuple[str, ...], **given: Any) ->
     options |= {
         "on": parsing.triggers(given, app.time()),
         "when": _conditions(app, given),
-        "retry": parsing.retry_policy(given["attempts"], given["backoff"]),
+        "retry": parse_retry(given["attempts"], given["backoff"]),
         "pool": parsing.pool(given["pool"]),
         "budget": bide.Budget(cpu=given["cpu"], memory=given["memory"]),
     }

@@ -23,6 +23,14 @@ def say(text: str, colour: str | None = None, *, err: bool = False) -> None:
     click.secho(plain(text), fg=colour, err=err)
 
 
+def agreed(question: str, yes: bool, flag: str = "--yes") -> bool:
+    """Nobody at the terminal is a no."""
+    try:
+        return yes or click.confirm(question)
+    except click.Abort:
+        raise click.ClickException(f"no answer was given: answer the question, or pass {flag}") from None
+
+
 def print_json(value: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(value)))
 

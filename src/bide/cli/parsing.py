@@ -6,7 +6,7 @@ from typing import Any
 
 import bide
 from bide import InvalidInput
-from bide.model.triggers import parse_time_of_day
+from bide.model.triggers import parse_time_of_day, parse_weekly
 from bide.model.zones import find_zone, local_zone
 
 _SCHEDULES = ("every", "daily", "weekly", "cron", "at", "watch")
@@ -50,10 +50,7 @@ def _schedule(name: str, given: dict[str, Any], now: datetime) -> bide.Trigger:
     if name == "at":
         return bide.At(instant(text, tz, now), **timing)
     if name == "weekly":
-        match = re.fullmatch(r"(.+?)\s*[@ ]\s*([0-9][0-9:]*\s*(?:[ap]\.?m\.?)?)", text.strip(), re.IGNORECASE)
-        if not match:
-            raise InvalidInput(f"--weekly takes a day and a time, such as mon@02:30, not {text!r}")
-        return bide.Weekly(match[1], match[2], tz=tz, **timing)
+        return parse_weekly(text, tz=tz, **timing)
     return bide.Daily(text, tz=tz, **timing) if name == "daily" else bide.Cron(text, tz=tz, **timing)
 
 
@@ -83,15 +80,6 @@ def _absolute(text: str, now: datetime, zone: Any) -> datetime:
     if "-" not in text:
         return bide.Daily(text, tz=zone).next_after(now)
     return datetime.fromisoformat(re.sub(r"(?<=[ T])([0-9]:)", r"0\1", text.upper()))
-
-
-def retry_policy(attempts: int | None, backoff: str | None) -> bide.Fixed | bide.Exponential | None:
-    if attempts is None and backoff is not None:
-        raise InvalidInput("--backoff has no meaning without --attempts")
-    if attempts is None:
-        return None
-    first, dots, longest = (backoff or "10s..1h").partition("..")
-    return bide.Exponential(first, longest, attempts=attempts) if dots else bide.Fixed(first, attempts=attempts)
 
 
 def pairs(given: tuple[str, ...], what: str, example: str) -> dict[str, str]:

@@ -64,6 +64,7 @@ def _job_json(job: bide.JobInfo) -> dict[str, object]:
 def _job_row(job: bide.JobInfo, now: datetime) -> Sequence[Cell]:
     last, counts = job.last, dict(job.counts)
     flags = [word for word in ("quarantined", "paused", "overdue") if getattr(job, word)]
+    flags += ["needs review"] * job.needs_review + [job.stage or ""] * bool(job.stage)
     if job.held:
         flags.append(f"{counts.pop(State.READY, 0):,} held")
     if job.interrupted:
@@ -111,6 +112,8 @@ def _run_row(run: bide.RunInfo, now: datetime) -> Sequence[Cell]:
     notes = [run.error, f"due {relative(run.due_at, now)}" if run.due_at else None]
     if run.state is State.RUNNING:
         notes = [_progress(run.progress) if run.progress else None]
+    if run.step:
+        notes.append(f"step {run.step} of run {run.parent}")
     if run.merged:
         notes.append(f"merged {counted(run.merged, 'other')}")
     end = now if run.state is State.RUNNING else run.finished_at

@@ -81,6 +81,7 @@ def now(target: Target, job: str, detach: bool, force: bool) -> None:
             f"Process {owners[0].pid} is a temporary owner, busy with other work, so this may wait.", "yellow", err=True
         )
     _show_log(logging.ERROR)
+    logging.getLogger("bide.extensions.output").setLevel(logging.DEBUG)  # it is not stored, so show it to its author
     _interrupt_on_termination()
     try:
         (info,) = app.finish([started], workers=True, on_change=_tell_of_retries)

@@ -15,14 +15,19 @@ OWN_APP = "bide.cli.own_app:app"
 
 
 class Target:
-    def __init__(self, import_path: str | None, data_dir: str | None, store: str | None) -> None:
+    def __init__(self, import_path: str | None, data_dir: str | None, store: str | None, tenant: str | None) -> None:
+        self._tenant = tenant
         self._import_path, self._data_dir, self._store = import_path, data_dir, store
 
     @cached_property
     def app(self) -> App:
         app, import_path = _load(self._import_path or OWN_APP)
-        app.configure(data_dir=self._data_dir, store=self._store, import_path=import_path)
+        app.configure(data_dir=self._data_dir, store=self._store, tenant=self._tenant, import_path=import_path)
         return app
+
+    @property
+    def is_own(self) -> bool:
+        return self._import_path is None
 
     def close(self) -> None:
         if "app" in self.__dict__:
@@ -31,7 +36,7 @@ class Target:
     def hint(self, command: str) -> str:
         """A `bide` command, with the options that make it work on this same store."""
         store = self._store and re.sub(r"(://[^:/@]*):.*@|[?&]password=[^&]*", _without_password, self._store)
-        given = {"--app": self._import_path, "--data-dir": self._data_dir, "--store": store}
+        given = {"--app": self._import_path, "--data-dir": self._data_dir, "--store": store, "--tenant": self._tenant}
         options = "".join(f"{option} {shlex.quote(value)} " for option, value in given.items() if value)
         return f"bide {options}{command.removeprefix('bide ')}"
 
@@ -76,7 +81,7 @@ def _import_problem(module: str, error: Exception) -> str:
 def complete_job(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
     given = ctx.find_root().params
     try:
-        jobs = Target(given.get("app"), given.get("data_dir"), given.get("store")).app.status().jobs
+        jobs = Target(*(given.get(name) for name in ("app", "data_dir", "store", "tenant"))).app.status().jobs
     except BideError:
         return []
     return [job.name for job in jobs if job.name.startswith(typed)]

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 
+from bide.model.grants import Grant
 from bide.model.limits import Wakeups
 from bide.model.records import JobRecord
 from bide.model.settings import Settings
 from bide.model.triggers import OnAlert, Watch
-from bide.store import jobs, meta
+from bide.rules import authority
+from bide.store import extensions, jobs, meta
 from bide.store.base import Connection
 
 
@@ -16,6 +18,7 @@ class Catalog:
         self.revision = -1
         self.jobs: dict[int, JobRecord] = {}
         self.settings = Settings()
+        self.grants: dict[str, Grant] = {}
         self._index()
 
     def load(self, db: Connection, revision: int | None = None) -> list[JobRecord]:
@@ -27,6 +30,7 @@ class Catalog:
         changed = jobs.changed_since(db, self.revision)
         self.jobs.update((job.id, job) for job in changed)
         self.settings, self.revision = meta.settings(db, self._device), revision
+        self.grants = extensions.grants(db)
         self._index()
         return changed
 
@@ -37,6 +41,7 @@ class Catalog:
         self.groups: dict[str, list[int]] = defaultdict(list)
         self.wakeup_budgets: dict[str, Wakeups] = {}
         self.listeners: list[tuple[JobRecord, OnAlert]] = []
+        self.periodic: set[str] = set()  # extensions with a schedule, which can start any of their jobs
         self.watchers: list[JobRecord] = []
         for job in self.jobs.values():
             spec = job.spec
@@ -48,6 +53,11 @@ class Catalog:
             self.named[spec.name] = job
             if spec.group and spec.group.wakeups:
                 self.wakeup_budgets[spec.group.name] = spec.group.wakeups
+            if spec.group and spec.extension:
+                hourly = authority.ceiling(self.settings, "wakeups_per_hour")
+                self.wakeup_budgets[spec.group.name] = Wakeups(per_hour=hourly)
+                if "scheduled" in authority.background_classes(spec):
+                    self.periodic.add(spec.extension)
             self.listeners += ((job, trigger) for trigger in spec.on if isinstance(trigger, OnAlert))
             if any(isinstance(trigger, Watch) for trigger in spec.on):
                 self.watchers.append(job)

@@ -13,9 +13,10 @@ from bide.model.units import Millis, roughly
 from bide.model.work import RESERVATION, Attempt
 from bide.rules.eligibility import Facts, reasons
 from bide.rules.fairness import Shares, share_of
-from bide.store import claims, jobs
+from bide.store import claims, jobs, pending
 
 MOST_AHEAD = 128
+_MOST_BEGUN = 100
 _DELIBERATE = ("paused", "automation_paused")
 
 Claim = tuple[JobRecord, Queue, list[Attempt]]
@@ -38,6 +39,9 @@ class Claimer:
         if basis != self._basis:
             self._basis, self._verdicts = basis, {}
         queues = [queue for queue in queues if self._may_start(work, work.job(queue.job_id), queue, facts)]
+        for queue in [queue for queue in queues if work.job(queue.job_id).spec.graph]:
+            queues.remove(queue)
+            self._begin_workflows(work, queue)
         claimed: list[Claim] = []
         while queues and facts.busy < facts.owner.concurrency:
             queue = queues[0] if len(queues) == 1 else self._fairest(work, queues, claimed)
@@ -52,9 +56,22 @@ class Claimer:
                 claimed.append((job, queue, attempts[start : start + size]))
                 self._shares.note(job)
                 facts.busy += 1
+                facts.busy_for_extensions += job.spec.extension is not None
             if len(attempts) < size * slots or queue.only_head:
                 queues.remove(queue)
         return claimed
+
+    def _begin_workflows(self, work: Work, queue: Queue) -> None:
+        """A workflow takes no slot. Its first steps become ready, and the next step claims them."""
+        job = work.job(queue.job_id)
+        work.db.exclusive()
+        for id in claims.first_ready(work.db, queue, 1 if job.spec.limited else _MOST_BEGUN):
+            if queue.origin.serves_triggers:
+                firing.unpark(work, job.id)
+            count_start(work.db, job, usage_of(work.db, work.catalog, job), work.now)
+            if run := pending.find(work.db, id):
+                work.flows.begin(work, run)
+            work.again = True
 
     def _fairest(self, work: Work, queues: list[Queue], claimed: list[Claim]) -> Queue:
         running = [slot.job for slot in self._slots] + [job for job, _, _ in claimed]
@@ -89,12 +106,19 @@ class Claimer:
             count_start(db, job, usage_of(db, work.catalog, job), work.now)
             if spec.most_at_once == 1:
                 attempts[0].job_state = jobs.state(db, job.id) or "{}"
+        if attempts and spec.extension:
+            attempts[0].epoch = work.catalog.grants[spec.extension].epoch
+        results: dict[tuple[int, str], str] = {}
+        for attempt in attempts:
+            if attempt.step and attempt.parent:
+                place = (attempt.parent, attempt.step)
+                attempt.results = results[place] = results.get(place) or work.flows.results_for(work, *place)
         return attempts
 
     def _size(self, job: JobRecord, queue: Queue) -> int:
         spec = job.spec
         # A run that was interrupted goes singly, so that a second crash is laid only at the door of those running.
-        if not spec.idempotent or spec.limited or queue.suspect or spec.budget.metered or spec.command:
+        if not spec.idempotent or spec.limited or queue.suspect or spec.budget.metered or spec.scope != "this_device":
             return 1
         return self._ahead.get(job.id, 1)
 

@@ -16,7 +16,7 @@ FENCED = Committed(error=Cancelled.__name__, message="this attempt is over, and 
 
 def apply(work: Work, host: Host, job: JobRecord, attempt: Attempt, commit: Commit) -> Committed:
     done = claims.holds(work.db, attempt)
-    if done is None:
+    if done is None or (job.spec.extension and not work.grants.holds(work, job, attempt)):
         return FENCED
     if done >= commit.number:  # it was stored, though the store's answer was lost
         return Committed()

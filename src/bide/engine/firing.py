@@ -11,7 +11,8 @@ from bide.model.units import Millis
 from bide.model.work import NewRun
 from bide.rules import schedule
 from bide.rules.admission import Admission
-from bide.store import pending, timers
+from bide.rules.authority import coarse_delay
+from bide.store import flows, pending, timers
 from bide.store.base import Connection, as_json
 
 NEXT_RUN = "next"
@@ -77,6 +78,8 @@ def _run_for(work: Work, job: JobRecord, cause: Cause, origin: Origin = Origin.T
     work.db.nudge_others()
     spec = job.spec
     run = NewRun(spec.name, spec.payload, spec.version, origin=origin, unique=unique, cause=as_json(cause))
+    if spec.extension and work.catalog.settings.anonymous:
+        run.delay = coarse_delay(0, work.now, work.catalog.settings)
     (id,), admission = work.admitter.admit(work.db, spec, [run], work.now, bounded=False)
     if admission is Admission.COALESCE:
         _merge(work.db, id, cause)
@@ -117,4 +120,19 @@ def emit(db: Connection, name: str, scope: str | None, now: Millis) -> int:
         timers.save(db, schedule.signalled(timer, now, scope))
     if any(timer.due_at is None for timer in listening):  # otherwise the owner already has a time to look
         db.nudge()
+    return len(listening) + _tell_workflows(db, name, scope, now)
+
+
+def _tell_workflows(db: Connection, name: str, scope: str | None, now: Millis) -> int:
+    parts = (scope or "").split("/")
+    scopes = list({"/".join(parts[:length]) for length in range(len(parts) + 1)})
+    if not flows.listeners(db, name, scopes):
+        return 0
+    db.exclusive()  # an owner may be reaching one of those steps just now
+    listening = flows.listeners(db, name, scopes)
+    for flow, step in listening:
+        flows.change_step(db, flow, step, heard=1, event=None)
+        if item := flows.item(db, flow, step, 0):
+            pending.release_held(db, item.run, now)
+    db.nudge()
     return len(listening)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Set
 from typing import NamedTuple, Protocol
 
+from bide.engine.work import Flows, Grants
 from bide.model.clock import Clock
 from bide.model.device import Signal
 from bide.model.limits import Wakeups
@@ -82,3 +83,5 @@ class Surroundings(NamedTuple):
     files: Files
     device: str
     presence: str
+    grants: Grants
+    flows: Flows

@@ -37,14 +37,16 @@ def apply(work: Work, slots: Slots, awake: Millis) -> list[int]:
 
 
 def _cancel(work: Work, run: RunRef, slots: Slots, awake: Millis) -> bool:
-    if run.state is State.RUNNING:
+    if run.state is State.RUNNING and work.job(run.job_id).spec.graph:
+        work.flows.cancel(work, run)
+    elif run.state is State.RUNNING:
         slot = slots.holding(run.id)
         if slot and len(slot.open) == 1:
             slot.stop(Ending.CANCELLED, "was cancelled", awake)
         elif slot:  # it may only be reserved, and another run be the one that is executing
             slot.recall()
         return False
-    if run.state in PENDING or run.state is State.UNKNOWN:
+    elif run.state in PENDING or run.state is State.UNKNOWN:
         settling.close_pending(work, run, State.CANCELLED, None)
     return True
 
@@ -57,7 +59,13 @@ def clear_away(work: Work, job: JobRecord, slots: Slots, awake: Millis) -> bool:
             if job.removal == "cancel":
                 slot.stop(Ending.CANCELLED, "its job was removed", awake)
     runs = pending.of_job(work.db, job.id, BATCH)
-    for run in runs:
-        settling.close_pending(work, run, State.CANCELLED, "its job was removed")
+    if job.removal == "cancel" and (job.spec.graph or job.spec.extension):
+        runs += pending.in_state(work.db, job.id, State.RUNNING if job.spec.graph else State.UNKNOWN, BATCH)
+    for id in [run.id for run in runs]:
+        run = pending.find(work.db, id)  # ending one run of a workflow can end others
+        if run and run.state is State.RUNNING:
+            work.flows.cancel(work, run)
+        elif run and run.state in (*PENDING, State.UNKNOWN):
+            settling.close_pending(work, run, State.CANCELLED, "its job was removed")
     pending.dismiss_failures(work.db, job.id)
     return len(runs) < BATCH

@@ -12,7 +12,7 @@ from bide.model.states import Ending, Origin
 from bide.model.units import SECOND, Millis
 from bide.rules import readings
 from bide.rules.admission import earliest
-from bide.rules.eligibility import Facts, condition_signals, signals_needed, unmet_conditions
+from bide.rules.eligibility import Facts, condition_signals, privacy_holds, signals_needed, unmet_conditions
 from bide.store import meta
 
 _FOLLOW_AFTER = SECOND
@@ -49,7 +49,7 @@ class Sensing:
     def stop_if_unmet(self, facts: Facts, awake: Millis) -> None:
         """An idempotent attempt that loses a condition is stopped and waits again. Any other finishes."""
         for slot in self._guarded():
-            for reason in unmet_conditions(slot.job.spec, facts):
+            for reason in (*unmet_conditions(slot.job.spec, facts), *privacy_holds(slot.job.spec, facts)):
                 slot.stop(Ending.STOPPED, reason.message, awake)
 
     def follow(
@@ -79,7 +79,7 @@ class Sensing:
             slot
             for slot in self._slots.active.values()
             if (spec := slot.job.spec).idempotent
-            and (spec.when or spec.large_transfer)
+            and (spec.when or spec.large_transfer or spec.routed)
             and slot.queue.origin is not Origin.FORCED
         ]
 

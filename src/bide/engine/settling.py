@@ -10,13 +10,14 @@ from bide.engine.slots import Finished
 from bide.engine.work import Work
 from bide.model.errors import ErrorClass, InvalidInput, NotFound, QueueFull
 from bide.model.records import Cause, JobRecord, Queue
-from bide.model.states import Ending, State
+from bide.model.states import ACTIVE, PENDING, Ending, State
 from bide.model.units import Millis, roughly
 from bide.model.work import MAX_EFFECTS, Attempt, Changes, NewRun, Outcome
 from bide.rules import settlement
+from bide.rules.authority import coarse_delay
 from bide.rules.settlement import Settlement
 from bide.rules.throttles import Circuit
-from bide.store import claims, jobs, meta, pending
+from bide.store import claims, extensions, jobs, meta, pending
 from bide.store.base import as_json
 from bide.store.pending import RunRef
 
@@ -25,10 +26,10 @@ def settle_all(work: Work, batches: list[Finished]) -> None:
     plain: dict[tuple[int, Millis, Millis], list[int]] = defaultdict(list)
     for finished in batches:
         job, skew, successes = work.job(finished.queue.job_id), work.skew, []
-        simple = job.spec.breaker is None
+        simple = job.spec.breaker is None and job.spec.extension is None
         for attempt, outcome in zip(finished.attempts, finished.outcomes, strict=True):
             more_to_store = outcome.result or outcome.output or outcome.changes or outcome.effects or outcome.error
-            if simple and not more_to_store and outcome.ending is Ending.SUCCEEDED:
+            if simple and not more_to_store and not attempt.step and outcome.ending is Ending.SUCCEEDED:
                 plain[attempt.number, outcome.started_at + skew, outcome.finished_at + skew].append(attempt.run)
                 successes.append(attempt.run)
             else:
@@ -56,27 +57,50 @@ def settle(work: Work, job: JobRecord, queue: Queue, attempt: Attempt, outcome: 
     if outcome.ending in (Ending.RELEASED, Ending.UNAVAILABLE):
         claims.release(db, attempt, work.owner)
         return
+    if spec.extension:
+        work.grants.account(work, job, outcome)
+        if not work.grants.holds(work, job, attempt):
+            ending = Ending.CANCELLED if job.removal else Ending.STOPPED
+            cut_short = outcome.ending in (Ending.SUCCEEDED, Ending.DEFERRED) or job.removal
+            outcome = Outcome(attempt.run, ending, error="its grant no longer holds") if cut_short else outcome
     if outcome.effects:
         claims.add_effects(db, attempt, outcome.effects)
     if outcome.changes:
         outcome = _with_changes_stored(work, job, attempt, outcome, outcome.changes)
     to = settlement.settle(job, attempt, outcome, work.now, work.random)
-    claims.settle(db, attempt, outcome, to, work.now, settlement.needs_attention(to.state, queue.origin))
+    if spec.extension and to.delay is not None:
+        to.delay = coarse_delay(to.delay, work.now, work.catalog.settings)
+    claims.settle(db, attempt, outcome, to, work.now, settlement.needs_attention(to.state, queue.origin, attempt.step))
     if spec.breaker:
         db.exclusive()
         name = f"breaker {spec.breaker.name}"
         meta.save_document(db, name, meta.document(db, name, Circuit).after(outcome, spec.breaker, work.now))
     _tell(work, job, attempt, outcome, to)
+    _follow_up(work, job, queue, attempt, outcome, to)
+
+
+def _follow_up(work: Work, job: JobRecord, queue: Queue, attempt: Attempt, outcome: Outcome, to: Settlement) -> None:
     if to.quarantine:
-        jobs.quarantine(db, job.id, work.now)
+        jobs.quarantine(work.db, job.id, work.now)
         job.quarantined_at = work.now  # at once, or this very step would claim it again
-        message = f"{spec.name} is quarantined: run {attempt.run} keeps killing its process ({outcome.error})"
+        message = f"{job.spec.name} is quarantined: run {attempt.run} keeps killing its process ({outcome.error})"
         firing.raise_alert(work, "quarantined", job, message, attempt.run)
         work.log(logging.ERROR, "%s", message)
     if to.state is State.UNKNOWN:
         _start_reconciling(work, job, queue, attempt)
     elif to.state is State.SUCCEEDED and attempt.cause and attempt.parent is not None:
         _apply_verdict(work, attempt.parent, msgspec.json.decode(attempt.cause, type=Cause), outcome.result)
+    if to.state not in ACTIVE and (attempt.step or job.spec.extension) and (run := pending.find(work.db, attempt.run)):
+        _ended(work, run, to.state, outcome.result, outcome.error)
+
+
+def _ended(work: Work, run: RunRef, state: State, result: str | None, error: str | None) -> None:
+    if state is State.UNKNOWN:
+        return
+    if run.step:
+        work.flows.step_ended(work, run, state, result, error)
+    if (job := work.job(run.job_id)).spec.extension:
+        work.grants.run_ended(work, job, run.id)
 
 
 def _with_changes_stored(work: Work, job: JobRecord, attempt: Attempt, outcome: Outcome, changes: Changes) -> Outcome:
@@ -92,6 +116,9 @@ def _with_changes_stored(work: Work, job: JobRecord, attempt: Attempt, outcome: 
 
 def store_changes(work: Work, job: JobRecord, attempt: Attempt, changes: Changes) -> None:
     db = work.db
+    if job.spec.extension:
+        work.grants.check_changes(work, job, attempt, changes)
+        extensions.store(db, job.spec.extension, changes.storage)
     if changes.checkpoint is not None:
         claims.save_checkpoint(db, attempt, changes.checkpoint)
     if changes.job_state is not None:
@@ -150,21 +177,26 @@ def _apply_verdict(work: Work, parent: int, cause: Cause, result: str | None) ->
 
 def resolve(work: Work, run: RunRef, verdict: str) -> None:
     """Apply "succeeded", "failed" or "retry" to a run, if it is in a state for it."""
+    if run.step and run.state not in (*PENDING, State.UNKNOWN):
+        return  # its workflow has gone on from there
+    job = work.job(run.job_id)
     if verdict == "retry":
-        if not work.job(run.job_id).removal:
+        if not job.removal and (job.spec.graph is None or work.flows.may_retry(work, run)):
             pending.reopen(work.db, run.id, work.now)
             pending.hasten(work.db, run.id, work.now)
     elif run.state is State(verdict):
         pending.set_attention(work.db, run.id, False)
     elif run.state in (State.UNKNOWN, State.FAILED):
         pending.close(work.db, run, State(verdict), work.now, None)
+        _ended(work, run, State(verdict), None, "it was resolved as failed")
 
 
 def close_pending(work: Work, run: RunRef, state: State, why: str | None) -> None:
-    """End a run that was not running."""
+    """End a run that no owner holds."""
     if run.origin.serves_triggers:
         firing.unpark(work, run.job_id)
-    pending.close(work.db, run, state, work.now, why, settlement.needs_attention(state, run.origin))
+    pending.close(work.db, run, state, work.now, why, settlement.needs_attention(state, run.origin, run.step))
+    _ended(work, run, state, None, why)
 
 
 def expire(work: Work, run: RunRef) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from bide.engine import firing, recovery, requests, settling
+from bide.engine import firing, recovery, requests, revoking, settling
 from bide.engine.admitting import Admitter
 from bide.engine.catalog import Catalog
 from bide.engine.claiming import Claim, Claimer
@@ -31,7 +31,8 @@ from bide.model.states import Ending
 from bide.model.units import Millis
 from bide.model.work import Batch
 from bide.rules.admission import earliest
-from bide.store import claims, meta, pending
+from bide.rules.authority import next_expiry
+from bide.store import claims, flows, meta, pending
 from bide.store.base import Connection, Store
 from bide.store.meta import Outlook
 
@@ -123,7 +124,9 @@ class Engine:
         self._sensing.close()
 
     def _work(self, db: Connection) -> Work:
-        return Work(db, self._catalog, self._admitter, self._around.random, self._clock.wall())
+        work = Work(db, self._catalog, self._admitter, self._around.random, self._clock.wall())
+        work.grants, work.flows = self._around.grants, self._around.flows
+        return work
 
     def _take_reports(self, awake: Millis) -> None:
         for slot in self._inbox.sort(awake):
@@ -145,6 +148,7 @@ class Engine:
     def _decide(self, work: Work, awake: Millis, elapsed: Millis) -> tuple[list[Claim], bool]:
         work.stuck = self.slots.stuck.values()
         outlook = self._catch_up(work, awake, elapsed)
+        revoking.stop_unauthorised(work, self.slots, awake)
         self._inbox.store_progress(work, awake)
         settling.settle_all(work, self.slots.finished)
         drains = requests.apply(work, self.slots, awake) if outlook.request is not None else []
@@ -159,6 +163,8 @@ class Engine:
         if idle and not self._info.temporary and (not self._info.stopping or work.stuck):
             for request in drains:
                 meta.remove_request(work.db, request)
+        if any(job.spec.extension for job, _, _ in claimed):
+            work.wake_by(next_expiry(self._catalog.settings, work.now))
         return claimed, idle
 
     def _catch_up(self, work: Work, awake: Millis, elapsed: Millis) -> Outlook:
@@ -166,6 +172,8 @@ class Engine:
         db, read_by, first = work.db, self._clock.elapsed(), self._declared is None
         if self._around.host.declared is not self._declared:
             self._declare(work)
+        if first:
+            work.grants.arrive(work)
         outlook = meta.outlook(db, self.membership.id)
         joined = self.membership.attend(work, self._info, outlook.member, awake)
         if outlook.revision != self._catalog.revision:
@@ -200,6 +208,8 @@ class Engine:
         for slot in self.slots:  # a reservation was decided under the old facts
             slot.recall()
         self._inbox.unloadable.forgive_all()  # so that `resume` gives a handler that would not load another try
+        if self._catalog.grants:
+            self._info = replace(self._info, unconfined=work.grants.unconfined())
         if not self._info.temporary:
             self._watches.choose(work, self._around.device)
 
@@ -254,12 +264,17 @@ class Engine:
         if stuck != self._info.stuck or self._inbox.unloadable.problems != self._info.broken:
             self._info = replace(self._info, stuck=stuck, broken=dict(self._inbox.unloadable.problems))
         facts = facts_at(work.now, self._catalog.settings, self._around.sensors.sensed, self._info, self.slots.busy)
+        facts.busy_for_extensions = sum(slot.job.spec.extension is not None for slot in self.slots)
         self._sensing.stop_if_unmet(facts, awake)
         return self._claimer.claim(work, queues, facts)
 
     def _queues(self, db: Connection) -> list[Queue]:
         only = self._purpose.only
-        return claims.queues(db) if only is None else claims.queues_of_runs(db, only)
+        return (
+            claims.queues(db)
+            if only is None
+            else claims.queues_of_runs(db, [*only, *flows.open_runs(db, only, 10 * BATCH)])
+        )
 
     def _plan(self, work: Work, outlook: Outlook) -> Outlook:
         if work.advanced or work.db.was_exclusive or self._unsure:  # a plain success or claim moves no time

@@ -3,14 +3,18 @@
 import logging
 from collections.abc import Callable, Collection
 from functools import partial
+from typing import Protocol
 
 from bide.engine.admitting import Admitter
 from bide.engine.catalog import Catalog
 from bide.model.records import JobRecord
+from bide.model.states import State
 from bide.model.units import Millis
+from bide.model.work import Attempt, Changes, Outcome
 from bide.rules.schedule import Random
 from bide.store import jobs
 from bide.store.base import Connection
+from bide.store.pending import RunRef
 
 log = logging.getLogger("bide")
 
@@ -19,7 +23,43 @@ BATCH = 1000
 LOCKED_RETRY: Millis = 250
 
 
+class Grants(Protocol):
+    """Where extensions meet the engine."""
+
+    def arrive(self, work: "Work") -> None:
+        """Before an owner's first decision."""
+
+    def unconfined(self) -> str | None: ...
+
+    def holds(self, work: "Work", job: JobRecord, attempt: Attempt) -> bool:
+        """Whether the attempt's grant epoch still holds, and will until this transaction ends."""
+
+    def check_changes(self, work: "Work", job: JobRecord, attempt: Attempt, changes: Changes) -> None:
+        """Raise if they are past the extension's budgets."""
+
+    def account(self, work: "Work", job: JobRecord, outcome: Outcome) -> None: ...
+
+    def run_ended(self, work: "Work", job: JobRecord, run: int) -> None: ...
+
+
+class Flows(Protocol):
+    """Where workflows meet the engine."""
+
+    def begin(self, work: "Work", run: RunRef) -> None: ...
+
+    def results_for(self, work: "Work", flow: int, step: str) -> str: ...
+
+    def step_ended(self, work: "Work", run: RunRef, state: State, result: str | None, error: str | None) -> None: ...
+
+    def cancel(self, work: "Work", run: RunRef) -> None: ...
+
+    def may_retry(self, work: "Work", run: RunRef) -> bool: ...
+
+
 class Work:
+    grants: Grants
+    flows: Flows
+
     def __init__(self, db: Connection, catalog: Catalog, admitter: Admitter, random: Random, wall: Millis) -> None:
         self.db, self.catalog, self.admitter, self.random = db, catalog, admitter, random
         self.now = db.now()

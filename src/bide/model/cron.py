@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta
+from itertools import pairwise
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -105,6 +106,11 @@ class CronRule:
             later += (firing for firing in firings if firing > instant)
             if firings and firings[0] > instant:
                 return min(later)
+
+    def shortest_gap_in_minutes(self) -> int:
+        """A bound from below: it supposes that the rule fires on days that follow each other."""
+        times = [60 * hour + minute for hour in self.hours for minute in self.minutes]
+        return min(later - earlier for earlier, later in pairwise([*times, times[0] + 24 * 60]))
 
     def _wall_times(self, start: datetime) -> Iterator[datetime]:
         day, from_hour, from_minute = start.date(), start.hour, start.minute

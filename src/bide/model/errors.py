@@ -19,6 +19,14 @@ class Conflict(BideError):
     """The request does not fit the present state of the job, the run or the process."""
 
 
+class Denied(BideError):
+    """A grant, a policy or the host does not allow it."""
+
+
+class RouteDown(BideError, ConnectionError):
+    """A request must take the anonymous route, and that is not available. Nothing was sent any other way."""
+
+
 class QueueFull(BideError):
     """Too many runs are pending. Nothing was stored."""
 

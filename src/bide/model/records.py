@@ -14,6 +14,7 @@ class JobRecord(msgspec.Struct):
     spec: JobSpec
     device: str | None = None
     paused_at: Millis | None = None
+    review_at: Millis | None = None
     quarantined_at: Millis | None = None
     removal: str | None = None  # "finish" or "cancel": what becomes of a running attempt
 
@@ -88,6 +89,7 @@ class OwnerInfo(msgspec.Struct):
     presence: str = ""  # by which a shared store can tell that it is connected
     temporary: bool = False
     stopping: bool = False
+    unconfined: str | None = None  # why it cannot confine an extension
     broken: dict[str, str] = {}  # handlers that a worker could not load
     stuck: list[int] = []  # runs whose thread will not stop
     sensed: dict[Signal, Sensed] = {}

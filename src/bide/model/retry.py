@@ -79,6 +79,16 @@ class Delays(RetryPolicy):
         return f"{self.attempts} attempts, after {', '.join(map(str, self.delays))}"
 
 
+def parse_retry(attempts: int | None, backoff: str | None) -> RetryPolicy | None:
+    """`backoff` is one wait, or the first and the longest, as in "10s..1h"."""
+    if attempts is None and backoff is not None:
+        raise InvalidInput("backoff has no meaning without attempts")
+    if attempts is None:
+        return None
+    first, dots, longest = (backoff or "10s..1h").partition("..")
+    return Exponential(first, longest, attempts=attempts) if dots else Fixed(first, attempts=attempts)
+
+
 class Fail(Exception):
     """Fail this attempt with a class. The default class, "permanent", is never retried."""
 

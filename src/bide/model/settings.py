@@ -3,6 +3,7 @@
 import msgspec
 
 from bide.model.device import Level, Signal
+from bide.model.policy import BUILT_IN, Layer, Policy
 from bide.model.units import Millis
 
 
@@ -27,4 +28,9 @@ class DevicePolicy(msgspec.Struct, frozen=True):
 class Settings(msgspec.Struct, frozen=True):
     paused_at: Millis | None = None
     policy: DevicePolicy = DevicePolicy()
+    built_in: Policy = BUILT_IN
+    layers: dict[str, Layer] = {}
+    anonymous: bool = False
+    route: str | None = None
+    periodic_network: bool = True  # in anonymous mode
     overrides: dict[Signal, Override] = {}  # of one device, and stored apart

@@ -1,11 +1,13 @@
 """A job's definition."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypedDict
+from typing import Literal, TypedDict
 
 from bide.model.command import Command
 from bide.model.conditions import Condition
 from bide.model.errors import InvalidInput
+from bide.model.grants import Sandboxed
+from bide.model.graphs import Graph
 from bide.model.limits import Breaker, Budget, Group, Pool, Rate
 from bide.model.retry import RetryPolicy
 from bide.model.states import Priority
@@ -28,6 +30,8 @@ class JobOptions(TypedDict, total=False):
     timeout: DurationLike
     stop_grace: DurationLike
     priority: PriorityName
+    routed: bool
+    scope: Literal["this_device", "any_device"]
     essential: bool
     large_transfer: bool
     concurrency: int | None
@@ -47,12 +51,15 @@ class JobSpec(Value):
     def __init__(
         self,
         name: str,
-        handler: str | Command,
+        handler: str | Command | Sandboxed | Graph,
         *,
         declared: bool = False,  # by a decorator, so the code has the last word; else added at run time
         version: int = 1,
         payload: str = "{}",  # what a triggered or manual run is given; empty if the handler needs more
         reconciler: str | None = None,
+        extension: str | None = None,
+        routed: bool = False,
+        scope: str = "this_device",
         on: Trigger | Sequence[Trigger] | None = None,
         when: Condition | Sequence[Condition] = (),
         idempotent: bool = False,
@@ -80,6 +87,9 @@ class JobSpec(Value):
         self.version = whole_number(version, "version", most=MAX_VERSION)
         self.payload = payload
         self.reconciler = reconciler
+        self.extension = extension
+        self.routed: bool = instance_of(routed, bool, "routed", "True")
+        self.scope = one_of(scope, "scope", ("this_device", "any_device"))
         self.on: tuple[Trigger, ...] = tuple_of(on, Trigger, "on", "bide.Every('15m')")
         self.when: tuple[Condition, ...] = tuple_of(when, Condition, "when", "[bide.Online()]")
         self.idempotent: bool = instance_of(idempotent, bool, "idempotent", "True")
@@ -108,9 +118,6 @@ class JobSpec(Value):
         if len(self.on) > MAX_TRIGGERS:
             raise InvalidInput(f"job {name!r} has {len(self.on)} triggers; the most is {MAX_TRIGGERS}")
 
-    def replace(self, **changes: Any) -> "JobSpec":
-        return JobSpec(**{**self.arguments(), **changes})
-
     @property
     def rank(self) -> Priority:
         return self._priority
@@ -118,6 +125,14 @@ class JobSpec(Value):
     @property
     def command(self) -> Command | None:
         return self.handler if isinstance(self.handler, Command) else None
+
+    @property
+    def sandboxed(self) -> Sandboxed | None:
+        return self.handler if isinstance(self.handler, Sandboxed) else None
+
+    @property
+    def graph(self) -> Graph | None:
+        return self.handler if isinstance(self.handler, Graph) else None
 
     @property
     def most_at_once(self) -> int | None:
@@ -135,7 +150,7 @@ class JobSpec(Value):
     @property
     def limited(self) -> bool:
         """Whether starting a run depends on what else has started."""
-        return bool(self.most_at_once or self.pool or self.rate or self.breaker)
+        return bool(self.most_at_once or self.pool or self.rate or self.breaker or self.extension)
 
 
 _NO_BUDGET = Budget()

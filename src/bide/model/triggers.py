@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Literal, Self
+from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from bide.model.cron import WEEKDAY, WEEKDAYS, CronRule
@@ -98,8 +98,12 @@ class Calendar(Timed):
         zone = ZoneInfo(self.tz) if self.tz else local_zone()
         return self._rule.next_after(instant, zone, skip_missing=self.missing == "skip")
 
+    @property
+    def shortest_gap(self) -> Millis:
+        return self._rule.shortest_gap_in_minutes() * MINUTE
+
     def in_zone(self, tz: str | None) -> Self:
-        return type(self)(**{**self.arguments(), "tz": tz})
+        return self.replace(tz=tz)
 
     def _details(self) -> str:
         return f" ({self.tz or 'local time'}){super()._details()}"
@@ -167,6 +171,13 @@ class Weekly(Calendar):
 
     def describe(self) -> str:
         return f"every {self.day.title().replace(',', ', ')} at {self.time}{self._details()}"
+
+
+def parse_weekly(text: str, **options: Any) -> Weekly:
+    match = re.fullmatch(r"(.+?) ?[@ ] ?([0-9][0-9:]* ?(?:[ap]\.?m\.?)?)", " ".join(text[:100].lower().split()))
+    if not match:
+        raise InvalidInput(f"a weekly rule is a day and a time, such as mon@02:30, not {text[:100]!r}")
+    return Weekly(match[1], match[2], **options)
 
 
 def parse_time_of_day(given: str) -> tuple[int, int]:

@@ -1,6 +1,6 @@
 """The base of the values that a job is defined with."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from bide.model.errors import InvalidInput
 from bide.model.units import Duration
@@ -25,6 +25,9 @@ class Value:
 
     def arguments(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if not name.startswith("_")}
+
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**(self.arguments() | changes))
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and self.arguments() == other.arguments()

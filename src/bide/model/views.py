@@ -25,6 +25,7 @@ class RunInfo(msgspec.Struct, frozen=True):
     key: str
     unique: str | None
     parent: int | None
+    step: str | None  # of the workflow that is its parent
     merged: int
     needs_attention: bool
     error: str | None
@@ -50,15 +51,34 @@ class Receipt(msgspec.Struct, frozen=True):
     effects: list[str]
 
 
+class StepInfo(msgspec.Struct, frozen=True):
+    """`state` is ahead, running, done, failed, compensating, compensated or compensation_failed.
+
+    A step has `total` runs, more than one if it fans out. `run` is one of the `open` ones, or else one that failed.
+    """
+
+    name: str
+    job: str
+    after: tuple[str, ...]
+    state: str
+    total: int
+    open: int
+    run: RunInfo | None
+    awaits: str | None  # an event that has not come
+    compensation: str | None
+
+
 class JobInfo(msgspec.Struct, frozen=True):
     name: str
     spec: JobSpec
     paused: bool
     quarantined: bool
+    needs_review: bool
     next_times: list[datetime]
     counts: dict[State, int]  # of runs that are active or need attention
     last: RunInfo | None
     held: list[str]  # why its due runs do not start
+    stage: str | None  # where its latest running workflow stands
     interrupted: int  # of those counted as running, how many have lost their owner
     overdue: bool
 
@@ -116,3 +136,68 @@ class DeviceReading(msgspec.Struct, frozen=True):
 class DeviceState(msgspec.Struct, frozen=True):
     readings: list[DeviceReading]
     policy: DevicePolicy
+
+
+class Review(msgspec.Struct, frozen=True):
+    """What consenting to an extension would allow, in plain words. `wider`: more than its present grant does."""
+
+    id: str
+    version: str
+    digest: str
+    replaces: str | None
+    summary: list[str]
+    changes: list[str]
+    wider: bool
+    daemon: bool
+    unconfined: str | None  # why this system has no sandbox for it
+    archive: bytes
+
+
+class Quota(msgspec.Struct, frozen=True):
+    """Today's use, in milliseconds for "cpu" and otherwise in bytes. "storage" is what it holds."""
+
+    name: str
+    used: int
+    limit: int
+
+
+class ExtensionJob(msgspec.Struct, frozen=True):
+    name: str
+    runs: str
+    status: str
+
+
+class ExtensionInfo(msgspec.Struct, frozen=True):
+    id: str
+    version: str
+    standing: str
+    trusted: bool
+    held: list[str]
+    update_waits: bool
+    background: list[str]
+    permissions: dict[str, str]  # each with its meaning
+    jobs: list[ExtensionJob]
+    quotas: list[Quota]
+
+
+class PolicyInfo(msgspec.Struct, frozen=True):
+    layer: str
+    state: str
+    key: str | None
+    epoch: int | None
+    expires_at: datetime | None
+    limits: dict[str, str]
+
+
+class PrivacyInfo(msgspec.Struct, frozen=True):
+    anonymous: bool
+    route: str | None
+    periodic_network: bool
+
+
+class Arrivals(msgspec.Struct, frozen=True):
+    """After an import or a recovery: jobs that await approval, extensions that await consent, and names left alone."""
+
+    jobs: list[str]
+    extensions: list[str]
+    skipped: list[str]

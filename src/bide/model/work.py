@@ -6,6 +6,7 @@ from typing import Protocol
 import msgspec
 
 from bide.model.errors import ErrorClass
+from bide.model.grants import Use
 from bide.model.spec import JobSpec
 from bide.model.states import Ending, Origin, Priority
 from bide.model.units import Millis
@@ -40,6 +41,9 @@ class NewRun(msgspec.Struct, gc=False):
     cause: str | None = None
     parent: int | None = None
     depth: int = 0
+    step: str | None = None
+    item: int | None = None
+    held: bool = False  # until an event comes
 
 
 class Attempt(msgspec.Struct, array_like=True, gc=False):
@@ -58,7 +62,12 @@ class Attempt(msgspec.Struct, array_like=True, gc=False):
     interruptions: int
     expires_at: Millis | None
     finish_by: Millis | None
+    step: str | None
+    item: int | None
+    unique: str | None
     job_state: str | None = None
+    results: str | None = None  # of the steps before it, in a workflow
+    epoch: int = 0  # of its extension's grant
 
 
 class Changes(msgspec.Struct, omit_defaults=True):
@@ -67,6 +76,7 @@ class Changes(msgspec.Struct, omit_defaults=True):
     checkpoint: str | None = None
     job_state: str | None = None
     children: list[NewRun] = []
+    storage: dict[str, str | None] = {}
 
 
 class Outcome(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
@@ -83,6 +93,7 @@ class Outcome(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     delay: Millis | None = None
     changes: Changes | None = None
     effects: list[str] | None = None
+    used: Use | None = None
 
 
 class Progress(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -156,8 +167,9 @@ Reporter = Callable[[Report], None]
 class Execution(Protocol):
     """A batch on its way through a runner. No method blocks."""
 
-    began_at: Millis | None
-    """When, in awake time, the first handler was called. A worker may take a while to start."""
+    @property
+    def began_at(self) -> Millis | None:
+        """From when, in awake time, its timeout counts. None while a worker is starting."""
 
     def recall(self) -> None:
         """Start no more of the batch, and report what has not started as released."""

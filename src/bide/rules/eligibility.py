@@ -5,18 +5,20 @@ from collections.abc import Iterator, Mapping
 
 import msgspec
 
-from bide.model.conditions import Condition, Unmetered
+from bide.model.conditions import AnonymousPath, Condition, Unmetered
 from bide.model.device import Level, Reading, Signal
+from bide.model.grants import Account, Grant
 from bide.model.limits import Rate
 from bide.model.records import JobRecord, OwnerInfo, Queue, Reason
 from bide.model.settings import Settings
 from bide.model.spec import JobSpec
 from bide.model.states import Origin, Priority
 from bide.model.units import Millis
+from bide.rules import authority
 from bide.rules.readings import spell
 from bide.rules.throttles import Circuit, Window
 
-_LARGE_TRANSFER = Unmetered()
+_LARGE_TRANSFER, _BY_POLICY, _ROUTE = Unmetered(), Unmetered(), AnonymousPath()
 _POLICY_SIGNALS = frozenset({Signal.POWER, Signal.BATTERY, Signal.THERMAL, Signal.ENERGY_SAVER})
 _STATES: dict[tuple[Signal, Level], str] = {
     (Signal.POWER, "battery"): "the device is on battery",
@@ -38,6 +40,7 @@ class Facts(msgspec.Struct):
     since: Mapping[Signal, Millis]
     owner: OwnerInfo | None
     busy: int
+    busy_for_extensions: int = 0
 
 
 class Usage(msgspec.Struct, frozen=True):
@@ -49,11 +52,18 @@ class Usage(msgspec.Struct, frozen=True):
     pool_starts: Window = Window()
     circuit: Circuit = Circuit()
     probing: bool = False
+    grant: Grant | None = None
+    account: Account = Account()
+    periodic: bool = False
 
 
 def reasons(job: JobRecord, queue: Queue, facts: Facts, usage: Usage) -> list[Reason]:
     """Every reason why the first run of `queue` may not start now."""
     found = [*_owner(job, queue, facts), *_switches(job, queue, facts)]
+    found += privacy_holds(job.spec, facts)
+    if job.spec.extension:
+        found += authority.denials(job.spec, usage.grant, facts.settings, facts.now, usage.periodic)
+        found += _extension(job.spec, facts, usage)
     if queue.origin is not Origin.FORCED:
         found += unmet_conditions(job.spec, facts)
         found += _device_policy(job.spec, queue, facts)
@@ -64,14 +74,55 @@ def reasons(job: JobRecord, queue: Queue, facts: Facts, usage: Usage) -> list[Re
 
 def signals_needed(spec: JobSpec, origin: Origin, settings: Settings) -> frozenset[Signal]:
     """The signals that `reasons` will look at."""
+    needed = frozenset(signal for condition in _binding(spec, settings) for signal in condition.needs)
     if origin is Origin.FORCED:
-        return frozenset()
-    needed = frozenset() if spec.essential else _POLICY_SIGNALS
-    return needed | condition_signals(spec, settings) if spec.when or spec.large_transfer else needed
+        return needed
+    return needed | condition_signals(spec, settings) | (frozenset() if spec.essential else _POLICY_SIGNALS)
 
 
 def condition_signals(spec: JobSpec, settings: Settings) -> frozenset[Signal]:
-    return frozenset(signal for condition in _conditions(spec, settings) for signal in condition.needs)
+    conditions = (*_conditions(spec, settings), *_binding(spec, settings))
+    return frozenset(signal for condition in conditions for signal in condition.needs)
+
+
+def _binding(spec: JobSpec, settings: Settings) -> tuple[Condition, ...]:
+    """The conditions that not even a forced run may pass."""
+    if not (spec.extension or spec.routed or spec.when):
+        return ()
+    route = (_ROUTE,) if authority.needs_route(spec, settings) else ()
+    return (*route, _BY_POLICY) if spec.extension and authority.needs_unmetered(spec, settings) else route
+
+
+def privacy_holds(spec: JobSpec, facts: Facts) -> Iterator[Reason]:
+    if authority.goes_direct(spec, facts.settings):
+        message = "anonymous mode is on, and this job would use the network directly: declare it routed=True"
+        yield Reason("privacy_route", message, "leaving anonymous mode", override="bide privacy standard")
+    for condition in _binding(spec, facts.settings):
+        if (signal := condition.unmet(facts.readings)) is not None:
+            reading, code = facts.readings.get(signal), "metered_policy" if condition is _BY_POLICY else condition.word
+            state = _state(signal, reading) if reading else f"the {signal} reading is unknown"
+            message = (
+                f"waiting for {condition.describe()}{', as a policy demands' * (condition is _BY_POLICY)}: {state}"
+            )
+            yield Reason(code, message, condition.describe(), facts.since.get(signal), signals=tuple(condition.needs))
+
+
+def _extension(spec: JobSpec, facts: Facts, usage: Usage) -> Iterator[Reason]:
+    owner, settings = facts.owner, facts.settings
+    yield from authority.holds(usage.grant, usage.account, settings, facts.now)
+    if spec.sandboxed is None:
+        return
+    if owner and owner.unconfined and not (usage.grant and usage.grant.trusted):
+        message = f"this system cannot confine an extension ({owner.unconfined})"
+        yield Reason("unconfined", message, "marking it trusted", override=f"bide ext enable {spec.extension} --trust")
+    if owner and facts.busy_for_extensions >= max(1, owner.concurrency - 1):
+        yield Reason("host_slot", "the last slot is kept for the host's own jobs", "an attempt ending", passing=True)
+    if usage.pool_running >= authority.ceiling(settings, "concurrency"):
+        yield Reason(
+            "extension_busy", "the extension is running all that it may at once", "an attempt ending", passing=True
+        )
+    rate = Rate(authority.ceiling(settings, "starts_per_hour"), "1h")
+    yield from _rate(rate, usage.pool_starts, "the extension", facts.now)
 
 
 def unmet_conditions(spec: JobSpec, facts: Facts) -> Iterator[Reason]:
@@ -94,9 +145,8 @@ def unmet_conditions(spec: JobSpec, facts: Facts) -> Iterator[Reason]:
 
 
 def _conditions(spec: JobSpec, settings: Settings) -> tuple[Condition, ...]:
-    if spec.large_transfer and not settings.policy.large_on_metered:
-        return (*spec.when, _LARGE_TRANSFER)
-    return spec.when
+    own = tuple(condition for condition in spec.when if condition != _ROUTE)
+    return (*own, _LARGE_TRANSFER) if spec.large_transfer and not settings.policy.large_on_metered else own
 
 
 def _state(signal: Signal, reading: Reading) -> str:
@@ -133,7 +183,7 @@ def _owner(job: JobRecord, queue: Queue, facts: Facts) -> Iterator[Reason]:
         yield Reason("other_device", message, f"an owner starting on {job.device}")
     if owner.stopping:
         yield Reason("owner_stopping", "the owner is shutting down", "the next owner", passing=True)
-    if facts.busy >= owner.concurrency:
+    if facts.busy >= owner.concurrency and spec.graph is None:
         message = f"all {owner.concurrency} of the owner's slots are taken"
         yield Reason("no_slot", message, "an attempt ending", override="bide run --concurrency N", passing=True)
 
@@ -143,6 +193,12 @@ def _switches(job: JobRecord, queue: Queue, facts: Facts) -> Iterator[Reason]:
         message = "the job is quarantined: a run keeps killing its process"
         override = f"bide resume {shlex.quote(job.spec.name)}"
         yield Reason("quarantined", message, "resuming the job", job.quarantined_at, override=override)
+    if job.review_at is not None:
+        message, override = (
+            "it was imported or recovered, and awaits your review",
+            f"bide approve {shlex.quote(job.spec.name)}",
+        )
+        yield Reason("needs_review", message, "approving it", job.review_at, override=override)
     if job.paused_at is not None and queue.origin < Origin.MANUAL:
         override = f"bide resume {shlex.quote(job.spec.name)}"
         yield Reason("paused", "the job is paused", "resuming the job", job.paused_at, override=override)

@@ -83,9 +83,9 @@ def expired_state(spec: JobSpec) -> State:
     return State.FAILED if spec.on_expiry == "fail" else State.EXPIRED
 
 
-def needs_attention(state: State, origin: Origin) -> bool:
-    """A triggered run has a successor and a manual one has a witness; an enqueued one has neither."""
-    return state is State.UNKNOWN or (state is State.FAILED and origin is Origin.ENQUEUE)
+def needs_attention(state: State, origin: Origin, step: str | None) -> bool:
+    """A triggered run has a successor, a manual one a witness, and a step its workflow. An enqueued one has none."""
+    return state is State.UNKNOWN or (state is State.FAILED and origin is Origin.ENQUEUE and step is None)
 
 
 def alert_kind(spec: JobSpec, state: State) -> str | None:

@@ -28,6 +28,7 @@ class Target(msgspec.Struct):
     app: str
     handler: str
     store: str
+    tenant: str | None
     modules: list[str]
     main_script: str | None = None
     main_package: str | None = None

@@ -33,7 +33,7 @@ class Router:
         self._unimportable: set[object] = set()
 
     @cached_property
-    def _guardian(self) -> "Guardian":
+    def guardian(self) -> "Guardian":
         from bide.runners.trees import Guardian
 
         return Guardian(self._lock)
@@ -42,14 +42,14 @@ class Router:
     def _workers(self) -> "WorkerRunner":
         from bide.runners.workers import WorkerRunner
 
-        return WorkerRunner(self._handlers, self._clock, self._guardian)
+        return WorkerRunner(self._handlers, self._clock, self.guardian)
 
     def start(self, batch: Batch, report: Reporter) -> Execution:
         spec = batch.spec
         if command := spec.command:
             from bide.runners.commands import CommandExecution
 
-            return CommandExecution(batch, command, report, self._clock, self._guardian)
+            return CommandExecution(batch, command, report, self._clock, self.guardian)
         if self._prefer_workers or spec.needs_worker:
             return self._workers.start(batch, report)
         if batch.alone and spec.handler not in self._unimportable:
@@ -67,5 +67,5 @@ class Router:
         self._threads.close()
         if "_workers" in self.__dict__:
             self._workers.close()
-        if "_guardian" in self.__dict__:
-            self._guardian.close()
+        if "guardian" in self.__dict__:
+            self.guardian.close()

@@ -17,7 +17,7 @@ _RUNNING = in_states(State.RUNNING)
 _IS_RUNNING = "state || '' = 'running'"  # not by the index on state, which PostgreSQL would scan for each run
 _HELD = f"id = ? AND attempts = ? AND {_IS_RUNNING}"
 _ATTEMPT = """id, attempts, spent, key, payload, checkpoint, cause, parent, depth, commits, interruptions,
-    expires_at, finish_by"""
+    expires_at, finish_by, step, item, unique_name"""
 _QUEUE = "queue, job_id, version, origin, priority, id, coalesce(ready_at, created_at), interruptions > 0"
 _ORIGINS, _PRIORITIES = tuple(Origin), tuple(Priority)
 
@@ -59,6 +59,12 @@ def claim(
     attempts = [Attempt(id, number + 1, *rest) for id, number, *rest in db.rows(f"SELECT {_ATTEMPT} {chosen}", *choice)]
     db.for_ids(update, (owner, now), [attempt.run for attempt in attempts])
     return attempts
+
+
+def first_ready(db: Connection, queue: Queue, count: int) -> list[int]:
+    query = """SELECT id FROM bide_runs WHERE state = 'ready' AND queue BETWEEN ? AND ? AND id BETWEEN ? AND ?
+        ORDER BY queue, id LIMIT ? {skip_locked}"""
+    return db.column(query, queue.key, queue.key, queue.head, queue.head if queue.only_head else 2**62, count)
 
 
 def release(db: Connection, attempt: Attempt, owner: int) -> None:
@@ -180,5 +186,5 @@ def count_held_by(db: Connection, owner: int) -> int:
 
 
 def running_without(db: Connection, job: int, owners: Collection[int]) -> list[int]:
-    query = f"SELECT id FROM bide_runs WHERE {_RUNNING} AND job_id = ? AND NOT (owner IN {{ids}})"
+    query = f"SELECT id FROM bide_runs WHERE {_RUNNING} AND job_id = ? AND owner > 0 AND NOT (owner IN {{ids}})"
     return db.column(query, job, db.ids(owners))

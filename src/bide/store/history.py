@@ -2,16 +2,17 @@
 
 from collections.abc import Collection, Sequence
 from heapq import nlargest
+from typing import Annotated
 
 import msgspec
 
 from bide.model.errors import ErrorClass, NotFound
 from bide.model.records import Cause
-from bide.model.states import Ending, Origin, Priority, State
-from bide.model.units import Millis, optional_datetime, to_datetime
+from bide.model.states import ACTIVE, Ending, Origin, Priority, State
+from bide.model.units import Millis, optional_datetime, to_datetime, to_millis
 from bide.model.views import Receipt, RunInfo
 from bide.model.work import Progress
-from bide.store import claims
+from bide.store import claims, flows
 from bide.store.base import Connection, Row
 from bide.store.pending import in_states, queue_range
 
@@ -19,17 +20,18 @@ USER_UNIQUE = "="
 """Starts the stored form of a user's unique name, so that it cannot meet one of Bide's own."""
 
 _SELECT = """SELECT run.id, job.name, run.state, attempts, spent, origin, priority, key, unique_name, parent, cause,
-    attention, error, progress, created_at, due_at, started_at, finished_at
+    attention, error, progress, created_at, due_at, started_at, finished_at, step
     FROM bide_runs AS run JOIN bide_jobs AS job ON job.id = run.job_id"""
 
 
 def _info(row: Row) -> RunInfo:
     id, job, state, attempts, spent, origin, priority, key, unique, parent, cause, attention, error = row[:13]
-    progress, created_at, due_at, started_at, finished_at = row[13:]
+    progress, created_at, due_at, started_at, finished_at, step = row[13:]
     return RunInfo(
         *(id, job, State(state), attempts, spent, Origin(origin).name.lower(), Priority(priority).name.lower(), key),
         unique=unique[1:] if unique and unique.startswith(USER_UNIQUE) else None,
         parent=parent,
+        step=step,
         merged=msgspec.json.decode(cause, type=Cause).count - 1 if cause else 0,
         needs_attention=bool(attention),
         error=error,
@@ -112,7 +114,11 @@ def open_counts(db: Connection, job: int) -> dict[State, int]:
 
 
 def next_due(db: Connection, job: int, state: State) -> RunInfo | None:
-    id = db.value(f"SELECT id FROM bide_runs WHERE {in_states(state)} AND job_id = ? ORDER BY due_at + 0 LIMIT 1", job)
+    id = db.value(
+        f"""SELECT id FROM bide_runs WHERE {in_states(state)} AND job_id = ? AND due_at + 0 > 0
+        ORDER BY due_at + 0 LIMIT 1""",
+        job,
+    )
     return run(db, id) if id else None
 
 
@@ -133,7 +139,20 @@ def oldest(
     )
 
 
+def coarsen(db: Connection, id: int, step: Millis) -> None:
+    """Leave of an ended run only how it ended, and roughly when."""
+    times = ", ".join(f"{column} = {column} / {int(step)} * {int(step)}" for column in ("started_at", "finished_at"))
+    db.run(f"UPDATE bide_attempts SET {times}, effects = NULL, output = NULL WHERE run_id = ?", id)
+    db.run(
+        f"""UPDATE bide_runs SET {times}, created_at = created_at / {int(step)} * {int(step)}, ready_at = NULL,
+            expires_at = NULL, payload = NULL, checkpoint = NULL, result = NULL, cause = NULL, progress = NULL,
+            unique_name = NULL, attention = 0 WHERE id = ?""",
+        id,
+    )
+
+
 def delete(db: Connection, runs: Sequence[int]) -> None:
+    flows.delete(db, runs)
     db.run("DELETE FROM bide_attempts WHERE run_id IN {ids}", db.ids(runs))
     db.run("DELETE FROM bide_runs WHERE id IN {ids}", db.ids(runs))
 
@@ -154,3 +173,46 @@ def needing_attention(db: Connection, job: int, state: State) -> int:
 def job_of(db: Connection, id: int) -> int | None:
     job: int | None = db.value("SELECT job_id FROM bide_runs WHERE id = ?", id)
     return job
+
+
+def has_payload(db: Connection, id: int) -> bool:
+    return db.row("SELECT 1 FROM bide_runs WHERE id = ? AND payload IS NOT NULL", id) is not None
+
+
+def erase(db: Connection, jobs: Collection[int]) -> None:
+    """Delete the ended runs of removed jobs. The store's newest row holds the id counter, so it stays, as a blank."""
+    newest_run = db.value("SELECT max(id) FROM bide_runs")
+    ended = [run.id for run in newest(db, jobs, [state for state in State if state not in ACTIVE], 2**31)]
+    delete(db, [id for id in ended if id != newest_run])
+    if newest_run in ended:
+        db.run("DELETE FROM bide_attempts WHERE run_id = ?", newest_run)
+        db.run(
+            "UPDATE bide_runs SET job_id = 0, error = NULL, payload = NULL, checkpoint = NULL WHERE id = ?", newest_run
+        )
+    for job in jobs:
+        delete_job_if_spent(db, job)
+
+
+class PastRun(msgspec.Struct, array_like=True):
+    """An ended run as it travels: with no key, arguments or output."""
+
+    state: State
+    attempts: Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+    created_at: Annotated[int, msgspec.Meta(ge=0, lt=2**47)]
+    finished_at: Annotated[int, msgspec.Meta(ge=0, lt=2**47)]
+
+
+def past_runs(db: Connection, job: int, states: Collection[State], limit: int) -> list[PastRun]:
+    return [
+        PastRun(run.state, run.attempts, to_millis(run.created_at), to_millis(run.finished_at or run.created_at))
+        for run in reversed(newest(db, [job], states, limit))
+    ]
+
+
+def add_past_runs(db: Connection, job: int, runs: Sequence[PastRun]) -> None:
+    if runs:
+        db.insert(
+            """INSERT INTO bide_runs (job_id, state, attempts, created_at, finished_at, origin, priority, version, key)
+            VALUES (?, ?, ?, ?, ?, 0, 3, 1, '')""",
+            [(job, run.state.value, run.attempts, run.created_at, run.finished_at) for run in runs],
+        )

@@ -7,10 +7,10 @@ from bide.model.records import JobRecord
 from bide.model.spec import JobSpec
 from bide.model.units import Millis, did_you_mean
 from bide.model.value import from_json
-from bide.store import meta
+from bide.store import extensions, meta
 from bide.store.base import Connection, Row, as_json
 
-_SELECT = "SELECT id, spec, device, paused_at, quarantined_at, removal FROM bide_jobs"
+_SELECT = "SELECT id, spec, device, paused_at, review_at, quarantined_at, removal FROM bide_jobs"
 
 
 def _record(row: Row) -> JobRecord:
@@ -30,6 +30,11 @@ def named(db: Connection, name: str) -> JobRecord:
 
 
 def missing(db: Connection, name: str) -> NotFound:
+    grant = extensions.grant(db, name.partition("/")[0])
+    if grant and grant.standing in ("revoked", "needs_consent"):
+        return NotFound(
+            f"the extension {grant.id} has no grant, and so no jobs: `bide ext enable {grant.id}` gives one"
+        )
     return NotFound(f"there is no job named {name!r}{did_you_mean(name, names(db))}: `bide status` lists the jobs")
 
 
@@ -49,8 +54,8 @@ def changed_since(db: Connection, revision: int) -> list[JobRecord]:
 
 
 def add(db: Connection, spec: JobSpec, device: str | None) -> int:
-    row = (spec.name, as_json(spec.to_json()), meta.next_revision(db), device)
-    return db.insert("INSERT INTO bide_jobs (name, spec, revision, device) VALUES (?, ?, ?, ?)", [row])[0]
+    row = (spec.name, as_json(spec.to_json()), meta.next_revision(db), device, spec.extension)
+    return db.insert("INSERT INTO bide_jobs (name, spec, revision, device, extension) VALUES (?, ?, ?, ?, ?)", [row])[0]
 
 
 def redefine(db: Connection, job: int, spec: JobSpec, device: str | None) -> None:
@@ -59,6 +64,10 @@ def redefine(db: Connection, job: int, spec: JobSpec, device: str | None) -> Non
 
 def pause(db: Connection, job: int, now: Millis) -> None:
     _change(db, job, "paused_at = coalesce(paused_at, ?)", now)
+
+
+def set_review(db: Connection, job: int, since: Millis | None) -> None:
+    _change(db, job, "review_at = ?", since)
 
 
 def quarantine(db: Connection, job: int, now: Millis) -> None:

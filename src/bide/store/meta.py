@@ -75,6 +75,12 @@ def identity(db: Connection) -> tuple[str, str | None]:
     return name, import_path
 
 
+def uid(db: Connection) -> str:
+    """Random, and the same in every copy of the store."""
+    stored: str = db.value("SELECT uid FROM bide_store")
+    return stored
+
+
 def set_import_path(db: Connection, import_path: str) -> None:
     db.run("UPDATE bide_store SET import_path = ?", import_path)
 

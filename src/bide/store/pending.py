@@ -22,6 +22,11 @@ class RunRef(NamedTuple):
     spent: int
     interruptions: int
     cause: str | None
+    parent: int | None
+    step: str | None
+    item: int | None
+    key: str
+    payload: str | None
 
 
 def in_states(*states: State) -> str:
@@ -50,17 +55,29 @@ def new_row(job: int, run: NewRun, priority: Priority, timing: Timing, now: Mill
     basics = (job, int(run.origin), int(priority), run.version, key, run.payload, now)
     if not (due_at or deadline is not None or run.unique or run.parent or run.cause):
         return basics
-    state, ready_at = ("ready", now) if due_at is None else ("waiting", None)
+    state, ready_at = ("ready", now) if due_at is None and not run.held else ("waiting", None)
     times = (ready_at, due_at, None if due_at is None else run.delay, deadline, expires_at, run.finish_by)
-    return (*basics, state, *times, run.unique, run.unique, run.checkpoint, run.cause, run.parent, run.depth)
+    return (
+        *basics,
+        state,
+        *times,
+        run.unique,
+        run.unique,
+        run.checkpoint,
+        run.cause,
+        run.parent,
+        run.depth,
+        run.step,
+        run.item,
+    )
 
 
 _BASICS = "job_id, origin, priority, version, key, payload, created_at"
 # Binding a value costs more than storing it, so the usual run has a statement of its own.
 _INSERTS = {
     7: f"INSERT INTO bide_runs ({_BASICS}, state) VALUES (?, ?, ?, ?, ?, ?, ?, 'ready')",
-    20: f"""INSERT INTO bide_runs ({_BASICS}, state, ready_at, due_at, delay, deadline, expires_at, finish_by,
-        unique_name, open_name, checkpoint, cause, parent, depth) VALUES ({", ".join("?" * 20)})
+    22: f"""INSERT INTO bide_runs ({_BASICS}, state, ready_at, due_at, delay, deadline, expires_at, finish_by,
+        unique_name, open_name, checkpoint, cause, parent, depth, step, item) VALUES ({", ".join("?" * 22)})
         ON CONFLICT DO NOTHING""",
 }
 
@@ -103,7 +120,8 @@ def count_open(db: Connection, job: int | None) -> int:
 
 def _refs(db: Connection, clause: str, *values: object) -> list[RunRef]:
     rows = db.rows(
-        f"SELECT id, job_id, state, origin, attempts, spent, interruptions, cause FROM bide_runs {clause}", *values
+        f"SELECT {', '.join(RunRef._fields)} FROM bide_runs {clause}",
+        *values,
     )
     return [RunRef(id, job, State(state), Origin(origin), *rest) for id, job, state, origin, *rest in rows]
 
@@ -129,6 +147,10 @@ def of_job(db: Connection, job: int, limit: int) -> list[RunRef]:
     ]
 
 
+def in_state(db: Connection, job: int, state: State, limit: int) -> list[RunRef]:
+    return _refs(db, f"WHERE {in_states(state)} AND job_id = ? LIMIT ?", job, limit)
+
+
 def past_deadline(db: Connection, now: Millis, limit: int) -> list[RunRef]:
     return _refs(db, "WHERE deadline <= ? AND state <> 'running' ORDER BY deadline LIMIT ? {skip_locked}", now, limit)
 
@@ -145,8 +167,7 @@ def promote_due(db: Connection, now: Millis, limit: int) -> list[int]:
 
 
 def close(db: Connection, run: RunRef, state: State, now: Millis, error: str | None, attention: bool = False) -> None:
-    """End a run that is not running."""
-    assert run.state is not State.RUNNING
+    """End a run that no owner holds."""
     assert state in TRANSITIONS[run.state]
     db.run(
         """UPDATE bide_runs SET state = ?, finished_at = ?, error = coalesce(?, error), attention = ?,
@@ -170,7 +191,8 @@ def reopen(db: Connection, id: int, now: Millis) -> None:
     """Give a run that has ended a fresh set of attempts, with its key and checkpoint and without its deadlines."""
     db.run(
         f"""UPDATE bide_runs SET state = 'ready', ready_at = ?, spent = 0, attention = 0, finished_at = NULL,
-            expires_at = NULL, finish_by = NULL WHERE id = ? AND state || '' IN ({_quoted(REOPENABLE)})""",
+            expires_at = NULL, finish_by = NULL WHERE id = ? AND state || '' IN ({_quoted(REOPENABLE)})
+            AND payload IS NOT NULL""",
         now,
         id,
     )
@@ -204,3 +226,28 @@ def shift_delays(db: Connection, jump: Millis, up_to_run: int, now: Millis) -> N
     if jump:
         db.run(f"UPDATE bide_runs SET due_at = due_at + ? WHERE {relative} AND id + 0 <= ?", jump, up_to_run)
     db.run(f"UPDATE bide_runs SET due_at = ? + delay WHERE {relative} AND due_at > ? + delay", now, now)
+
+
+def set_going(db: Connection, id: int, now: Millis) -> None:
+    """Start a workflow's run. It is running, but in no owner's hands."""
+    db.run(
+        """UPDATE bide_runs SET state = 'running', started_at = coalesce(started_at, ?), open_name = NULL, error = NULL,
+            deadline = NULL WHERE id = ?""",
+        *(now, id),
+    )
+
+
+def set_result(db: Connection, id: int, result: str | None) -> None:
+    db.run("UPDATE bide_runs SET result = ?, payload = NULL WHERE id = ?", result, id)
+
+
+def release_held(db: Connection, id: int, now: Millis) -> None:
+    query = (
+        "UPDATE bide_runs SET due_at = ?, deadline = NULL WHERE id = ? AND state || '' = 'waiting' AND due_at IS NULL"
+    )
+    db.run(query, now, id)
+
+
+def count_children(db: Connection, id: int, more: int) -> int:
+    total: int = db.value("UPDATE bide_runs SET children = children + ? WHERE id = ? RETURNING children", more, id)
+    return total

@@ -1,5 +1,6 @@
 """Numbered migrations, for Bide's tables and for a host's own."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,7 +19,7 @@ def upgrade(db: Connection, dialect: str, app: str) -> None:
     folder = Path(__file__).parent / "migrations"
     scripts = [(folder / f"{dialect}_{number}.sql").read_text("utf-8") for number in range(1, VERSION + 1)]
     if migrate(db, _OURS, scripts) == 0:
-        db.run("INSERT INTO bide_store (app) VALUES (?)", app)
+        db.run("INSERT INTO bide_store (app, uid) VALUES (?, ?)", app, os.urandom(16).hex())
 
 
 def applied(db: Connection, name: str, known: int) -> int:

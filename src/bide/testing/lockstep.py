@@ -1,17 +1,19 @@
 """Handlers in real threads that take turns, so that a simulation is repeatable and can stop in mid-attempt."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from queue import SimpleQueue
 
+from bide.dispatching import AppRunner
 from bide.model.clock import Clock
 from bide.model.errors import Cancelled
 from bide.model.states import Ending
 from bide.model.units import Millis
 from bide.model.work import Batch, Commit, CommitRequest, Committed, Ended, Execution, Outcome, Report, Reporter
-from bide.runners.commands import CommandExecution
 from bide.runners.handlers import Handler
+from bide.runners.routing import Router
 from bide.runners.threads import Shift
-from bide.runners.trees import Guardian
+from bide.runtime import Runtime
 
 
 class Turn(Shift):
@@ -92,16 +94,46 @@ class Turn(Shift):
             self.take_turn()
 
 
+class Relay:
+    """An execution in a real process. The simulator waits for it, except while it waits for the engine."""
+
+    thread = wake_at = None
+
+    def __init__(self, report: Reporter) -> None:
+        self.alive, self.done = True, False
+        self._owner, self._asking = report, False
+        self.reports: SimpleQueue[Report] = SimpleQueue()
+
+    def may_go_on(self) -> bool:
+        return not self._asking
+
+    def take_turn(self) -> None:
+        report = self.reports.get()
+        if isinstance(report, CommitRequest):
+            self._asking, answer = True, report.answer
+
+            def answered(committed: Committed) -> None:
+                self._asking = False
+                answer(committed)
+
+            report = CommitRequest(report.commit, answered)
+        self.done = isinstance(report, Ended) and report.last
+        self._owner(report)
+
+    def unwind(self) -> None:
+        """Its runner kills it."""
+
+
 class LockstepRunner:
-    def __init__(self, handlers: Mapping[str, Handler], clock: Clock, workers: bool, turns: list[Turn]) -> None:
-        self._handlers, self._clock, self._workers, self._all = handlers, clock, workers, turns
+    def __init__(self, runtime: Runtime, workers: bool, turns: list[Turn | Relay]) -> None:
+        self._handlers, self._clock, self._workers, self._all = runtime.handlers, runtime.clock, workers, turns
+        self._real = AppRunner(runtime, Router({}, runtime.clock, None, False, None))
         self._own: list[Turn] = []
 
     def start(self, batch: Batch, report: Reporter) -> Execution:
-        if command := batch.spec.command:  # a real program, which takes no simulated time
-            execution = CommandExecution(batch, command, report, self._clock, Guardian(None))
-            execution.thread.join()
-            return execution
+        if not isinstance(batch.spec.handler, str):  # a real program or sandbox, which takes no simulated time
+            self._all.append(relay := Relay(report))
+            return self._real.start(batch, relay.reports.put)
         in_worker = self._workers or batch.alone or batch.spec.needs_worker
         turn = Turn(batch, self._handlers[str(batch.spec.handler)], report, self._clock, in_worker)
         self._own = [*(other for other in self._own if not other.done), turn]
@@ -111,3 +143,4 @@ class LockstepRunner:
     def close(self) -> None:
         for turn in self._own:
             turn.alive = False
+        self._real.close()

@@ -13,6 +13,8 @@ from bide.app import App
 from bide.engine.owner import Goal
 from bide.engine.ports import GRACE, Purpose, Surroundings
 from bide.engine.step import Engine, Step
+from bide.extensions.accounting import Accountant
+from bide.extensions.witness import Witness
 from bide.model.device import Level, Signal
 from bide.model.errors import Conflict
 from bide.model.units import DAY, Duration, DurationLike, Millis, one_of, to_datetime, to_millis
@@ -20,8 +22,9 @@ from bide.rules.admission import earliest
 from bide.rules.readings import parse_levels
 from bide.store import meta
 from bide.system.readings import Readings
-from bide.testing.lockstep import LockstepRunner, Turn
+from bide.testing.lockstep import LockstepRunner, Relay, Turn
 from bide.testing.world import SimClock, SimFiles, SimSensor
+from bide.workflows.conducting import Conductor
 
 _MOST_STEPS_AT_ONE_INSTANT = 200_000
 _LONGEST_WAIT = 30 * DAY
@@ -45,7 +48,7 @@ class Simulator:
         self.app, self.wakeups, self._workers = app, 0, workers
         self._clock, self.sensor = SimClock(to_millis(start)), SimSensor()
         self._files = SimFiles(self._clock)
-        self._turns: list[Turn] = []
+        self._turns: list[Turn | Relay] = []
         self._engine: Engine | None = None
         self._owning = ExitStack()
         self._down = self._woken = self._dying = False
@@ -56,9 +59,10 @@ class Simulator:
         self._before = (runtime.clock, runtime.random, runtime.system_sensors, runtime.own_sensors, runtime.placed_at)
         runtime.clock, runtime.random = self._clock, random.Random(seed).random
         runtime.system_sensors, runtime.own_sensors = [self.sensor], ()
+        self._witness, runtime.witness = runtime.witness, Witness(self._folder.name)
         runtime.place(None if store else self._folder.name, store)
         app._owning.driver = _Driver(self)
-        app.migrate()
+        runtime.store.migrate()
 
     def __enter__(self) -> Self:
         return self
@@ -73,6 +77,7 @@ class Simulator:
             turn.unwind()
         runtime = self._runtime
         runtime.clock, runtime.random, runtime.system_sensors, runtime.own_sensors, store = self._before
+        runtime.witness = self._witness
         runtime.place(None, store)
         self.app._owning.driver = None
         self._folder.cleanup()
@@ -171,7 +176,7 @@ class Simulator:
 
     def _current_turn(self) -> Turn:
         turn = next((turn for turn in self._turns if turn.thread is threading.current_thread()), None)
-        if turn is None:
+        if not isinstance(turn, Turn):
             raise Conflict("only a handler that the simulator is running can call this")
         return turn
 
@@ -183,9 +188,18 @@ class Simulator:
         self._owning.callback(ownership.release)
         ownership.listen(lambda: None)
         self._readings = Readings([self.sensor], clock)
-        runner = LockstepRunner(runtime.handlers, clock, self._workers, self._turns)
+        runner = LockstepRunner(runtime, self._workers, self._turns)
         around = Surroundings(
-            runtime, clock, runtime.random, runner, self._readings, self._files, runtime.device, ownership.presence
+            runtime,
+            clock,
+            runtime.random,
+            runner,
+            self._readings,
+            self._files,
+            runtime.device,
+            ownership.presence,
+            Accountant(runtime.witness),
+            Conductor(),
         )
         self._engine = Engine(runtime.store, around, runtime.limits, purpose, self._wake)
         self._owning.callback(self._engine.close)

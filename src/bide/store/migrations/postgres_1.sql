@@ -2,6 +2,7 @@
 
 CREATE TABLE bide_store (
     app         text PRIMARY KEY,
+    uid         text NOT NULL,
     import_path text,
     revision    bigint NOT NULL DEFAULT 0,
     settings    text NOT NULL DEFAULT '{}',
@@ -14,13 +15,16 @@ CREATE TABLE bide_jobs (
     spec           text NOT NULL,
     revision       bigint NOT NULL,
     device         text,
+    extension      text,
     paused_at      bigint,
+    review_at      bigint,
     quarantined_at bigint,
     removal        text,
     state          text,
     overdue_run    bigint
 );
 CREATE UNIQUE INDEX bide_jobs_name ON bide_jobs (name) WHERE removal IS NULL;
+CREATE INDEX bide_jobs_extension ON bide_jobs (extension) WHERE extension IS NOT NULL;
 CREATE INDEX bide_jobs_revision ON bide_jobs (revision);
 
 CREATE TABLE bide_triggers (
@@ -57,7 +61,10 @@ CREATE TABLE bide_runs (
     commits       integer NOT NULL DEFAULT 0,
     attention     integer NOT NULL DEFAULT 0,
     depth         integer NOT NULL DEFAULT 0,
+    children      integer NOT NULL DEFAULT 0,
     parent        bigint,
+    step          text,
+    item          integer,
     owner         bigint,
     created_at    bigint NOT NULL,
     ready_at      bigint,
@@ -120,4 +127,55 @@ CREATE TABLE bide_requests (
 CREATE TABLE bide_documents (
     name  text PRIMARY KEY,
     state text NOT NULL
+);
+
+CREATE TABLE bide_extensions (
+    id     text PRIMARY KEY,
+    record text NOT NULL
+);
+CREATE TABLE bide_extension_code (
+    extension text NOT NULL,
+    digest    text NOT NULL,
+    archive   text NOT NULL,
+    PRIMARY KEY (extension, digest)
+);
+CREATE TABLE bide_extension_data (
+    extension text NOT NULL,
+    key       text NOT NULL,
+    size      bigint NOT NULL,
+    value     text NOT NULL,
+    PRIMARY KEY (extension, key)
+);
+
+CREATE TABLE bide_flows (
+    run_id    bigint PRIMARY KEY,
+    graph     text NOT NULL,
+    phase     text NOT NULL,
+    error     text,
+    arguments text NOT NULL
+);
+CREATE TABLE bide_steps (
+    flow     bigint NOT NULL,
+    name     text NOT NULL,
+    state    text NOT NULL DEFAULT 'ahead',
+    total    bigint NOT NULL DEFAULT 0,
+    open     bigint NOT NULL DEFAULT 0,
+    size     bigint NOT NULL DEFAULT 0,
+    position bigint NOT NULL DEFAULT 0,
+    heard    bigint NOT NULL DEFAULT 0,
+    event    text,
+    scope    text,
+    result   text,
+    PRIMARY KEY (flow, name)
+);
+CREATE INDEX bide_steps_event ON bide_steps (event, scope) WHERE event IS NOT NULL;
+CREATE TABLE bide_items (
+    flow   bigint NOT NULL,
+    step   text NOT NULL,
+    number bigint NOT NULL,
+    run_id bigint NOT NULL,
+    state  text NOT NULL,
+    value  text,
+    result text,
+    PRIMARY KEY (flow, step, number)
 );

@@ -4,6 +4,7 @@
 -- One row. Each change to a job or to the settings raises `revision`, so an owner sees at a glance what to reload.
 CREATE TABLE bide_store (
     app         TEXT NOT NULL,
+    uid         TEXT NOT NULL,
     import_path TEXT,
     revision    INTEGER NOT NULL DEFAULT 0,
     settings    TEXT NOT NULL DEFAULT '{}',
@@ -17,13 +18,16 @@ CREATE TABLE bide_jobs (
     spec           TEXT NOT NULL,
     revision       INTEGER NOT NULL,
     device         TEXT,     -- a command stays where it was added
+    extension      TEXT,
     paused_at      INTEGER,
+    review_at      INTEGER,  -- imported or recovered, and not yet approved
     quarantined_at INTEGER,
     removal        TEXT,
     state          TEXT,     -- ctx.job_state
     overdue_run    INTEGER   -- the last run that raised an overdue alert
 );
 CREATE UNIQUE INDEX bide_jobs_name ON bide_jobs (name) WHERE removal IS NULL;
+CREATE INDEX bide_jobs_extension ON bide_jobs (extension) WHERE extension IS NOT NULL;
 CREATE INDEX bide_jobs_revision ON bide_jobs (revision);
 
 -- A trigger may fire from `opens_at` and wakes the owner at `wake_at`. While its run waits it has neither.
@@ -61,7 +65,10 @@ CREATE TABLE bide_runs (
     commits       INTEGER NOT NULL DEFAULT 0,  -- by the running attempt
     attention     INTEGER NOT NULL DEFAULT 0,  -- kept until a person or the app deals with it
     depth         INTEGER NOT NULL DEFAULT 0,
+    children      INTEGER NOT NULL DEFAULT 0,
     parent        INTEGER,
+    step          TEXT,                        -- of the workflow that is its parent
+    item          INTEGER,
     owner         INTEGER,
     created_at    INTEGER NOT NULL,
     ready_at      INTEGER,
@@ -128,3 +135,56 @@ CREATE TABLE bide_documents (
     name  TEXT PRIMARY KEY,
     state TEXT NOT NULL
 ) WITHOUT ROWID;
+
+-- An extension's grant; its code, exactly as consented to; and its private storage.
+CREATE TABLE bide_extensions (
+    id     TEXT PRIMARY KEY,
+    record TEXT NOT NULL
+);
+CREATE TABLE bide_extension_code (
+    extension TEXT NOT NULL,
+    digest    TEXT NOT NULL,
+    archive   TEXT NOT NULL,
+    PRIMARY KEY (extension, digest)
+);
+CREATE TABLE bide_extension_data (
+    extension TEXT NOT NULL,
+    key       TEXT NOT NULL,
+    size      INTEGER NOT NULL,
+    value     TEXT NOT NULL,
+    PRIMARY KEY (extension, key)
+);
+
+-- A workflow is a run that no owner holds, with its own copy of the graph. Each step has a run for each item.
+CREATE TABLE bide_flows (
+    run_id    INTEGER PRIMARY KEY,
+    graph     TEXT NOT NULL,
+    phase     TEXT NOT NULL,
+    error     TEXT,
+    arguments TEXT NOT NULL
+);
+CREATE TABLE bide_steps (
+    flow     INTEGER NOT NULL,
+    name     TEXT NOT NULL,
+    state    TEXT NOT NULL DEFAULT 'ahead',
+    total    INTEGER NOT NULL DEFAULT 0,
+    open     INTEGER NOT NULL DEFAULT 0,
+    size     INTEGER NOT NULL DEFAULT 0,
+    position INTEGER NOT NULL DEFAULT 0,
+    heard    INTEGER NOT NULL DEFAULT 0,
+    event    TEXT,
+    scope    TEXT,
+    result   TEXT,
+    PRIMARY KEY (flow, name)
+);
+CREATE INDEX bide_steps_event ON bide_steps (event, scope) WHERE event IS NOT NULL;
+CREATE TABLE bide_items (
+    flow   INTEGER NOT NULL,
+    step   TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    run_id INTEGER NOT NULL,
+    state  TEXT NOT NULL,
+    value  TEXT,
+    result TEXT,
+    PRIMARY KEY (flow, step, number)
+);

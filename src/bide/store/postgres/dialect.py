@@ -18,7 +18,6 @@ from bide.model.units import Duration, Millis
 from bide.store.base import Connection, HostSql, Row
 from bide.store.postgres.server import Raw
 
-NUDGES, CHANGES = "bide_nudges", "bide_changes"
 NOW = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
 # A queue's statistics are always stale, and every statement of ours has an index that suits it.
 PLANNING = {"enable_seqscan": "off", "enable_bitmapscan": "off", "jit": "off", "plan_cache_mode": "force_generic_plan"}

@@ -10,7 +10,6 @@ from contextlib import suppress
 import psycopg
 
 from bide.store.base import Ownership
-from bide.store.postgres.dialect import NUDGES
 from bide.store.postgres.server import Raw, Server
 
 _LONGEST_RETRY = 2.0
@@ -65,8 +64,8 @@ class SharedOwnership(Ownership):
 
     descriptor = None
 
-    def __init__(self, server: Server) -> None:
-        self._server = server
+    def __init__(self, server: Server, channel: str) -> None:
+        self._server, self._channel = server, channel
         self.presence = f"bide owner {os.urandom(8).hex()}"
         self._listener: Listener | None = None
 
@@ -77,7 +76,7 @@ class SharedOwnership(Ownership):
         taken()
 
     def listen(self, nudged: Callable[[], None]) -> None:
-        self._listener = Listener(self._server, NUDGES, self.presence, nudged)
+        self._listener = Listener(self._server, self._channel, self.presence, nudged)
 
     def announce(self) -> None:
         """Each step's commit does."""

@@ -13,7 +13,7 @@ from bide.model.units import Millis
 from bide.store import schema
 from bide.store.base import Connection, Ownership, Stop, Store
 from bide.store.meta import OwnerRecord
-from bide.store.postgres.dialect import CHANGES, NOW, NUDGES, PLANNING, PostgresConnection
+from bide.store.postgres.dialect import NOW, PLANNING, PostgresConnection
 from bide.store.postgres.listening import Listener, SharedOwnership
 from bide.store.postgres.server import Server
 
@@ -35,21 +35,31 @@ class PostgresStore(Store):
 
     shared = True
 
-    def __init__(self, url: str, app: str, lease: Millis, clock: Clock | None) -> None:
+    def __init__(self, url: str, app: str, lease: Millis, clock: Clock | None, tenant: str | None = None) -> None:
         self._server, self._app, self._clock, self._patience = Server(url), app, clock, int(lease) // 4
-        self.location = self._server.shown
+        self.location = self._server.shown + (f" (tenant {tenant})" if tenant else "")
+        # A tenant has a schema and channels of its own, so no statement needs to remember to filter.
+        self._schema = tenant and f"bide_{tenant}"
+        self._nudges, self._changes = (f"{self._schema or 'bide'}_{news}" for news in ("nudges", "changes"))
+        within = {"search_path": self._schema} if self._schema else {}
         self._idle: list[PostgresConnection] = []
         self._pid = os.getpid()
         self._database: str | None = None  # known once its tables have been found to be current
-        self._reading = _opening("REPEATABLE READ READ ONLY")
-        self._writing = _opening("READ COMMITTED", lock_timeout=_CLIENT_PATIENCE)
+        self._reading = _opening("REPEATABLE READ READ ONLY", **within)
+        self._writing = _opening("READ COMMITTED", lock_timeout=_CLIENT_PATIENCE, **within)
         self._stepping = _opening(
-            "READ COMMITTED", lock_timeout=self._patience, idle_in_transaction_session_timeout=self._patience
+            "READ COMMITTED", lock_timeout=self._patience, idle_in_transaction_session_timeout=self._patience, **within
         )
 
     def migrate(self) -> None:
         with self._transaction(self._writing, checked=False) as db:
+            if self._schema and db.value("SELECT current_schema()") is None:
+                db.script(f"CREATE SCHEMA IF NOT EXISTS {self._schema}")
             schema.upgrade(db, "postgres", self._app)
+
+    def bare(self) -> AbstractContextManager[Connection]:
+        """A short transaction that needs none of the store's tables."""
+        return self._transaction(self._stepping, checked=False)
 
     def read(self) -> AbstractContextManager[Connection]:
         return self._transaction(self._reading)
@@ -58,7 +68,7 @@ class PostgresStore(Store):
         return self._transaction(self._writing)
 
     def step(self) -> AbstractContextManager[Connection]:
-        return self._transaction(self._stepping, f"NOTIFY {CHANGES}; ")
+        return self._transaction(self._stepping, f"NOTIFY {self._changes}; ")
 
     @contextmanager
     def joined(self, connection: object) -> Iterator[Connection]:
@@ -74,14 +84,19 @@ class PostgresStore(Store):
         # Its errors stay psycopg's, since it is the caller who must roll back or retry.
         self._set_time(db, db.value(f"SELECT {NOW}"))
         with connection.transaction():
+            callers_path = db.value("SELECT current_setting('search_path')") if self._schema else None
+            if self._schema:
+                db.script(f"SET LOCAL search_path = {self._schema}")
             yield db
-            db.script(f"NOTIFY {NUDGES}")
+            db.script(f"NOTIFY {self._nudges}")
+            if self._schema:
+                db.run("SELECT set_config('search_path', ?, true)", callers_path)
 
     def ownership(self) -> Ownership:
-        return SharedOwnership(self._server)
+        return SharedOwnership(self._server, self._nudges)
 
     def follow(self, changed: Callable[[], None]) -> Stop:
-        return Listener(self._server, CHANGES, "bide follower", changed).close
+        return Listener(self._server, self._changes, "bide follower", changed).close
 
     def living(self, db: Connection, owners: Sequence[OwnerRecord]) -> list[OwnerRecord]:
         present = set(db.column("SELECT application_name FROM pg_stat_get_activity(NULL)")) if owners else set()
@@ -112,7 +127,7 @@ class PostgresStore(Store):
                 self._database = db.raw.info.dbname
             yield db
             committing = opening is not self._reading
-            db.script(f"{closing}{f'NOTIFY {NUDGES}; ' if db.nudged else ''}COMMIT")
+            db.script(f"{closing}{f'NOTIFY {self._nudges}; ' if db.nudged else ''}COMMIT")
         except psycopg.Error as error:
             if db:
                 db.raw.close()  # after a failover it would lead to the wrong server

@@ -1,0 +1,1 @@
+"""Third-party background work: manifests, grants, brokers and signed policy."""

@@ -1,0 +1,83 @@
+"""The engine's side of a grant: the epoch at commit, budgets, strikes, and keeping little history."""
+
+import logging
+
+from msgspec.structs import replace
+
+from bide.engine import firing
+from bide.engine.work import Work
+from bide.extensions import granting
+from bide.extensions.witness import Witness
+from bide.model.errors import InvalidInput
+from bide.model.grants import Account, Use
+from bide.model.records import JobRecord
+from bide.model.states import Ending, State
+from bide.model.units import HOUR
+from bide.model.work import Attempt, Changes, Outcome
+from bide.rules import authority
+from bide.store import extensions, history, meta, pending
+
+_ENDED = (State.SUCCEEDED, State.FAILED, State.CANCELLED, State.EXPIRED)
+_COARSE = HOUR
+
+
+class Accountant:
+    def __init__(self, witness: Witness) -> None:
+        self._witness = witness
+
+    def arrive(self, work: Work) -> None:
+        work.db.exclusive()
+        for what in granting.void_what_was_restored(work.db, self._witness):
+            work.log(logging.WARNING, "this store is an older copy, so %s in it is void", what)
+
+    def unconfined(self) -> str | None:
+        from bide.runners.sandbox.confinement import obstacle
+
+        return obstacle()
+
+    def holds(self, work: Work, job: JobRecord, attempt: Attempt) -> bool:
+        db, id = work.db, job.spec.extension or ""
+        db.exclusive()  # a revocation takes it too, so one of the two comes wholly first
+        grant, periodic = extensions.grant(db, id), id in work.catalog.periodic
+        if grant is None or grant.epoch != attempt.epoch:
+            return False
+        return not authority.denials(job.spec, grant, meta.settings(db), work.now, periodic)
+
+    def check_changes(self, work: Work, job: JobRecord, attempt: Attempt, changes: Changes) -> None:
+        settings = work.catalog.settings
+        if not changes.children:
+            return
+        # Counted in the store, so that a run cannot start afresh by deferring itself.
+        most, deepest = authority.ceiling(settings, "children"), authority.ceiling(settings, "depth")
+        if pending.count_children(work.db, attempt.run, len(changes.children)) > most or attempt.depth >= deepest:
+            raise InvalidInput(f"an extension's run may have {most} child runs, nested {deepest} deep")
+        for child in changes.children:
+            if child.delay:
+                child.delay = authority.coarse_delay(child.delay, work.now, settings)
+
+    def account(self, work: Work, job: JobRecord, outcome: Outcome) -> None:
+        db, id = work.db, job.spec.extension or ""
+        db.exclusive()
+        grant, overran = extensions.grant(db, id), outcome.ending is Ending.OVER_BUDGET
+        if grant is None:
+            return
+        account = authority.charged(
+            meta.document(db, f"extension {id}", Account), outcome.used or Use(), overran, work.now
+        )
+        meta.save_document(db, f"extension {id}", account)
+        if overran and account.strikes >= authority.STRIKES and grant.standing in ("enabled", "disabled"):
+            work.catalog.grants[id] = quarantined = replace(grant, standing="quarantined", since=work.now)
+            extensions.save(db, quarantined)
+            message = f"the extension {id} is quarantined after {account.strikes} overruns; the last: {outcome.error}"
+            firing.raise_alert(work, "quarantined", job, message, outcome.run)
+            work.log(logging.ERROR, "%s", message)
+
+    def run_ended(self, work: Work, job: JobRecord, run: int) -> None:
+        """Keep this run's status and rough time, and of earlier ones only a manual one that someone may be awaiting."""
+        history.coarsen(work.db, run, _COARSE)
+        ended = history.newest(work.db, [job.id], _ENDED, 10)
+        this_hour = next((info.finished_at for info in ended if info.id == run), None)
+        awaited = next(
+            (info.id for info in ended if info.origin in ("manual", "forced") and info.finished_at == this_hour), run
+        )
+        history.delete(work.db, [info.id for info in ended[1:] if info.id not in (run, awaited)])

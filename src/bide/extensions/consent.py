@@ -1,0 +1,156 @@
+"""Checking what an extension asks for, and saying it in plain words."""
+
+from collections.abc import Iterator
+
+from bide.extensions.destinations import LOCAL_ADDRESSES, is_plainly_local
+from bide.extensions.manifests import Manifest
+from bide.extensions.offers import ANY_EVENT, FOREGROUND, SENSITIVE, Offers
+from bide.model.errors import Denied
+from bide.model.settings import Settings
+from bide.model.spec import JobSpec
+from bide.model.triggers import Event, Every, Trigger
+from bide.model.units import Duration, format_size
+from bide.rules import authority
+
+_BUILT_IN = {
+    LOCAL_ADDRESSES: "reach its destinations even where they lead to this device or its local network",
+    FOREGROUND: "move to the foreground, visibly, and then run for up to an hour",
+}
+
+
+def check(manifest: Manifest, offers: Offers, settings: Settings) -> None:
+    """Refuse what the host does not offer or a policy forbids."""
+    periodic = any("scheduled" in authority.background_classes(spec) for spec in manifest.jobs.values())
+    for layer, policy in authority.layers(settings):
+        if policy.jobs is not None and len(manifest.jobs) > policy.jobs:
+            raise Denied(f"{manifest.id} has {len(manifest.jobs)} jobs, and the {layer} policy allows {policy.jobs}")
+        for spec in manifest.jobs.values():
+            for what in authority.refusals(spec, policy, periodic):
+                raise Denied(f"{spec.name} cannot be installed: the {layer} policy forbids {what}")
+    for spec in manifest.jobs.values():
+        for problem in (*_not_offered(spec, offers), *_over_limits(spec, settings)):
+            raise Denied(f"{spec.name} cannot be installed: {problem}")
+
+
+def _not_offered(spec: JobSpec, offers: Offers) -> Iterator[str]:
+    for name in spec.sandboxed.permissions if spec.sandboxed else ():
+        offered = offers.permissions.get(name)
+        if (offered and not offered.background) or (not offered and name in SENSITIVE):
+            yield f"{name} is not available in the background"
+        elif not offered and name not in _BUILT_IN and not name.startswith(("network:", "secret:")):
+            yield f"this app has no permission named {name}"
+    events = [trigger.name for trigger in spec.on if isinstance(trigger, Event)]
+    for name in (*events, *(step.event for step in (spec.graph.steps if spec.graph else ()) if step.event)):
+        if name not in offers.events and ANY_EVENT not in offers.events:
+            yield f"this app does not tell extensions of the event {name}"
+
+
+def _over_limits(spec: JobSpec, settings: Settings) -> Iterator[str]:
+    """A signed layer's ceilings narrow it when it runs. The host's own are for the author to keep."""
+    for name, amount in _amounts(spec).items():
+        most = getattr(settings.built_in, name, None)
+        if (
+            most is not None
+            and amount > most
+            and not (name == "timeout" and "daemon" in authority.background_classes(spec))
+        ):
+            yield f"it asks for {name} of {_shown(name, amount)}, and the most is {_shown(name, most)}"
+
+
+def _amounts(spec: JobSpec) -> dict[str, int]:
+    if spec.graph:
+        return {"children": max((step.max_items for step in spec.graph.steps if step.each), default=0)}
+    code, budget = spec.sandboxed, spec.budget
+    assert code is not None
+    limits = {"timeout": spec.timeout, "cpu": budget.cpu or 0, "memory": budget.memory or 0}
+    return limits | {"network": code.network, "writes": code.writes, "attempts": spec.max_attempts}
+
+
+def _shown(name: str, amount: int) -> str:
+    return (
+        str(Duration(amount))
+        if name in ("timeout", "cpu")
+        else str(amount)
+        if name in ("attempts", "children")
+        else format_size(amount)
+    )
+
+
+def permission_phrase(name: str, offers: Offers) -> str:
+    kind, _, detail = name.partition(":")
+    if kind == "network":
+        return f"contact {detail}" + (
+            ", which is on this device or its local network" if is_plainly_local(detail) else ""
+        )
+    if kind == "secret":
+        return f"send your secret {detail!r} to its destinations"
+    offered = offers.permissions.get(name)
+    return offered.phrase if offered else _BUILT_IN.get(name, name)
+
+
+def _trigger_phrase(trigger: Trigger, offers: Offers) -> str:
+    if isinstance(trigger, Event) and (offered := offers.events.get(trigger.name)):
+        return f"when {offered.phrase}" + (f" (in {trigger.scope})" if trigger.scope else "")
+    return trigger.describe()
+
+
+def when_phrase(spec: JobSpec, offers: Offers) -> str:
+    if spec.sandboxed and spec.sandboxed.daemon:
+        return "all the time, as a daemon"
+    return "; ".join(_trigger_phrase(trigger, offers) for trigger in spec.on) or "when you or its other jobs start it"
+
+
+def describe(manifest: Manifest, offers: Offers) -> list[str]:
+    lines = []
+    for spec in manifest.jobs.values():
+        waits = f", waiting for {' and '.join(condition.describe() for condition in spec.when)}" if spec.when else ""
+        lines.append(f"{spec.name} runs {when_phrase(spec, offers)}{waits}.")
+        for step in spec.graph.steps if spec.graph else ():
+            each = f" for up to {step.max_items} items" if step.each else ""
+            lines.append(f"  It runs {step.call.job}{each}{f' after the event {step.event}' if step.event else ''}.")
+        if code := spec.sandboxed:
+            lines += [f"  It may {permission_phrase(name, offers)}." for name in code.permissions]
+            if not code.destinations:
+                lines.append("  It has no network access.")
+            amounts = {
+                name: amount for name, amount in _amounts(spec).items() if name != "network" or code.destinations
+            }
+            lines.append(
+                f"  Limits: {', '.join(f'{name} {_shown(name, amount)}' for name, amount in amounts.items())}."
+            )
+    return lines
+
+
+def differences(old: Manifest, new: Manifest, offers: Offers) -> list[tuple[str, bool]]:
+    """Each difference in words, and whether it is wider."""
+    found = [(f"{name} is removed.", False) for name in old.jobs if name not in new.jobs]
+    for name, spec in new.jobs.items():
+        if name in old.jobs and bool(spec.graph) == bool(old.jobs[name].graph):
+            found += ((f"{name} {words}.", wider) for words, wider in _job_differences(old.jobs[name], spec, offers))
+        else:
+            first, *rest = describe(new._replace(jobs={name: spec}), offers)
+            found += ((line, True) for line in (f"New: {first}", *rest))
+    return found
+
+
+def _job_differences(old: JobSpec, new: JobSpec, offers: Offers) -> Iterator[tuple[str, bool]]:
+    if old.on != new.on:
+        wider = not all(any(_is_within(trigger, before) for before in old.on) for trigger in new.on)
+        yield f"will run {when_phrase(new, offers)}, not {when_phrase(old, offers)}", wider
+    had, has = (set(spec.sandboxed.permissions if spec.sandboxed else ()) for spec in (old, new))
+    yield from ((f"may now {permission_phrase(name, offers)}", True) for name in sorted(has - had))
+    yield from ((f"may no longer {permission_phrase(name, offers)}", False) for name in sorted(had - has))
+    yield from ((f"no longer waits for {lost.describe()}", True) for lost in old.when if lost not in new.when)
+    for (name, before), after in zip(_amounts(old).items(), _amounts(new).values(), strict=True):
+        if before != after:
+            yield f"has {name} of {_shown(name, after)}, not {_shown(name, before)}", after > before
+    if old.rank != new.rank:
+        yield f"has {new.priority} priority, not {old.priority}", new.rank < old.rank
+    if old.graph != new.graph:
+        yield "has other steps", True
+
+
+def _is_within(trigger: Trigger, before: Trigger) -> bool:
+    if isinstance(trigger, Every) and isinstance(before, Every):
+        return trigger.interval >= before.interval
+    return trigger == before

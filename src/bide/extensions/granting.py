@@ -1,0 +1,64 @@
+"""Giving and withdrawing grants, together with the jobs that stand on them."""
+
+import random
+
+from msgspec.structs import replace
+
+from bide.engine.defining import define
+from bide.extensions.witness import Seen, Witness
+from bide.model.errors import Conflict
+from bide.model.grants import Account, Grant, Standing
+from bide.model.spec import JobSpec
+from bide.store import extensions, jobs, meta
+from bide.store.base import Connection
+
+
+def renew(db: Connection, witness: Witness, grant: Grant) -> Grant:
+    """Store the grant under a new epoch, which ends every attempt that began under an older one."""
+    # From the clock, so that epochs still rise if the store is restored from a copy.
+    epoch = max(db.now(), grant.epoch + 1, witness.recall(db).epochs.get(grant.id, 0) + 1)
+    witness.note(db, Seen(epochs={grant.id: epoch}))
+    extensions.save(db, renewed := replace(grant, epoch=epoch, since=db.now()))
+    db.nudge()
+    return renewed
+
+
+def give(db: Connection, witness: Witness, grant: Grant, specs: dict[str, JobSpec]) -> None:
+    for name in specs:
+        if (job := jobs.find(db, name)) and job.spec.extension != grant.id:
+            raise Conflict(f"there is already a job named {name!r} that is not this extension's: remove it first")
+    _remove_jobs(db, grant.id, keeping=set(specs))
+    for spec in specs.values():
+        define(db, spec, db.now(), random.random)
+    renew(db, witness, grant)
+
+
+def withdraw(db: Connection, witness: Witness, grant: Grant, standing: Standing) -> None:
+    _remove_jobs(db, grant.id, keeping=set())
+    renew(db, witness, replace(grant, standing=standing, trusted=False, daemon=False, update=None))
+
+
+def _remove_jobs(db: Connection, id: str, keeping: set[str]) -> None:
+    for job in (jobs.by_id(db, job_id) for job_id in extensions.job_ids(db, id)):
+        if not job.removal and job.spec.name not in keeping:
+            jobs.remove(db, job.id, "cancel")
+
+
+def forgive(db: Connection, id: str) -> None:
+    """Strikes go. What it has used today stays, or reinstalling would refill its budgets."""
+    meta.save_document(db, f"extension {id}", replace(meta.document(db, f"extension {id}", Account), strikes=0))
+
+
+def void_what_was_restored(db: Connection, witness: Witness) -> list[str]:
+    """Bring a store that has gone back in time into line with the witness. Returns what was voided."""
+    seen, voided = witness.recall(db), []
+    for id, grant in extensions.grants(db).items() if seen.epochs else ():
+        if grant.epoch < seen.epochs.get(id, 0) and grant.standing not in ("revoked", "needs_consent"):
+            withdraw(db, witness, grant, "needs_consent")
+            voided.append(f"the grant of {id}")
+    for name, layer in seen.layers.items():
+        layers = meta.settings(db).layers
+        if name not in layers or (layers[name].not_before, layers[name].epoch) < (layer.not_before, layer.epoch):
+            meta.change_settings(db, layers=layers | {name: layer})
+            voided.append(f"the {name} policy")
+    return voided

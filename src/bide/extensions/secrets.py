@@ -1,0 +1,35 @@
+"""An extension's secrets. They are in the system's keyring, and never in the store."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from types import ModuleType
+
+from bide.model.errors import Conflict
+
+
+@contextmanager
+def _keyring() -> Iterator[ModuleType]:
+    import keyring.errors
+
+    try:
+        yield keyring
+    except keyring.errors.KeyringError as error:
+        raise Conflict(f"the system's keyring cannot be used ({type(error).__name__}): unlock or install one") from None
+
+
+class Secrets:
+    def __init__(self, store_uid: str, extension: str) -> None:
+        self._service = f"bide {store_uid} {extension}"  # another store's extension of the same name is another
+
+    def get(self, name: str) -> str | None:
+        with _keyring() as keyring:
+            value: str | None = keyring.get_password(self._service, name)
+        return value
+
+    def set(self, name: str, value: str) -> None:
+        with _keyring() as keyring:
+            keyring.set_password(self._service, name, value)
+
+    def delete(self, name: str) -> None:
+        with suppress(Conflict), _keyring() as keyring:  # it was never set, or there is no keyring to hold it
+            keyring.delete_password(self._service, name)

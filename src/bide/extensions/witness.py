@@ -1,0 +1,46 @@
+"""A record, outside the store, of authority that was taken away. A restored copy of the store cannot take it back."""
+
+import logging
+import os
+
+import msgspec
+
+from bide.model.policy import Layer
+from bide.store import meta
+from bide.store.base import Connection
+
+
+class Seen(msgspec.Struct):
+    epochs: dict[str, int] = {}  # grants with a lower epoch are void
+    layers: dict[str, Layer] = {}
+
+
+class Witness:
+    def __init__(self, folder: str | None) -> None:
+        self._folder = folder
+
+    def _path(self, db: Connection) -> str:
+        import platformdirs
+
+        folder = self._folder or os.path.join(platformdirs.user_state_dir("bide", appauthor=False), "withdrawn")
+        return os.path.join(folder, f"{meta.uid(db)}.json")
+
+    def recall(self, db: Connection) -> Seen:
+        try:
+            with open(self._path(db), "rb") as file:
+                return msgspec.json.decode(file.read(), type=Seen)
+        except (OSError, msgspec.DecodeError):
+            return Seen()
+
+    def note(self, db: Connection, news: Seen) -> None:
+        """Before the commit: if that then fails, more is void than should be, never less."""
+        import tempfile
+
+        seen, path = self.recall(db), self._path(db)
+        try:
+            os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=os.path.dirname(path), delete=False) as file:
+                file.write(msgspec.json.encode(Seen(seen.epochs | news.epochs, seen.layers | news.layers)))
+            os.replace(file.name, path)
+        except OSError as error:
+            logging.getLogger("bide").warning("a restored copy of this store would not be noticed: %s", error)

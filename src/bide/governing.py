@@ -1,0 +1,117 @@
+"""What those above an extension decide: `app.policy` and `app.privacy`."""
+
+import os
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from bide.extensions.files import read_limited
+from bide.extensions.route import parse_route
+from bide.extensions.witness import Seen
+from bide.model.errors import Conflict
+from bide.model.policy import BUILT_IN, LAYERS, Layer, Policy
+from bide.model.units import one_of, optional_datetime
+from bide.model.views import PolicyInfo, PrivacyInfo
+from bide.runtime import Runtime
+from bide.store import meta
+from bide.store.base import Connection
+
+Path = str | os.PathLike[str]
+
+
+class Policies:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    def set_built_in(self, **limits: Any) -> None:
+        """The host's own bounds on extensions, in place of the defaults. Signed layers can only narrow them."""
+        given = {name: value for name, value in asdict(Policy.parse(**limits)).items() if value is not None}
+        with self._runtime.write() as db:
+            meta.change_settings(db, built_in=replace(BUILT_IN, **given))
+            db.nudge()
+
+    @staticmethod
+    def make_key(path: Path) -> str:
+        """Write a new private key, and return the public one to pin."""
+        from bide.extensions import signing
+
+        return signing.make_key(path)
+
+    def sign(self, source: Path, key: Path) -> bytes:
+        """A policy in TOML, signed. It needs no store."""
+        from bide.extensions import signing
+
+        return signing.sign(source, key, self._runtime.clock.wall())
+
+    def pin(self, public_key: str, layer: str = "device", *, replace: bool = False) -> None:
+        """From now on extensions run only under a fresh policy for that layer, signed by this key."""
+        from bide.extensions import signing
+
+        name, key = one_of(layer, "the layer", LAYERS), signing.public_key(public_key)
+        with self._runtime.write() as db:
+            db.exclusive()
+            old = meta.settings(db).layers.get(name)
+            if old and old.key != key and not replace:
+                raise Conflict(f"another key is pinned for the {name} policy: use replace to change it")
+            if old is None or old.key != key:
+                self._store(
+                    db, name, Layer(key, old.epoch, None, max(db.now(), old.not_before + 1)) if old else Layer(key)
+                )
+
+    def apply(self, path: Path) -> PolicyInfo:
+        """Check a signed policy and put it in force, on running work too."""
+        from bide.extensions import signing
+
+        content = read_limited(path, "the policy", 2 * signing.LARGEST)
+        with self._runtime.write() as db:
+            db.exclusive()
+            layers = meta.settings(db).layers | self._runtime.witness.recall(db).layers
+            layers |= {
+                name: layer
+                for name, layer in meta.settings(db).layers.items()
+                if layer.epoch >= layers[name].epoch and layer.not_before >= layers[name].not_before
+            }
+            signed = signing.verify(content, layers, self._runtime.tenant, db.now())
+            self._store(db, signed.layer, replace(layers[signed.layer], epoch=signed.epoch, signed=signed))
+        return next(info for info in self.list() if info.layer == signed.layer)
+
+    def _store(self, db: Connection, name: str, layer: Layer) -> None:
+        self._runtime.witness.note(db, Seen(layers={name: layer}))
+        meta.change_settings(db, layers=meta.settings(db).layers | {name: layer})
+        db.nudge()
+
+    def list(self) -> list[PolicyInfo]:
+        with self._runtime.read() as db:
+            settings, now = meta.settings(db), db.now()
+        found = [PolicyInfo("built-in", "in force", None, None, None, settings.built_in.stated())]
+        for name, layer in settings.layers.items():
+            signed = layer.signed
+            state = "missing" if signed is None else "expired" if signed.expires_at <= now else "in force"
+            state = "for anonymous mode" if name == "privacy" and not settings.anonymous else state
+            expires_at = optional_datetime(signed.expires_at if signed else None)
+            found.append(
+                PolicyInfo(name, state, layer.key, layer.epoch, expires_at, signed.policy.stated() if signed else {})
+            )
+        return found
+
+
+class Privacy:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    def anonymous(self, route: str | None = None, *, periodic_network: bool = True) -> None:
+        """Send jobs' traffic and name lookups only through a SOCKS route: this one, or the one last given."""
+        given = {} if route is None else {"route": parse_route(route)}
+        with self._runtime.write() as db:
+            meta.change_settings(db, anonymous=True, periodic_network=periodic_network, **given)
+            db.nudge()
+
+    def standard(self) -> None:
+        with self._runtime.write() as db:
+            meta.change_settings(db, anonymous=False)
+            db.nudge()
+
+    def read(self) -> PrivacyInfo:
+        with self._runtime.read() as db:
+            settings = meta.settings(db)
+        return PrivacyInfo(settings.anonymous, settings.route, settings.periodic_network)

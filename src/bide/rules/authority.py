@@ -1,0 +1,172 @@
+"""What an extension may do: the built-in policy, each signed layer, the user's grant, then the job's own request.
+
+Every layer is asked by itself, and any can refuse, so no stack of them allows more than its narrowest.
+"""
+
+import re
+import shlex
+from collections.abc import Iterator
+
+from bide.model.conditions import AnonymousPath, Online, Unmetered
+from bide.model.grants import Account, Grant, Use
+from bide.model.policy import ANONYMOUS, Policy
+from bide.model.records import Reason
+from bide.model.settings import Settings
+from bide.model.spec import JobSpec
+from bide.model.triggers import Calendar, Event, Every, Trigger
+from bide.model.units import DAY, MINUTE, Duration, Millis
+
+STRIKES = 3
+THROTTLE = 15 * MINUTE
+
+
+def layers(settings: Settings) -> Iterator[tuple[str, Policy]]:
+    yield "built-in", settings.built_in
+    if settings.anonymous:
+        yield "privacy", ANONYMOUS
+        yield "privacy", Policy(periodic_network=settings.periodic_network)
+    for name, layer in settings.layers.items():
+        if layer.signed and (name != "privacy" or settings.anonymous):
+            yield name, layer.signed.policy
+
+
+def ceiling(settings: Settings, name: str, requested: int | None = None) -> int:
+    """The built-in policy has every bound, so there is always one."""
+    bounds = (getattr(policy, name) for _, policy in layers(settings))
+    lowest: int = min(bound for bound in (*bounds, requested) if bound is not None)
+    return lowest
+
+
+def timer_step(settings: Settings) -> Millis:
+    return max(policy.timer_step or 1 for _, policy in layers(settings))
+
+
+def coarse_delay(delay: Millis, now: Millis, settings: Settings) -> Millis:
+    """An extension's timers end on whole steps, so that they make neither a fine clock nor a fingerprint."""
+    step = timer_step(settings)
+    return -(-(now + delay) // step) * step - now
+
+
+def needs_unmetered(spec: JobSpec, settings: Settings) -> bool:
+    return "network" in background_classes(spec) and any(p.metered_network is False for _, p in layers(settings))
+
+
+def next_expiry(settings: Settings, now: Millis) -> Millis | None:
+    ends = (layer.signed.expires_at for layer in settings.layers.values() if layer.signed)
+    return min((end for end in ends if end > now), default=None)
+
+
+def background_classes(spec: JobSpec) -> set[str]:
+    code, steps = spec.sandboxed, spec.graph.steps if spec.graph else ()
+    has = {
+        "scheduled": any(isinstance(trigger, Every | Calendar) for trigger in spec.on),
+        "event": any(isinstance(trigger, Event) for trigger in spec.on) or any(step.event for step in steps),
+        "network": bool(code and code.destinations),
+        "daemon": bool(code and code.daemon),
+    }
+    return {name for name, present in has.items() if present}
+
+
+def shortest_gap(trigger: Trigger) -> Millis | None:
+    return (
+        trigger.interval
+        if isinstance(trigger, Every)
+        else trigger.shortest_gap
+        if isinstance(trigger, Calendar)
+        else None
+    )
+
+
+def allows(patterns: tuple[str, ...] | None, name: str) -> bool:
+    return patterns is None or any(re.fullmatch(re.escape(pattern).replace(r"\*", ".*"), name) for pattern in patterns)
+
+
+def refusals(spec: JobSpec, policy: Policy, periodic: bool = False) -> Iterator[str]:
+    """What in the job's definition this one layer forbids. `periodic`: something else starts it on a schedule."""
+    classes, code = background_classes(spec), spec.sandboxed
+    if not allows(policy.extensions, spec.extension or ""):
+        yield f"the extension {spec.extension}"
+    yield from (f"{name} work" for name in sorted(classes) if not allows(policy.background, name))
+    for permission in code.permissions if code else ():
+        if not allows(policy.permissions, permission):
+            yield f"the permission {permission}"
+    if policy.periodic_network is False and "network" in classes and (periodic or classes & {"scheduled", "daemon"}):
+        yield "periodic work on the network"
+    if policy.min_interval and any((shortest_gap(trigger) or DAY * 999) < policy.min_interval for trigger in spec.on):
+        yield f"running more often than every {Duration(policy.min_interval)}"
+
+
+def denials(
+    spec: JobSpec, grant: Grant | None, settings: Settings, now: Millis, periodic: bool = False
+) -> list[Reason]:
+    """Why an extension's job has no authority. It then may not start, go on, call a broker or commit."""
+    if grant is None or grant.standing in ("revoked", "needs_consent", "quarantined"):
+        return [_standing(spec.extension or "", grant)]
+    found, code = [], spec.sandboxed
+    for permission in code.permissions if code else ():
+        if not allows(grant.interactive, permission):
+            message = f"the extension no longer has {permission} in the foreground, so it has not in the background"
+            found.append(Reason("permission_withdrawn", message, "the host granting it again", grant.since))
+    for name, layer in settings.layers.items():
+        if (name != "privacy" or settings.anonymous) and (layer.signed is None or layer.signed.expires_at <= now):
+            state, since = ("has expired", layer.signed.expires_at) if layer.signed else ("is missing", None)
+            message = f"a key is pinned for the {name} policy, and that policy {state}"
+            found.append(Reason(f"{name}_policy", message, "a fresh policy", since, None, "bide policy apply FILE"))
+    for name, policy in layers(settings):
+        for what in refusals(spec, policy, periodic):
+            code_name = f"{name.replace('-', '_')}_policy"
+            found.append(Reason(code_name, f"the {name} policy forbids {what}", f"a change of the {name} policy"))
+    return found
+
+
+def _standing(id: str, grant: Grant | None) -> Reason:
+    words = {
+        "disabled": "is disabled",
+        "quarantined": f"is quarantined: it overran its budgets {STRIKES} times",
+        "needs_consent": "has not been consented to here",
+    }.get(standing := grant.standing if grant else "revoked", "has had its grant revoked")
+    since, override = grant.since if grant else None, f"bide ext enable {shlex.quote(id)}"
+    return Reason(f"extension_{standing}", f"the extension {id} {words}", "enabling it", since, None, override)
+
+
+def holds(grant: Grant | None, account: Account, settings: Settings, now: Millis) -> Iterator[Reason]:
+    """What keeps an extension from starting anything, though an attempt that is running may finish."""
+    if grant and grant.standing == "disabled":
+        yield _standing(grant.id, grant)
+    if account.strikes and 0 <= now - account.struck_at < THROTTLE * account.strikes:
+        until, override = account.struck_at + THROTTLE * account.strikes, grant and f"bide ext enable {grant.id}"
+        message = (
+            f"the extension is throttled after overrunning a budget ({account.strikes} of {STRIKES} before quarantine)"
+        )
+        yield Reason("throttled", message, "time passing", account.struck_at, until, override or None)
+    left = left_today(account, settings, now)
+    for name, amount in (("CPU time", left.cpu), ("network bytes", left.network), ("writes", left.writes)):
+        if amount <= 0:
+            message = f"the extension has used its {name} for the day"
+            yield Reason("daily_budget", message, "the next day (UTC)", until=(now // DAY + 1) * DAY)
+
+
+def used_today(account: Account, now: Millis) -> Use:
+    return account.used if account.day == now // DAY else Use()
+
+
+def left_today(account: Account, settings: Settings, now: Millis) -> Use:
+    used = used_today(account, now)
+    return Use(*(ceiling(settings, f"{name}_per_day") - getattr(used, name) for name in Use.__struct_fields__))
+
+
+def charged(account: Account, use: Use, overran: bool, now: Millis) -> Account:
+    strikes = account.strikes if now - account.struck_at < DAY else 0
+    return Account(now // DAY, used_today(account, now) + use, strikes + overran, now if overran else account.struck_at)
+
+
+def needs_route(spec: JobSpec, settings: Settings) -> bool:
+    """Whether the job's traffic goes through Bide, and so through the anonymous route."""
+    routed = "network" in background_classes(spec) if spec.extension else spec.routed
+    return (settings.anonymous and routed) or AnonymousPath() in spec.when
+
+
+def goes_direct(spec: JobSpec, settings: Settings) -> bool:
+    """A host's job that says it uses the network, in a way that Bide cannot route."""
+    uses_network = spec.large_transfer or any(isinstance(condition, Online | Unmetered) for condition in spec.when)
+    return settings.anonymous and uses_network and not spec.extension and not needs_route(spec, settings)

@@ -1,0 +1,1 @@
+"""A process that reaches the world only through its one socket."""

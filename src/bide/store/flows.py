@@ -1,0 +1,146 @@
+"""Workflows in flight: a row for each, for each of its steps, and for each run of a step."""
+
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import msgspec
+
+from bide.model.graphs import Graph
+from bide.model.value import from_json
+from bide.store.base import Connection, as_json
+
+
+class Flow(NamedTuple):
+    id: int  # of the workflow's own run
+    graph: Graph
+    phase: str  # "forward", or how it will end: "failed" or "cancelled"
+    error: str | None
+
+
+class StepRow(NamedTuple):
+    name: str
+    state: str  # ahead, running, done, failed, compensating, compensated, compensation_failed
+    total: int
+    open: int
+    position: int  # in the order of ending
+    heard: int
+
+
+class Item(NamedTuple):
+    step: str
+    number: int
+    run: int
+    state: str  # as for a step
+    value: str | None
+    result: str | None
+
+
+@lru_cache(maxsize=64)
+def _graph(stored: str) -> Graph:
+    graph: Graph = from_json(msgspec.json.decode(stored))
+    return graph
+
+
+def add(db: Connection, id: int, graph: Graph, arguments: str, scopes: Sequence[str | None]) -> None:
+    delete(db, [id])
+    db.run("INSERT INTO bide_flows VALUES (?, ?, 'forward', NULL, ?)", id, as_json(graph.to_json()), arguments)
+    for step, scope in zip(graph.steps, scopes, strict=True):
+        db.run(
+            "INSERT INTO bide_steps (flow, name, event, scope) VALUES (?, ?, ?, ?)", id, step.name, step.event, scope
+        )
+
+
+def find(db: Connection, id: int | None) -> Flow | None:
+    row = db.row("SELECT run_id, graph, phase, error FROM bide_flows WHERE run_id = ?", id)
+    return Flow(row[0], _graph(row[1]), *row[2:]) if row else None
+
+
+def set_phase(db: Connection, id: int, phase: str, error: str | None) -> None:
+    db.run("UPDATE bide_flows SET phase = ?, error = ? WHERE run_id = ?", phase, error, id)
+
+
+def steps(db: Connection, id: int) -> dict[str, StepRow]:
+    rows = db.rows("SELECT name, state, total, open, position, heard FROM bide_steps WHERE flow = ?", id)
+    return {row[0]: StepRow._make(row) for row in rows}
+
+
+def state_of(db: Connection, id: int, name: str) -> str:
+    state: str = db.value("SELECT state FROM bide_steps WHERE flow = ? AND name = ?", id, name)
+    return state
+
+
+def arguments(db: Connection, id: int) -> str:
+    stored: str = db.value("SELECT arguments FROM bide_flows WHERE run_id = ?", id)
+    return stored
+
+
+def change_step(db: Connection, id: int, name: str, **values: Any) -> None:
+    assignments = ", ".join(f"{column} = ?" for column in values)
+    db.run(f"UPDATE bide_steps SET {assignments} WHERE flow = ? AND name = ?", *values.values(), id, name)
+
+
+def count_item(db: Connection, id: int, name: str, size: int) -> tuple[int, int]:
+    """One more of the step's runs has ended. Returns how many are left, and the size of their results so far."""
+    query = "UPDATE bide_steps SET open = open - 1, size = size + ? WHERE flow = ? AND name = ? RETURNING open, size"
+    left, total = db.rows(query, size, id, name)[0]
+    return left, total
+
+
+def result(db: Connection, id: int, name: str) -> str:
+    return db.value("SELECT result FROM bide_steps WHERE flow = ? AND name = ?", id, name) or "null"
+
+
+def put_item(db: Connection, id: int, item: Item) -> None:
+    db.run(
+        """INSERT INTO bide_items VALUES (?, ?, ?, ?, ?, ?, ?)
+        ON CONFLICT (flow, step, number) DO UPDATE SET run_id = excluded.run_id, state = excluded.state""",
+        *(id, *item),
+    )
+
+
+def end_item(db: Connection, id: int, step: str, number: int, state: str, result: str | None) -> None:
+    db.run(
+        "UPDATE bide_items SET state = ?, result = coalesce(?, result) WHERE flow = ? AND step = ? AND number = ?",
+        *(state, result, id, step, number),
+    )
+
+
+_ITEMS = "SELECT step, number, run_id, state, value, result FROM bide_items WHERE flow = ?"
+
+
+def item(db: Connection, id: int, step: str, number: int) -> Item | None:
+    row = db.row(f"{_ITEMS} AND step = ? AND number = ?", id, step, number)
+    return Item._make(row) if row else None
+
+
+def items(db: Connection, id: int, step: str) -> list[Item]:
+    return [Item._make(row) for row in db.rows(f"{_ITEMS} AND step = ? ORDER BY number", id, step)]
+
+
+def items_in(db: Connection, id: int, step: str, state: str, limit: int) -> list[Item]:
+    return [Item._make(row) for row in db.rows(f"{_ITEMS} AND step = ? AND state = ? LIMIT ?", id, step, state, limit)]
+
+
+def open_runs(db: Connection, flows: Collection[int], limit: int) -> list[int]:
+    query = "SELECT run_id FROM bide_items WHERE flow IN {ids} AND state IN ('running', 'compensating') LIMIT ?"
+    return db.column(query, db.ids(flows), limit)
+
+
+def listeners(db: Connection, event: str, scopes: Sequence[str]) -> list[tuple[int, str]]:
+    """The steps that wait for the event in one of these scopes, "" being any."""
+    query = "SELECT flow, name FROM bide_steps WHERE event = ? AND scope = ?"
+    return [(id, name) for scope in scopes for id, name in db.rows(query, event, scope)]
+
+
+def forget_data(db: Connection, id: int) -> None:
+    """Keep its shape, for people to see, and none of what passed through it."""
+    db.run("DELETE FROM bide_items WHERE flow = ?", id)
+    db.run("UPDATE bide_steps SET result = NULL, event = NULL, scope = NULL WHERE flow = ?", id)
+    db.run("UPDATE bide_flows SET arguments = ? WHERE run_id = ?", "{}", id)
+
+
+def delete(db: Connection, ids: Collection[int]) -> None:
+    if db.run("DELETE FROM bide_flows WHERE run_id IN {ids}", db.ids(ids)):
+        for table in ("bide_steps", "bide_items"):
+            db.run(f"DELETE FROM {table} WHERE flow IN {{ids}}", db.ids(ids))

@@ -1,0 +1,1 @@
+"""Workflows: durable graphs of jobs, with compensation."""

@@ -1,0 +1,253 @@
+"""Moving workflows on, in the same transaction that ends each step's run."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+
+import msgspec
+
+from bide.engine import firing, settling
+from bide.engine.work import Work
+from bide.model.errors import BideError, InvalidInput
+from bide.model.graphs import MAX_JOINED, Call, Step
+from bide.model.states import ACTIVE, PENDING, Origin, State
+from bide.model.units import format_size
+from bide.model.work import MAX_PAYLOAD, NewRun
+from bide.store import flows, jobs, pending
+from bide.store.base import as_json
+from bide.store.flows import Flow, Item
+from bide.store.pending import RunRef
+from bide.workflows import course
+
+_decode_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_decode_arguments = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+class Conductor:
+    def __init__(self) -> None:
+        self._turning: set[int] = set()  # workflows whose waiting runs are being cancelled, one by one
+
+    def begin(self, work: Work, run: RunRef) -> None:
+        """For the first time, or again after a retry."""
+        db, flow = work.db, _flow(work, run.id)
+        pending.set_going(db, run.id, work.now)
+        steps = flows.steps(db, flow.id)
+        if stuck := [name for name, row in steps.items() if row.state == "compensation_failed"]:
+            self._compensate(work, flow, flow.graph[stuck[0]])
+        else:
+            flows.set_phase(db, flow.id, "forward", None)
+            for name in [name for name, row in steps.items() if row.state == "failed"]:
+                flows.change_step(db, flow.id, name, state="ahead", position=0)
+        self._advance(work, flow.id)
+
+    def may_retry(self, work: Work, run: RunRef) -> bool:
+        return course.may_retry(flows.steps(work.db, run.id))
+
+    def cancel(self, work: Work, run: RunRef) -> None:
+        self._turn_back(work, _flow(work, run.id), State.CANCELLED, None)
+        self._advance(work, run.id)
+
+    def results_for(self, work: Work, flow: int, step: str) -> str:
+        """The results of the steps that it comes after, but not the list that it has one item of."""
+        definition, state = _flow(work, flow).graph[step], flows.state_of(work.db, flow, step)
+        names = [name for name in definition.after if name != definition.over]
+        names += [step] if state == "compensating" and not definition.each else []
+        return as_json({name: msgspec.Raw(flows.result(work.db, flow, name).encode()) for name in names})
+
+    def step_ended(self, work: Work, run: RunRef, state: State, result: str | None, error: str | None) -> None:
+        db, name, number = work.db, run.step or "", run.item or 0
+        db.exclusive()
+        item = flows.item(db, run.parent or 0, name, number)
+        if item is None or item.run != run.id or item.state not in course.BUSY:
+            return
+        flow, forward = _flow(work, run.parent), item.state == "running"
+        succeeded = state is State.SUCCEEDED
+        ending = ("done", "failed") if forward else ("compensated", "compensation_failed")
+        flows.end_item(db, flow.id, name, number, ending[not succeeded], result if forward else None)
+        left, size = flows.count_item(db, flow.id, name, len(result or "") if forward else 0)
+        if left == 0:
+            self._close_step(work, flow, flow.graph[name], forward)
+        if forward and (problem := _problem(name, state, result, error, size)):
+            self._turn_back(work, flow, State.FAILED, problem)
+        if left == 0 and flow.id not in self._turning:
+            self._advance(work, flow.id)
+
+    def _close_step(self, work: Work, flow: Flow, step: Step, forward: bool) -> None:
+        db, items = work.db, flows.items(work.db, flow.id, step.name)
+        if not forward:
+            failed = any(item.state == "compensation_failed" for item in items)
+            flows.change_step(db, flow.id, step.name, state="compensation_failed" if failed else "compensated")
+            return
+        results = [item.result or "null" for item in items]
+        joined = f"[{','.join(results)}]" if step.each else results[0]
+        whole = all(item.state == "done" for item in items) and len(joined) <= MAX_JOINED + 5 * len(items) + 2
+        position = 1 + max(row.position for row in flows.steps(db, flow.id).values())
+        flows.change_step(
+            *(db, flow.id, step.name),
+            state="done" if whole else "failed",
+            result=joined if whole else None,
+            position=position if any(item.state == "done" for item in items) else 0,
+        )
+
+    def _turn_back(self, work: Work, flow: Flow, ending: State, error: str | None) -> None:
+        """What is running may have its effect, so it finishes and is compensated. What waits is cancelled."""
+        if _flow(work, flow.id).phase != "forward":
+            return
+        flows.set_phase(work.db, flow.id, ending.value, error)
+        self._turning.add(flow.id)
+        try:
+            for id in flows.open_runs(work.db, [flow.id], 2**31):
+                if (run := pending.find(work.db, id)) and run.state in PENDING and not _was_cut_short(run):
+                    settling.close_pending(work, run, State.CANCELLED, "its workflow will not go on")
+        finally:
+            self._turning.discard(flow.id)
+        self._advance(work, flow.id)
+
+    def _advance(self, work: Work, id: int) -> None:
+        db = work.db
+        db.nudge_others()
+        while (run := pending.find(db, id)) and run.state is State.RUNNING:
+            flow, steps = _flow(work, id), flows.steps(db, id)
+            if flow.phase == "forward" and (ready := course.startable(flow.graph, steps)):
+                self._start(work, flow, run, ready[0], bool(steps[ready[0].name].heard))
+            elif course.is_busy(steps):
+                return
+            elif flow.phase == "forward" and course.is_complete(steps):
+                self._end(work, flow, run, State.SUCCEEDED, None)
+            elif stuck := [name for name, row in steps.items() if row.state == "compensation_failed"]:
+                after = flow.error or "it was cancelled"
+                self._end(work, flow, run, State.FAILED, f"the compensation of step {stuck[0]!r} failed, after {after}")
+                pending.set_attention(db, id, True)
+            elif step := course.to_compensate(flow.graph, steps):
+                self._compensate(work, flow, step)
+            else:
+                self._end(work, flow, run, State.CANCELLED if flow.phase == "cancelled" else State.FAILED, flow.error)
+
+    def _start(self, work: Work, flow: Flow, run: RunRef, step: Step, heard: bool) -> None:
+        db = work.db
+        try:
+            with db.savepoint():
+                before = flows.items(db, flow.id, step.name)
+                items = before or [
+                    Item(step.name, n, 0, "", value, None) for n, value in enumerate(_values(work, flow, step))
+                ]
+                todo = [item for item in items if item.state != "done"]
+                _enqueue(work, flow, run, step, step.call, todo, "running", waits=step.event is not None and not heard)
+                flows.change_step(db, flow.id, step.name, state="running", total=len(items), open=len(todo))
+        except BideError as error:
+            flows.change_step(db, flow.id, step.name, state="failed")
+            self._turn_back(work, flow, State.FAILED, f"step {step.name!r} could not start: {error}")
+            return
+        if not todo:
+            self._close_step(work, flow, step, forward=True)
+            if flows.state_of(db, flow.id, step.name) == "failed":
+                self._turn_back(work, flow, State.FAILED, _too_large(step.name))
+
+    def _compensate(self, work: Work, flow: Flow, step: Step) -> None:
+        db, run = work.db, pending.find(work.db, flow.id)
+        assert run is not None
+        assert step.compensate is not None
+        todo = [item for item in flows.items(db, flow.id, step.name) if item.state in ("done", "compensation_failed")]
+        try:
+            with db.savepoint():
+                _enqueue(work, flow, run, step, step.compensate, todo, "compensating", waits=False)
+        except BideError:  # its job is gone
+            flows.change_step(db, flow.id, step.name, state="compensation_failed")
+        else:
+            flows.change_step(db, flow.id, step.name, state="compensating" if todo else "compensated", open=len(todo))
+
+    def _end(self, work: Work, flow: Flow, run: RunRef, state: State, error: str | None) -> None:
+        db, job = work.db, work.job(run.job_id)
+        if state is State.SUCCEEDED:
+            last = {
+                step.name: msgspec.Raw(flows.result(db, flow.id, step.name).encode())
+                for step in course.last_steps(flow.graph)
+            }
+            pending.set_result(db, run.id, as_json(last))
+        if state is State.SUCCEEDED or job.spec.extension:
+            flows.forget_data(db, flow.id)
+        settling.close_pending(work, run, state, error)
+        message = f"{job.spec.name}: run {run.id} {state}{f': {error}' if error else ''}"
+        work.log(logging.WARNING if state is State.FAILED else logging.INFO, "%s", message)
+        if state is State.FAILED:
+            firing.raise_alert(work, "failed", job, message, run.id)
+
+
+def _flow(work: Work, id: int | None) -> Flow:
+    flow = flows.find(work.db, id)
+    assert flow is not None
+    return flow
+
+
+def _was_cut_short(run: RunRef) -> bool:
+    """It may have had its effect, and only by finishing can it be compensated."""
+    return run.state is State.READY and run.attempts > run.spent
+
+
+def _too_large(step: str) -> str:
+    return f"the results of step {step!r} are over their budget of {format_size(MAX_JOINED)}"
+
+
+def _problem(step: str, state: State, result: str | None, error: str | None, size: int) -> str | None:
+    if state is not State.SUCCEEDED:
+        return f"step {step!r} {'was cancelled' if state is State.CANCELLED else state}{f': {error}' if error else ''}"
+    if result is None and error and "result was not kept" in error:
+        return f"step {step!r} succeeded, but {error}"
+    return _too_large(step) if size > MAX_JOINED else None
+
+
+def _values(work: Work, flow: Flow, step: Step) -> Sequence[str | None]:
+    if not step.each:
+        return [None]
+    source = step.over or step.over_argument
+    listed = (
+        flows.result(work.db, flow.id, step.over)
+        if step.over
+        else _decode_arguments(flows.arguments(work.db, flow.id)).get(source or "")
+    )
+    try:
+        values = _decode_list(listed or "null")
+    except msgspec.ValidationError:
+        raise InvalidInput(f"it fans out over {source!r}, which is not a list") from None
+    if len(values) > step.max_items:
+        raise InvalidInput(f"it would fan out over {len(values):,} items, past its max_items of {step.max_items:,}")
+    return [bytes(value).decode() for value in values]
+
+
+def _enqueue(
+    work: Work, flow: Flow, parent: RunRef, step: Step, call: Call, items: list[Item], state: str, waits: bool
+) -> None:
+    db, arguments = work.db, _decode_arguments(flows.arguments(work.db, flow.id))
+    job = work.catalog.named.get(call.job) or jobs.named(db, call.job)
+    given = {name: value for name, value in arguments.items() if call.takes is None or name in call.takes}
+    if step.over_argument and call.takes is None:
+        given.pop(step.over_argument, None)
+    # A person who starts a workflow by hand is waiting for its steps too.
+    origin = parent.origin if parent.origin >= Origin.MANUAL else Origin.ENQUEUE
+    for item in items:
+        earlier = pending.find(db, item.run) if item.state in ("failed", "compensation_failed") else None
+        if earlier and earlier.payload is not None and earlier.state not in ACTIVE and not waits:
+            pending.reopen(db, earlier.id, work.now)  # with its checkpoint
+            flows.put_item(db, flow.id, item._replace(state=state))
+            continue
+        if step.each and item.value and (call.takes is None or step.each in call.takes):
+            given[step.each] = msgspec.Raw(item.value.encode())
+        key = hashlib.blake2b(f"{parent.key} {state} {item.number} {step.name}".encode(), digest_size=16).hexdigest()
+        run = NewRun(
+            call.job,
+            as_json(given),
+            call.version,
+            origin=origin,
+            key=key,
+            parent=flow.id,
+            step=step.name,
+            item=item.number,
+        )
+        if len(run.payload.encode()) > MAX_PAYLOAD:
+            raise InvalidInput(f"its arguments are over the limit of {format_size(MAX_PAYLOAD)}")
+        if state == "running":
+            run.delay, run.held = step.delay and int(step.delay), waits
+            run.start_by = work.now + step.within if waits else None
+        # A compensation must not be refused because the queue is full.
+        (id,), _ = work.admitter.admit(db, job.spec, [run], work.now, bounded=state == "running")
+        flows.put_item(db, flow.id, item._replace(run=id, state=state))
