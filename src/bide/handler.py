@@ -15,7 +15,7 @@ from bide.model.errors import Cancelled, ErrorClass, InvalidInput
 from bide.model.retry import Defer, Fail
 from bide.model.states import Ending
 from bide.model.units import Millis
-from bide.model.work import OUTPUT_TAIL, Attempt, Cleaning, Outcome
+from bide.model.work import OUTPUT_TAIL, RESULT_NOT_KEPT, Attempt, Cleaning, Outcome
 from bide.payloads import Migration, Signature, annotations_of, to_json
 from bide.runners.handlers import Link, Target
 from bide.runners.tail import storable
@@ -116,7 +116,7 @@ class Handler:
             return outcome
         if result is not None:
             try:
-                outcome.result = to_json(result, "its result was not kept")
+                outcome.result = to_json(result, RESULT_NOT_KEPT)
             except InvalidInput as error:  # the work is done, so this is no reason to do it again
                 outcome.error = str(error)
         return _with_changes(ctx, outcome)

@@ -26,6 +26,9 @@ class Sensors(Protocol):
     def knows(self, signals: Set[Signal]) -> bool:
         """Whether the readings of these signals are fresh."""
 
+    def forget(self) -> None:
+        """Make every reading stale."""
+
     def refresh(self, signals: Set[Signal]) -> None:
         """Read those that are not. It can block, so it is never called in a transaction."""
 

@@ -207,6 +207,7 @@ class Engine:
         self._removed += (job.id for job in self._catalog.load(work.db, revision) if job.removal)
         for slot in self.slots:  # a reservation was decided under the old facts
             slot.recall()
+        self._around.sensors.forget()  # the anonymous route may be another now
         self._inbox.unloadable.forgive_all()  # so that `resume` gives a handler that would not load another try
         if self._catalog.grants:
             self._info = replace(self._info, unconfined=work.grants.unconfined())

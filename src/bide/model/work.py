@@ -17,6 +17,7 @@ MAX_CHILDREN = 10_000
 MAX_DEPTH = 100
 MAX_EFFECTS = 100
 OUTPUT_TAIL = 64 * 1024
+RESULT_NOT_KEPT = "its result was not kept"
 RESERVATION: Millis = 10
 """How long after a slot is filled a claim in it may still start."""
 

@@ -21,7 +21,6 @@ from bide.model.units import DAY, Duration, DurationLike, Millis, one_of, to_dat
 from bide.rules.admission import earliest
 from bide.rules.readings import parse_levels
 from bide.store import meta
-from bide.system.readings import Readings
 from bide.testing.lockstep import LockstepRunner, Relay, Turn
 from bide.testing.world import SimClock, SimFiles, SimSensor
 from bide.workflows.conducting import Conductor
@@ -187,7 +186,7 @@ class Simulator:
             raise Conflict("another owner has the simulator's store")
         self._owning.callback(ownership.release)
         ownership.listen(lambda: None)
-        self._readings = Readings([self.sensor], clock)
+        self._readings = runtime.readings()
         runner = LockstepRunner(runtime, self._workers, self._turns)
         around = Surroundings(
             runtime,

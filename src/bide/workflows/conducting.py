@@ -12,13 +12,14 @@ from bide.model.errors import BideError, InvalidInput
 from bide.model.graphs import MAX_JOINED, Call, Step
 from bide.model.states import ACTIVE, PENDING, Origin, State
 from bide.model.units import format_size
-from bide.model.work import MAX_PAYLOAD, NewRun
+from bide.model.work import MAX_PAYLOAD, RESULT_NOT_KEPT, NewRun
 from bide.store import flows, jobs, pending
 from bide.store.base import as_json
 from bide.store.flows import Flow, Item
 from bide.store.pending import RunRef
 from bide.workflows import course
 
+_LOST = "lost"  # not JSON. The item is done, and can be compensated, but nothing can follow it
 _decode_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _decode_arguments = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -62,6 +63,8 @@ class Conductor:
             return
         flow, forward = _flow(work, run.parent), item.state == "running"
         succeeded = state is State.SUCCEEDED
+        if succeeded and result is None and error and error.startswith(RESULT_NOT_KEPT):
+            result = _LOST
         ending = ("done", "failed") if forward else ("compensated", "compensation_failed")
         flows.end_item(db, flow.id, name, number, ending[not succeeded], result if forward else None)
         left, size = flows.count_item(db, flow.id, name, len(result or "") if forward else 0)
@@ -80,7 +83,10 @@ class Conductor:
             return
         results = [item.result or "null" for item in items]
         joined = f"[{','.join(results)}]" if step.each else results[0]
-        whole = all(item.state == "done" for item in items) and len(joined) <= MAX_JOINED + 5 * len(items) + 2
+        whole = (
+            all(item.state == "done" and item.result != _LOST for item in items)
+            and len(joined) <= MAX_JOINED + 5 * len(items) + 2
+        )
         position = 1 + max(row.position for row in flows.steps(db, flow.id).values())
         flows.change_step(
             *(db, flow.id, step.name),
@@ -191,7 +197,7 @@ def _too_large(step: str) -> str:
 def _problem(step: str, state: State, result: str | None, error: str | None, size: int) -> str | None:
     if state is not State.SUCCEEDED:
         return f"step {step!r} {'was cancelled' if state is State.CANCELLED else state}{f': {error}' if error else ''}"
-    if result is None and error and "result was not kept" in error:
+    if result == _LOST:
         return f"step {step!r} succeeded, but {error}"
     return _too_large(step) if size > MAX_JOINED else None
 
@@ -226,7 +232,7 @@ def _enqueue(
     origin = parent.origin if parent.origin >= Origin.MANUAL else Origin.ENQUEUE
     for item in items:
         earlier = pending.find(db, item.run) if item.state in ("failed", "compensation_failed") else None
-        if earlier and earlier.payload is not None and earlier.state not in ACTIVE and not waits:
+        if earlier and earlier.attempts and earlier.payload is not None and earlier.state not in ACTIVE:
             pending.reopen(db, earlier.id, work.now)  # with its checkpoint
             flows.put_item(db, flow.id, item._replace(state=state))
             continue
