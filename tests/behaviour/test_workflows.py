@@ -1,0 +1,256 @@
+from datetime import timedelta
+
+import pytest
+from support.times import START
+
+import bide
+
+
+@pytest.fixture
+def log():
+    return []
+
+
+@pytest.fixture
+def step(app, sim, log):
+    """Declare a job that notes its name, and then does `then(ctx)`."""
+
+    def step(name, then=lambda ctx: None, **options):
+        return app.job(name=name, **options)(lambda ctx: log.append(name) or then(ctx))
+
+    return step
+
+
+def states(run):
+    return {step.name: step.state for step in run.steps()}
+
+
+def failing_while(flags):
+    return lambda ctx: 1 / (not flags)
+
+
+def test_steps_get_the_arguments_they_take_and_the_results_before_them(app, sim):
+    @app.job
+    def flight(ctx, trip_id: int) -> str:
+        return f"flight {trip_id}"
+
+    @app.job
+    def hotel(ctx, trip_id: int, nights: int = 1) -> list:
+        return [ctx.results, nights, ctx.key]
+
+    trip = app.workflow("trip")
+    trip.step(hotel, after=[trip.step(flight)])
+    first, second = (trip.start(trip_id=7, nights=2).result() for _ in range(2))
+    assert first["hotel"][:2] == [{"flight": "flight 7"}, 2]
+    assert len({run.key for run in app.runs()}) == 6
+    assert first != second
+    for arguments, words in (
+        ({"trip_id": "7"}, "step 'flight'.*Expected `int`"),
+        ({"trip": 7}, "did you mean 'trip_id'"),
+    ):
+        with pytest.raises(bide.InvalidInput, match=words):
+            trip.start(**arguments)
+
+
+def test_branches_run_together_and_join(app, sim, step):
+    flow = app.workflow("flow")
+    branches = [flow.step(step(name, lambda ctx: ctx.sleep("1m") or ctx.job)) for name in "ab"]
+    flow.step(step("join", lambda ctx: ctx.results), after=branches)
+    assert (flow.start().result(), sim.now - START) == ({"join": {"a": "a", "b": "b"}}, timedelta(minutes=1))
+
+
+def test_a_cycle_a_missing_step_and_a_repeated_name_are_refused_by_name(app, step):
+    flow, a, b = app.workflow("flow"), step("a"), step("b")
+    flow.step(a, after=["b"])
+    with pytest.raises(bide.InvalidInput, match="step 'a' of 'flow' comes after 'b', which is no step"):
+        flow.start()
+    with pytest.raises(bide.InvalidInput, match="cycle: a -> b -> a"):
+        flow.step(b, after=["a"])
+    with pytest.raises(bide.InvalidInput, match="two steps are named 'a'"):
+        flow.step(a)
+    flow.step(b)
+    assert flow.start().wait().state == "succeeded"
+
+
+@pytest.fixture
+def squares(app, sim):
+    def build(numbers, work=lambda ctx, n: n * n, **options):
+        flow = app.workflow("squares")
+        listed = flow.step(app.job(name="list")(lambda ctx: numbers))
+        each = flow.step(app.job(name="square")(work), over=listed, each="n", **options)
+        flow.step(app.job(name="join")(lambda ctx: ctx.results["square"]), after=[each])
+        return flow
+
+    return build
+
+
+@pytest.mark.parametrize("count", [0, 1, 30])
+def test_a_step_fans_out_and_joins_in_order(squares, count):
+    flow = squares(list(range(count)), lambda ctx, n: ctx.sleep(f"{30 - n}s") or n * n)
+    assert flow.start().result() == {"join": [n * n for n in range(count)]}
+
+
+@pytest.mark.parametrize(
+    ("numbers", "work", "words"),
+    [
+        (list(range(31)), lambda ctx, n: n, "step 'square' could not start: it would fan out over 31 items"),
+        ("text", lambda ctx, n: n, "step 'square' could not start: it fans out over 'list', which is not a list"),
+        ([1], lambda ctx, n: "x" * 300_000, "step 'square' succeeded, but its result was not kept"),
+        ([1] * 20, lambda ctx, n: "x" * 250_000, "the results of step 'square' are over their budget of 4 MiB"),
+    ],
+)
+def test_what_is_past_its_budget_fails_the_workflow_and_names_the_step(app, squares, numbers, work, words):
+    run = squares(numbers, work, max_items=30).start()
+    assert words in run.wait().error
+    run.retry()
+    assert (run.wait().state, app.runs("join")) == ("failed", [])
+
+
+def test_fanning_out_over_an_argument_compensates_each_item_that_was_done(app, sim):
+    undone, flow = [], app.workflow("flow")
+    work = app.job(name="work", concurrency=1)(lambda ctx, n: 1 / n)
+    flow.step(
+        work, over="numbers", each="n", max_items=4, compensate=app.job(name="undo")(lambda ctx, n: undone.append(n))
+    )
+    with pytest.raises(bide.InvalidInput, match="step 'work' fans out over a list of at most 4"):
+        flow.start(numbers=[1] * 5)
+    assert (flow.start(numbers=[1, 2, 0, 3]).wait().state, undone) == ("failed", [1, 2])
+
+
+def test_each_step_has_its_own_conditions_and_retries_and_why_says_where_it_stands(app, sim, step):
+    flow = app.workflow("flow")
+    flaky = flow.step(step("flaky", lambda ctx: 1 / (ctx.attempt - 1), retry=bide.Fixed("1m")))
+    flow.step(step("heavy", when=[bide.Mains()]), after=[flaky])
+    sim.set(power="battery")
+    run = flow.start()
+    sim.advance("1h")
+    assert app.why("flow").codes == ["running", "step", "mains"]
+    assert flow.info().stage == "1 of 2 steps done; step heavy is ready"
+    assert app.finish([run])[0].state == "running"
+    sim.set(power="mains")
+    assert run.state == "succeeded"
+
+
+def test_a_step_waits_for_a_delay_or_its_own_event_without_a_slot(app, sim, step, log):
+    flow = app.workflow("order")
+    cooled = flow.step(step("cool"), delay="1h")
+    flow.step(step("ship"), after=[cooled], event="paid", scope="order/$number", within="1d")
+    early, late, never = (flow.start(number=n) for n in (1, 2, 22))
+    assert app.emit("paid", scope="order/1") == 1
+    sim.advance("2h")
+    sim.restart()
+    assert (early.state, late.state, late.steps()[1].awaits) == ("succeeded", "running", "paid")
+    assert {run.job for run in app.runs(state="running")} == {"order"}
+    app.emit("paid", scope="order/2/card")
+    assert late.wait().finished_at == START + timedelta(hours=2)
+    assert ("step 'ship' expired" in never.wait().error, log.count("ship")) == (True, 2)
+
+
+@pytest.fixture
+def saga(app, step):
+    def build(last, undo_hotel=lambda ctx: None):
+        flow = app.workflow("trip")
+        flight = flow.step(step("flight", lambda ctx: "seat"), compensate=step("undo flight", lambda ctx: ctx.results))
+        mail = flow.step(step("mail"), after=[flight])
+        hotel = flow.step(step("hotel"), after=[mail], compensate=step("undo hotel", undo_hotel))
+        flow.step(step("pay", last), after=[hotel], compensate=step("refund"))
+        return flow.start()
+
+    return build
+
+
+def test_a_failure_runs_the_declared_compensations_in_reverse(app, saga, log):
+    run = saga(lambda ctx: 1 / 0)
+    assert (run.wait().state, run.info().error) == ("failed", "step 'pay' failed: ZeroDivisionError: division by zero")
+    assert log == ["flight", "mail", "hotel", "pay", "undo hotel", "undo flight"]
+    assert app.run(app.runs("undo flight")[0].id).result() == {"flight": "seat"}
+    with pytest.raises(bide.Conflict, match="have been compensated"):
+        run.retry()
+    with pytest.raises(bide.Conflict, match=f"so retry that, run {run.id}"):
+        app.run(app.runs("pay")[0].id).retry()
+
+
+def test_a_cancellation_lets_the_running_step_finish_and_compensates_it_too(sim, saga, log):
+    run = saga(lambda ctx: ctx.sleep("1m"))
+    sim.run()
+    run.cancel()
+    assert (run.wait().state, log[4:]) == ("cancelled", ["refund", "undo hotel", "undo flight"])
+
+
+def test_a_compensation_that_fails_is_reported_and_can_be_retried(app, saga, log):
+    heard, broken = [], [True]
+    app.job(name="listener", on=bide.OnAlert(jobs="trip"))(lambda ctx: heard.append(ctx.alert.message))
+    run = saga(lambda ctx: 1 / 0, failing_while(broken))
+    assert (run.wait().needs_attention, states(run)["hotel"]) == (True, "compensation_failed")
+    assert "the compensation of step 'hotel' failed" in heard[0]
+    broken.clear()
+    run.retry()
+    assert (run.wait().state, log[4:]) == ("failed", ["undo hotel", "undo hotel", "undo flight"])
+
+
+def test_with_nothing_compensated_a_workflow_is_retried_from_its_failed_step(app, sim, step, log):
+    broken, keys, flow = [True], set(), app.workflow("flow")
+    first = flow.step(step("first"))
+    flow.step(step("waits"), after=[first], delay="1h")
+    flow.step(step("second", lambda ctx: keys.add(ctx.key) or failing_while(broken)(ctx)), after=[first])
+    run = flow.start()
+    assert (run.wait().state, states(run)) == ("failed", {"first": "done", "waits": "failed", "second": "failed"})
+    broken.clear()
+    run.retry()
+    assert (run.wait().state, log, len(keys)) == ("succeeded", ["first", "second", "second", "waits"], 1)
+    assert sim.now - START == timedelta(hours=1)
+
+
+@pytest.mark.parametrize(
+    ("verdict", "state", "rest"),
+    [
+        ("succeeded", "succeeded", []),
+        ("retry", "succeeded", ["pay"]),
+        ("failed", "failed", ["undo hotel", "undo flight"]),
+    ],
+)
+def test_an_unknown_step_holds_its_workflow_until_it_is_resolved(app, sim, saga, log, verdict, state, rest):
+    run = saga(lambda ctx: ctx.attempt == 1 and ctx.sleep("1m"))
+    sim.run()
+    sim.restart()
+    sim.advance("20d")
+    assert (run.state, "step_unknown" in app.why("trip").codes) == ("running", True)
+    app.run(run.steps()[3].run.id).resolve(verdict)
+    assert (run.wait().state, log[4:]) == (state, rest)
+
+
+def test_a_workflow_in_flight_keeps_its_graph_when_the_code_changes(simulate):
+    def build(names):
+        app, earlier = bide.App("shop"), []
+        jobs = {name: app.job(name=name)(lambda ctx: log.append(ctx.job)) for name in "abc"}
+        flow = app.workflow("flow")
+        for name in names:
+            earlier = [flow.step(jobs[name], after=earlier, delay="1h")]
+        return app, flow
+
+    log, (old_app, old), (new_app, new) = [], build("ab"), build("ac")
+    with simulate(old_app) as sim:
+        old.start()
+        sim.advance("1m")
+    sim = simulate(new_app)
+    sim.advance("3h")
+    new.start().wait()
+    assert log == ["a", "b", "a", "c"]
+
+
+def test_any_trigger_starts_a_workflow_and_it_does_not_overlap(app, sim, step, log):
+    flow = app.workflow("nightly", on=[bide.Every("1h"), bide.Event("go")])
+    flow.step(step("slow", lambda ctx: ctx.sleep("150m"), timeout="1d"))
+    app.emit("go")
+    sim.advance("149m")
+    assert (log, flow.info().counts) == (["slow"], {"running": 1, "ready": 1})
+    with pytest.raises(bide.InvalidInput, match="cannot supply 'n'"):
+        flow.step(app.job(name="needy")(lambda ctx, n: None))
+
+
+def test_a_temporary_owner_sees_a_whole_workflow_through(app, sim, step, log):
+    flow = app.workflow("flow")
+    flow.step(step("b"), after=[flow.step(step("a"))], delay="1m")
+    sim.crash()
+    step("other").enqueue()
+    assert (app.finish([flow.now()])[0].state, log) == ("succeeded", ["a", "b"])

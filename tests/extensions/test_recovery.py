@@ -1,0 +1,101 @@
+import json
+import shutil
+
+import pytest
+
+import bide
+
+
+@pytest.fixture
+def bundle(app, install, tmp_path):
+    install(settings='every = "1h"', permissions=["secret:token"])
+    app.extensions.set_secret("sample", "token", "marker")
+    backup = app.add("backup", bide.Command(["true"], env={"TOKEN": "marker"}), on=bide.Daily("2:30", tz="Asia/Tokyo"))
+    app.finish([backup.now()])
+    app.job(name="declared")(lambda ctx, text: None).enqueue(text="marker")
+    app.export_bundle(tmp_path / "bundle")
+    return tmp_path / "bundle"
+
+
+@pytest.fixture
+def elsewhere(simulate, store_url):
+    other = bide.App("test")
+    return other, simulate(other, store=store_url)
+
+
+def test_a_bundle_has_no_secret_key_grant_or_pending_run(app, bundle):
+    text = bundle.read_text()
+    assert [word for word in ("marker", "epoch", "enabled", *(run.key for run in app.runs())) if word in text] == []
+
+
+def test_what_is_imported_is_checked_and_consented_to_again_before_it_runs(bundle, elsewhere):
+    other, sim = elsewhere
+    assert other.import_bundle(bundle) == bide.Arrivals(["backup"], ["sample"], [])
+    forced = other.get("backup").now(force=True)
+    sim.advance("2d")
+    assert ([run.state for run in other.runs()], other.why("backup").codes) == (
+        ["ready", "succeeded"],
+        ["needs_review"],
+    )
+    with pytest.raises(bide.Denied, match="this app has no permission named report"):
+        other.extensions.pending("sample")
+    other.extensions.permission("report", "report")
+    other.extensions.install(other.extensions.pending("sample"))
+    other.approve("backup")
+    sim.advance("2h")
+    assert (forced.state, other.runs("sample/main")[0].state) == ("succeeded", "succeeded")
+    assert other.get("backup").info().spec.on[0].tz == "Asia/Tokyo"
+    assert other.import_bundle(bundle).skipped == ["backup", "sample"]
+
+
+def test_a_bad_bundle_is_refused_with_its_cause_and_changes_nothing(bundle, elsewhere, monkeypatch):
+    (other, _), text = elsewhere, bundle.read_text()
+    for content, words in (
+        (text.replace('"true"', '"evil"'), "checksum does not match"),
+        (text[:-30], "is damaged"),
+        (text.replace('"bide_bundle":1', '"bide_bundle":2'), "upgrade Bide"),
+        (text + " " * 2**26, "too large"),
+    ):
+        bundle.write_text(content)
+        with pytest.raises(bide.BideError, match=words):
+            other.import_bundle(bundle)
+    assert (other.status().jobs, other.extensions.list()) == ([], [])
+    bundle.write_text("\ufeff" + json.dumps(json.loads(text), indent=2), newline="\r\n")
+    assert other.import_bundle(bundle).jobs == ["backup"]
+
+
+def test_recover_voids_grants_and_policies_and_holds_pending_runs(app, sim, install, reports, tmp_path):
+    (tmp_path / "policy.toml").write_text('layer = "device"\nepoch = 1')
+    app.policy.pin(app.policy.make_key(tmp_path / "key"))
+    (tmp_path / "signed").write_bytes(app.policy.sign(tmp_path / "policy.toml", tmp_path / "key"))
+    app.policy.apply(tmp_path / "signed")
+    sim.advance("1m")
+    install("ctx.call('report', value=1)", 'every = "1h"').now()
+    payment = app.job(name="pay")(lambda ctx: None).enqueue()
+    assert app.recover() == bide.Arrivals(["pay"], ["sample"], [])
+    sim.advance("5h")
+    assert (reports, payment.state, app.policy.list()[1].state) == ([], "ready", "missing")
+    with pytest.raises(bide.Denied, match="older than this store allows"):
+        app.policy.apply(tmp_path / "signed")
+    app.approve("pay")
+    assert payment.wait().state == "succeeded"
+
+
+@pytest.mark.parametrize("take_away", ["revoke", "uninstall", "pin"])
+def test_a_restored_copy_does_not_bring_back_what_was_taken_away(app, install, reports, tmp_path, take_away):
+    install("ctx.call('report', value=1)").now()
+    app.close()
+    shutil.copytree(tmp_path / "bide-home" / "test", tmp_path / "copy")
+    if take_away == "pin":
+        app.policy.pin(app.policy.make_key(tmp_path / "key"))
+    else:
+        getattr(app.extensions, take_away)("sample")
+    app.configure(data_dir=tmp_path / "copy")
+    assert app.extensions.list()[0].standing == "enabled"
+    app.drain()
+    assert reports == []
+    assert (
+        app.policy.list()[-1].state == "missing"
+        if take_away == "pin"
+        else app.extensions.list()[0].standing == "needs_consent"
+    )
