@@ -74,6 +74,12 @@ class Visit(Protocol):
     def document(self, kind: type[T]) -> T | None:
         """The whole file as one JSON value, or None if it is malformed."""
 
+    def pieces(self, kind: type[T], key: str) -> Iterator[T]:
+        """`document`, for an object with a list under `key` that may be too long to hold. Nothing if it is malformed.
+
+        A large one comes with that list empty, and is followed by each object of the list.
+        """
+
     def database(self) -> "AbstractContextManager[sqlite3.Connection]":
         """The file as a read-only SQLite database, whose queries can be cancelled."""
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from bide import Context
-from bide.usage import lines
+from bide.usage import documents, lines
 from bide.usage.adapter import Call, File, NotUnderstood
 from bide.usage.batch import Cursor, Signature
 from bide.usage.lines import BAD_JSON, READ, Buffer, Kind, Stream
@@ -22,6 +22,7 @@ from bide.usage.sightings import Sightings
 T = TypeVar("T")
 WINDOW = 32 * 1024 * 1024
 LONGEST_DOCUMENT = 512 * 1024 * 1024
+_HELD_WHOLE = 4 * 1024 * 1024
 _MOST_SIGHTINGS = 5000
 _MOST_WITHOUT_CHECKPOINT = 20_000
 _ANCHOR = 4096
@@ -190,10 +191,29 @@ class FileVisit:
         self._deadline += self._ctx.elapsed - began  # or a file that is large enough would never get further
         return stream
 
-    def document(self, kind: type[T]) -> T | None:
+    def _begin_document(self) -> None:
         self._start_over()
         if self._signature.size > LONGEST_DOCUMENT:
             raise NotUnderstood(f"it is one JSON value of over {LONGEST_DOCUMENT >> 20} MiB, which is the limit")
+
+    def pieces(self, kind: type[T], key: str) -> Iterator[T]:
+        if self._signature.size <= _HELD_WHOLE:  # many times quicker
+            if (whole := self.document(kind)) is not None:
+                yield whole
+            return
+        self._begin_document()
+        with open(self._path, "rb", buffering=0) as stream:
+            # Two passes, since what the items depend on may follow them.
+            if (rest := self.decode(documents.without_items(stream, key, self._ctx.check), kind)) is None:
+                return
+            yield rest
+            stream.seek(0)
+            for item in documents.items(stream, key, self._ctx.check):
+                if (decoded := self.decode(item, kind)) is not None:
+                    yield decoded
+
+    def document(self, kind: type[T]) -> T | None:
+        self._begin_document()
         data = bytearray()
         with open(self._path, "rb", buffering=0) as stream:
             while len(data) <= LONGEST_DOCUMENT and (chunk := stream.read(READ)):

@@ -61,10 +61,11 @@ class Gemini:
                 raise NotUnderstood("it has neither the header nor the messages of a chat")
         elif not re.search(r"\.json(\.unreadable-\d+)?$", path.name):
             raise NotUnderstood("it is neither a JSON nor a JSONL file")
-        elif whole := visit.document(_Record):
-            if whole.messages is None:
-                raise NotUnderstood("it has no list of messages")
-            chat.take(whole)
+        else:
+            for position, piece in enumerate(visit.pieces(_Record, "messages")):
+                if position == 0 and piece.messages is None:
+                    raise NotUnderstood("it has no list of messages")
+                chat.take(piece)
 
 
 class _Chat:
