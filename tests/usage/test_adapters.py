@@ -25,6 +25,22 @@ def test_a_response_counts_once_whatever_its_request_id(collector, home):
     assert collector.report(None, by=["conversation"]).rows[0].labels == {"conversation": "s"}
 
 
+@pytest.mark.parametrize(("original", "fork"), [("one", "two"), ("two", "one")])
+def test_calls_that_a_claude_fork_copied_stay_with_the_original(collector, home, original, fork):
+    def outputs():
+        collector.collect()
+        return {row.labels["conversation"]: row.output for row in collector.report(None, by=["conversation"]).rows}
+
+    def copy(session, parent):
+        return response("shared", sessionId=session, forkedFrom={"sessionId": parent, "messageUuid": "u"})
+
+    write(transcript(home, fork), copy(fork, original), response("own", 1, sessionId=fork))
+    assert outputs() == {original: 10, fork: 1}
+    write(transcript(home, "third"), copy("third", fork))
+    write(transcript(home, original), response("shared", sessionId=original))
+    assert outputs() == {original: 10, fork: 1}
+
+
 def test_claude_subagents_and_advisors_count_but_tool_results_and_synthetic_messages_do_not(collector, home):
     advice = {"type": "advisor_message", "model": "claude-opus-4-6", "input_tokens": 9, "output_tokens": 100}
     write(

@@ -54,6 +54,10 @@ class _Progress(msgspec.Struct, gc=False):
     message: _Nested | str | None = None
 
 
+class _Parent(msgspec.Struct, gc=False, rename="camel"):
+    session_id: str | None = None
+
+
 class _Line(msgspec.Struct, gc=False, rename="camel"):
     is_sidechain: bool | None = None
     cwd: str | None = None
@@ -63,6 +67,7 @@ class _Line(msgspec.Struct, gc=False, rename="camel"):
     data: _Progress | None = None
     uuid: str | None = None
     timestamp: datetime | None = None
+    forked_from: _Parent | str | None = None
 
 
 class Claude:
@@ -97,7 +102,8 @@ class Claude:
             if message is None or message.usage is None:
                 usage_is_missing |= said is line
                 continue
-            at, replay = said.timestamp or line.timestamp, said is not line or bool(line.is_sidechain)
+            at = said.timestamp or line.timestamp
+            replay = said is not line or bool(line.is_sidechain or line.forked_from)
             identity, usage = message.id or said.uuid, message.usage
             if not identity or at is None or (usage.input_tokens is None and usage.output_tokens is None):
                 visit.malformed()
@@ -124,6 +130,7 @@ def _call(identity: str, at: datetime, model: str | None, usage: _Usage, line: _
     for_an_hour = (split.ephemeral_1h_input_tokens or 0) if split else 0
     if written is None:
         written = for_an_hour + (split.ephemeral_5m_input_tokens or 0) if split else 0
+    parent = line.forked_from.session_id if isinstance(line.forked_from, _Parent) else line.forked_from
     return Call(
         identity,
         at,
@@ -136,7 +143,7 @@ def _call(identity: str, at: datetime, model: str | None, usage: _Usage, line: _
         reasoning=(usage.output_tokens_details.thinking_tokens or 0) if usage.output_tokens_details else 0,
         searches=(usage.server_tool_use.web_search_requests or 0) if usage.server_tool_use else 0,
         project=line.cwd,
-        conversation=line.session_id,
+        conversation=parent or line.session_id,
         speed=None if usage.speed == "standard" else usage.speed,
         replay=replay,
     )
