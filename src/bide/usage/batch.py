@@ -62,7 +62,7 @@ class Batch(msgspec.Struct):
 
 
 class Upkeep(msgspec.Struct):
-    """One step of maintenance: fold the next calls after the id `after` that are older than `before`, or finish."""
+    """One step of maintenance: fold the next calls past the row `after` that are older than `before`, or finish."""
 
     before: int | None = None
     after: int | None = None

@@ -144,10 +144,10 @@ def _bucket(counters: Counters, origin: Origin) -> tuple[int, int, int, int]:
 
 
 def fold(sql: HostSql, before: int, after: int | None) -> int | None:
-    """Drop the detail of old calls among the next few. Returns the id to go on after, or None at the end."""
+    """Drop the detail of old calls among the next few. Returns the rowid to go on after, or None at the end."""
     first = -(2**63) if after is None else after + 1
-    query = "SELECT max(id) FROM (SELECT id FROM usage_calls WHERE id >= ? ORDER BY id LIMIT ?)"
+    query = "SELECT max(place) FROM (SELECT rowid AS place FROM usage_calls WHERE rowid >= ? ORDER BY rowid LIMIT ?)"
     last: int | None = sql.execute(query, (first, _FOLDED_AT_ONCE)).fetchone()[0]
     emptied = ", ".join(f"{name} = NULL" for name in _DETAIL)
-    sql.execute(f"UPDATE usage_calls SET {emptied} WHERE id BETWEEN ? AND ? AND at < ?", (first, last, before))
+    sql.execute(f"UPDATE usage_calls SET {emptied} WHERE rowid BETWEEN ? AND ? AND at < ?", (first, last, before))
     return last

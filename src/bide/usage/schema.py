@@ -49,8 +49,9 @@ _SCRIPTS = [
     );
 
     -- The id is the digest of the identity, XOR that of the family. Retention keeps only those two columns.
+    -- Digests are random, so a batch dirties pages all over whatever they order. Let that be a narrow index, not rows.
     CREATE TABLE usage_calls (
-        id INTEGER PRIMARY KEY,
+        id INTEGER NOT NULL UNIQUE,
         family INTEGER NOT NULL,
         revision INTEGER, total INTEGER, calls INTEGER, input INTEGER, output INTEGER, cache_read INTEGER,
         cache_write INTEGER, cache_write_1h INTEGER, reasoning INTEGER, searches INTEGER,
