@@ -126,3 +126,17 @@ def test_prices_are_downloaded_only_when_asked_and_then_once_a_day(collector, si
     with pytest.raises(bide.BideError, match="stay as they were"):
         collector.refresh_prices()
     assert collector.report().totals.cost_usd == 3
+
+
+def test_a_filter_takes_the_labels_that_a_table_shows_and_refuses_what_is_no_agent(collector, home):
+    write(transcript(home), response("a", 1, model=None), response("b", 10))
+    collector.collect()
+    assert collector.report(only={"model": "unknown", "source": "claude"}).totals.output == 1
+    assert collector.report(only={"source": "codex"}).rows == []
+    with pytest.raises(bide.InvalidInput, match="use claude, codex"):
+        collector.report(only={"source": "claude-2"})
+
+
+def test_a_price_for_no_model_is_refused(collector):
+    with pytest.raises(bide.InvalidInput, match="name of a model"):
+        collector.set_price(Price(" ", 1, 1))

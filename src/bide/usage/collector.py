@@ -105,7 +105,10 @@ class Collector:
         """Sum what has been collected. `by` and `only` name labels: source, model, project or conversation."""
         from bide.usage.reports import report
 
-        stored = self.settings().tz
+        setup = self._setup()
+        if only and "source" in only:
+            setup.check_agent(only["source"])
+        stored = setup.settings().tz
         zone = bide.find_zone(name) if (name := tz or stored) else None
         return report(self.app, period, [by] if isinstance(by, str) else by, (since, until), only or {}, zone)
 

@@ -98,6 +98,8 @@ def override(app: bide.App, price: Price) -> None:
         if (dollars := getattr(price, kind)) is not None and not 0 <= dollars <= _DEAREST:
             raise bide.InvalidInput(f"the {kind} price must be from 0 to {_DEAREST:,} dollars, not {dollars}")
     price = msgspec.structs.replace(price, model=records.shown(price.model).strip().lower())
+    if not price.model:
+        raise bide.InvalidInput("a price needs the name of a model: give it as reports name it")
     row = (price.model, str(price.since or ""), msgspec.json.encode(price).decode())
     with app.tables.write() as sql:
         sql.execute("INSERT OR REPLACE INTO usage_overrides VALUES (?, ?, ?)", row)

@@ -107,7 +107,7 @@ def _alike(
     query = f"""SELECT quarter, band, span, calls, input, output, cache_read, cache_write, cache_write_1h, reasoning,
         searches, provider, model, speed{"".join(f", {LABELS[name]}" for name in by)}
         FROM usage_buckets CROSS JOIN usage_labels ON id = label WHERE quarter >= ? AND quarter < ?
-        {"".join(f" AND {LABELS[name]} = ?" for name in only)} ORDER BY quarter"""
+        {"".join(f" AND coalesce({LABELS[name]}, 'unknown') = ?" for name in only)} ORDER BY quarter"""
     groups: defaultdict[tuple[str, Key, int, int], list[Sequence[int]]] = defaultdict(list)
 
     def flush() -> Iterator[tuple[Key, Offer, int, int, Sequence[int]]]:

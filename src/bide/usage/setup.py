@@ -68,6 +68,14 @@ class Setup:
         self.define_jobs()
         return name
 
+    def check_agent(self, name: str) -> None:
+        """A report of zeros would hide the slip. History can outlast its adapter, so that is asked first."""
+        with self.app.tables.read() as sql:
+            seen = [agent for (agent,) in sql.execute("SELECT DISTINCT agent FROM usage_labels")]
+        if name not in seen and name not in self.adapters:
+            agents = ", ".join(sorted({*seen, *self.adapters}))
+            raise bide.InvalidInput(f"usage is labelled by agent, and {name!r} is none: use {agents}")
+
     def named(self, name: str) -> SourceRecord:
         self.discover()
         with self.app.tables.read() as sql:
