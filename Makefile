@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench bench-postgres bench-usage
+.PHONY: demo test soak lint bench bench-postgres bench-usage
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/outbox/demo.py
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 2
+
+soak: $(VENV)/.dev
+	cd tests && $(abspath $(BIN))/python -m support.world 1000000
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

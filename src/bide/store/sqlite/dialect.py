@@ -110,6 +110,10 @@ class SqliteConnection(Connection):
     def nudge(self) -> None:
         self._nudge()  # now, under the write lock: the owner's step then waits for this transaction to end
 
+    def let_go(self) -> None:
+        """Before closing: SQLite would keep the connection, and its lock, for as long as our cursor lived."""
+        self._cursor.close()
+
     def in_transaction(self) -> bool:
         return self.raw.in_transaction
 

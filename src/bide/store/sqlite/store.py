@@ -227,6 +227,8 @@ class _Transaction:
             store._explain(error or failure)
             raise
         finally:
+            if db.raw.in_transaction:
+                db.let_go()
             store._pool.give_back(db)
         if error is not None:
             store._explain(error)

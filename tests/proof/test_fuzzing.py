@@ -1,0 +1,172 @@
+"""Whatever we parse is either understood or refused with one of our own errors."""
+
+import random
+import re
+import socket
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+import pytest
+
+import bide
+from bide.cli.parsing import instant
+from bide.extensions import calls, signing
+from bide.extensions.manifests import read_manifest
+from bide.extensions.packages import MANIFEST, Package
+from bide.model.conditions import parse_condition
+from bide.model.policy import Layer
+from bide.model.spec import JobSpec
+from bide.model.states import Ending
+from bide.model.triggers import parse_weekly
+from bide.model.value import from_json
+from bide.model.work import Outcome
+from bide.payloads import Signature
+from bide.runners.commands import environment_of
+from bide.runners.frames import Channel
+
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+PIECES = [
+    *(
+        b"",
+        b"0",
+        b"-1",
+        b"1e999",
+        b"9" * 30,
+        b"null",
+        b"true",
+        b'""',
+        b"[]",
+        b"{}",
+        b"[[",
+        b"*",
+        b"/",
+        b"-",
+        b",",
+        b":",
+    ),
+    *(b"$", b"\0", b"\xff", b"\n", b" ", "²٣é".encode(), b"\\u0000", b"\\ud800", b"=", b"..", b"x" * 300),
+]
+
+
+def mutations(sample, count=1500):
+    """Seeded: a byte changed, a stretch cut or doubled, or a word swapped for something awkward."""
+    chance, words = random.Random(sample), [match.span() for match in re.finditer(rb'"[^"]*"|\w+', sample)]
+    for _ in range(count):
+        start = chance.randrange(len(sample))
+        start, end = chance.choice([(start, start + chance.randint(0, 4)), chance.choice(words), chance.choice(words)])
+        other = sample[slice(*chance.choice(words))]
+        yield (
+            sample[:start]
+            + chance.choice([*PIECES, other, other, chance.randbytes(1), sample[start:end] * 2])
+            + sample[end:]
+        )
+
+
+def fuzz(parse, sample, refusals=(bide.BideError,), count=1500):
+    parse(sample)
+    refused = 0
+    for mutated in mutations(sample, count):
+        try:
+            parse(mutated)
+        except refusals:
+            refused += 1
+        except Exception as error:
+            pytest.fail(f"{mutated!r} raised {error!r}")
+    assert refused > 0
+
+
+@pytest.mark.parametrize(
+    ("parse", "sample"),
+    [
+        (lambda text: bide.Cron(text, tz="Europe/Berlin").next_after(NOW), b"*/15 1-3,22 1 jan-jun mon-fri"),
+        (lambda text: bide.Cron(text, tz="UTC").describe(), b"0 0 29 2 *"),
+        (bide.Every, b"1 hour, 30.5 minutes"),
+        (bide.Daily, b"11:30 pm"),
+        (parse_weekly, b"mon,thu@02:30"),
+        (lambda text: bide.At(instant(text, "Asia/Tokyo", NOW)), b"2031-01-31 09:00+01:00"),
+        (lambda text: bide.At(instant(text, "Asia/Tokyo", NOW)), b"in 20 days"),
+        (parse_condition, b"battery>40"),
+        (lambda text: bide.Budget(memory=text), b"1.5 GiB"),
+        (bide.find_zone, b"America/New_York"),
+    ],
+    ids=lambda value: value if isinstance(value, bytes) else "",
+)
+def test_what_people_type(parse, sample):
+    fuzz(
+        lambda given: parse(given.decode(errors="surrogateescape")),
+        sample,
+        count=60 if parse is bide.find_zone else 600,
+    )
+
+
+def test_job_definitions():
+    command = bide.Command(["true"], env={"A": "b"}, inherited={}, cwd="/", ok_exit=[3])
+    on = [bide.Every("1h"), bide.Weekly("mon", "2:30", tz="UTC"), bide.Event("e"), bide.Watch("/"), bide.OnAlert()]
+    spec = JobSpec("job", command, on=on, when=[bide.BatteryAbove(4)], retry=bide.Fixed(), pool=bide.Pool("p"))
+    fuzz(
+        lambda given: from_json(msgspec.json.decode(given)),
+        msgspec.json.encode(spec.to_json()),
+        (bide.BideError, msgspec.DecodeError, UnicodeError),
+    )
+
+
+def test_manifests():
+    sample = (Path(__file__).parents[2] / "examples" / "feeds" / MANIFEST).read_bytes()
+    sample += (
+        b'when = ["mains"]\n[workflows.w]\ncron = "0 1 * * *"\nsteps = [{job = "refresh", event = "e", scope = "a"}]'
+    )
+    fuzz(lambda given: read_manifest(Package({MANIFEST: given, "feeds.py": b""})), sample)
+
+
+def test_policies(tmp_path):
+    layers = {"device": Layer(signing.make_key(tmp_path / "key"))}
+
+    def sign(given):
+        (tmp_path / "policy").write_bytes(given)
+        return signing.sign(tmp_path / "policy", tmp_path / "key", 0)
+
+    source = b'layer = "device"\nepoch = 2\nmemory = "1GB"\nbackground = ["event"]\nmetered_network = false\ncpu = "1s"'
+    fuzz(sign, source, count=500)
+    signed = signing.verify(sign(source), layers, None, 1)
+
+    def verify(given):
+        assert signing.verify(given, layers, None, 1) == signed
+
+    fuzz(verify, sign(source), count=500)
+
+
+def test_env_files(tmp_path):
+    def read(given):
+        (tmp_path / "env").write_bytes(given)
+        variables = environment_of(bide.Command(["/bin/sh"], env_file=tmp_path / "env"))
+        assert not any("=" in name or "\0" in name + value for name, value in variables.items())
+
+    fuzz(read, b"export A=\"b c\" # d\nE='f'\n", count=500)
+
+
+def test_payloads():
+    def function(ctx, n: int, when: datetime, paths: list[Path]):
+        pass
+
+    signature = Signature("job", function, 2, {1: lambda old: old})
+    sample = signature.encode((1, NOW, [Path("a")]), {}).encode()
+    fuzz(lambda given: signature.decode(given, 1), sample, (bide.BideError, msgspec.DecodeError, UnicodeError))
+
+
+def test_an_extensions_frames():
+    sample = b'{"call":"http","method":"GET","url":"http://a","headers":{"a":"b"},"content":"YQ==","json":[1]}'
+    fuzz(calls.decode, sample, (ValueError,))
+
+
+def test_a_workers_frames():
+    def exchange(send):
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            send(theirs)
+            theirs.shutdown(socket.SHUT_WR)
+            return ours.recv(65536, socket.MSG_PEEK), Channel(ours).receive_one()
+
+    sample, frame = exchange(lambda end: Channel(end).send(Outcome(1, Ending.FAILED, 2, 3, error="oh", effects=["a"])))
+    assert frame.error == "oh"
+    fuzz(lambda given: exchange(lambda end: end.sendall(given)), sample, (EOFError,))

@@ -1,0 +1,38 @@
+import pytest
+from support.world import live
+
+from bide.extensions.accounting import Accountant
+from bide.rules import settlement
+from bide.store import claims
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_promises_hold(seed):
+    assert live(seed) > 100
+
+
+def without_the_fence(patch):
+    patch.setattr(claims, "holds", lambda db, attempt: 0)
+
+
+def without_the_epoch(patch):
+    patch.setattr(Accountant, "holds", lambda self, work, job, attempt: True)
+
+
+def without_asking_if_it_is_idempotent(patch):
+    real = settlement._by_ending
+    patch.setattr(settlement, "_by_ending", lambda spec, *rest: real(spec.replace(idempotent=True), *rest))
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (without_the_fence, "without holding its fencing token"),
+        (without_the_epoch, "under an old grant"),
+        (without_asking_if_it_is_idempotent, "repeated blindly"),
+    ],
+)
+def test_the_simulation_notices_a_missing_check(monkeypatch, damage, words):
+    damage(monkeypatch)
+    with pytest.raises(AssertionError, match=rf"seed \d+.*{words}"):
+        sum(map(live, range(100)))
