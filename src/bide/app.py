@@ -130,7 +130,7 @@ class App:
 
     def migrate(self) -> None:
         """Create Bide's tables or bring them up to date. SQLite does this by itself; PostgreSQL only here."""
-        self._runtime.store.migrate()
+        self._runtime.migrate()
         if self._runtime.coordinator:
             self._runtime.elections.migrate()
 

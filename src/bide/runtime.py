@@ -104,6 +104,12 @@ class Runtime:
             self.system_sensors = system_sensors()
         return Readings([RouteSensor(self.settings), *self.own_sensors, *self.system_sensors], self.clock)
 
+    def migrate(self) -> None:
+        self.store.migrate()
+        with self.store.write() as db:
+            meta.adopt_if_unused(db, self.name)
+        self._stored_name = None
+
     def settings(self) -> Settings:
         with self.store.read() as db:
             return meta.settings(db)

@@ -1,7 +1,6 @@
 """Building a workflow, and starting it."""
 
 from collections.abc import Sequence
-from string import Template
 from typing import Any
 
 from bide.job import Job
@@ -104,6 +103,8 @@ class Workflow(Job[..., dict[str, Any]]):
             given = {name: value for name, value in kwargs.items() if name in signature.names and name != step.each}
             try:
                 signature.check_part(given, supplied_later=step.each)
+                for item in items if step.each in signature.names else ():
+                    signature.check_part(given | {str(step.each): item}, supplied_later=None)
             except InvalidInput as error:
                 raise InvalidInput(f"step {step.name!r}: {error}") from None
         return to_json(kwargs, f"the arguments of {self.name}")
@@ -111,4 +112,4 @@ class Workflow(Job[..., dict[str, Any]]):
 
 def _mentioned(step: Step) -> set[str]:
     """The arguments that the step uses, other than by passing them to its function."""
-    return {*Template(step.scope or "").get_identifiers(), *([step.over_argument] if step.over_argument else [])}
+    return {*step.scope_names, *([step.over_argument] if step.over_argument else [])}

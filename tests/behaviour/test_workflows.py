@@ -1,7 +1,7 @@
 from datetime import timedelta
 
 import pytest
-from support.times import START
+from support.times import START, raising
 
 import bide
 
@@ -254,3 +254,70 @@ def test_a_temporary_owner_sees_a_whole_workflow_through(app, sim, step, log):
     sim.crash()
     step("other").enqueue()
     assert (app.finish([flow.now()])[0].state, log) == ("succeeded", ["a", "b"])
+
+
+def test_a_run_from_when_the_name_was_a_plain_job_becomes_a_workflow_and_back(simulate):
+    plain, graph, again = (bide.App("shop") for _ in range(3))
+    with simulate(plain):
+        id = plain.job(name="trip")(lambda ctx: None).enqueue().id
+    graph.workflow("trip").step(graph.job(name="slow")(lambda ctx: None), delay="1h")
+    with simulate(graph) as sim:
+        sim.run()
+        assert graph.run(id).state == "running"
+    again.job(name="trip")(lambda ctx: None)
+    simulate(again)
+    assert (again.run(id).cancel(), again.run(id).state) == (True, "cancelled")
+
+
+@pytest.mark.parametrize("number", ["", "a\0b", "x" * 8000, [1]])
+def test_an_argument_that_makes_no_scope_is_refused(app, step, number):
+    flow = app.workflow("order")
+    flow.step(step("ship"), event="paid", scope="order/$number")
+    with pytest.raises(bide.InvalidInput, match="step 'ship'"):
+        flow.start(number=number)
+    assert "step 'ship'" in step("parent", lambda ctx: ctx.enqueue(flow, number=number)).enqueue().wait().error
+
+
+@pytest.mark.parametrize(
+    ("then", "expected"),
+    [
+        (lambda ctx: ctx.sleep("10s") or 1 / 0, ["work"]),
+        (lambda ctx: ctx.sleep("10s") or raising(bide.Defer("1m"))(ctx), ["work"]),
+        (lambda ctx: ctx.attempt == 1 and ctx.sleep("1h"), ["work", "work", "undo"]),
+    ],
+    ids=["fails", "defers", "times out"],
+)
+def test_after_a_cancel_a_step_goes_on_only_if_it_may_have_had_its_effect(app, sim, step, log, then, expected):
+    flow = app.workflow("flow")
+    flow.step(step("work", then, idempotent=True, timeout="1m", retry=bide.Fixed(attempts=9)), compensate=step("undo"))
+    run = flow.start()
+    sim.run()
+    run.cancel()
+    assert (run.wait().state, log) == ("cancelled", expected)
+
+
+def test_a_retried_step_that_waits_is_cancelled_with_its_workflow(app, sim, step, log):
+    flow = app.workflow("flow")
+    flow.step(step("charge", lambda ctx: 1 / 0, when=[bide.Mains()]))
+    run = flow.start()
+    run.wait()
+    sim.set(power="battery")
+    run.retry()
+    run.cancel()
+    sim.set(power="mains")
+    assert (run.state, log) == ("cancelled", ["charge"])
+
+
+def test_the_compensation_of_an_item_sees_that_items_result(app, sim, step):
+    seen, flow = [], app.workflow("flow")
+
+    @app.job
+    def book(ctx, n: int) -> str:
+        return f"booking {n}"
+
+    booked = flow.step(book, over="numbers", each="n", compensate=step("undo", lambda ctx: seen.append(ctx.results)))
+    flow.step(step("fail", lambda ctx: 1 / 0), after=[booked])
+    with pytest.raises(bide.InvalidInput, match=r"step 'book'.*Expected `int`"):
+        flow.start(numbers=["a"])
+    flow.start(numbers=[1, 2]).wait()
+    assert seen == [{"book": "booking 1"}, {"book": "booking 2"}]

@@ -303,3 +303,57 @@ def test_racing_clients_share_a_unique_run(postgres):
         client.join()
     assert len(app.runs(limit=1000)) == 50
     app.close()
+
+
+def test_a_permanent_error_in_on_commit_is_the_handlers_and_no_outage(postgres):
+    app = bide.App("shop", store=postgres.new_store())
+    app.migrate()
+    app.tables.migrate("test", ["CREATE TABLE names (name text PRIMARY KEY)"])
+    job = app.job(name="job", on_commit=lambda sql, name: sql.execute("INSERT INTO names VALUES (?)", [name]).rowcount)(
+        lambda ctx: ctx.commit(random.Random(1).randbytes(8000).hex())
+    )
+    assert "on_commit raised ProgramLimitExceeded" in app.finish([job.enqueue()])[0].error
+    app.close()
+
+
+def test_a_callers_open_transaction_costs_no_lease(postgres):
+    app, release = bide.App("shop", store=(url := postgres.new_store()), lease="2s"), threading.Event()
+    mail = app.job(name="mail")(lambda ctx: None)
+    long, parent = (
+        app.job(name="long")(lambda ctx: release.wait() and ctx.check()),
+        app.job(name="parent")(lambda ctx: ctx.enqueue(mail.options(unique="u"))),
+    )
+    app.migrate()
+    with app.running(), psycopg.connect(url) as connection:
+        mail.options(unique="u", connection=connection).enqueue()
+        runs = [long.enqueue(), parent.enqueue()]
+        with pytest.raises(TimeoutError):
+            runs[1].wait("3s")
+        connection.commit()
+        release.set()
+        assert [run.wait("30s").state for run in runs] == ["succeeded"] * 2
+    app.close()
+
+
+def test_a_callers_connection_reaches_the_apps_own_schema_and_no_other_database(postgres):
+    first, second = (bide.App(name, store=postgres.new_store()) for name in "ab")
+    job = first.job(name="job")(lambda ctx: None)
+    first.migrate()
+    second.migrate()
+    with psycopg.connect(second._runtime.url) as connection:
+        job.options(connection=connection).enqueue()
+    with (
+        psycopg.connect(postgres.new_database()) as connection,
+        pytest.raises(bide.InvalidInput, match="another database"),
+    ):
+        job.options(connection=connection).enqueue()
+    assert (len(first.runs()), second.status().jobs) == (1, [])
+    first.close()
+    second.close()
+
+
+def test_an_app_can_have_a_store_that_was_migrated_without_it(project, postgres):
+    project.bide("--store", url := postgres.new_store(), "migrate")
+    project.write("job = app.job(name='job')(lambda ctx: None)")
+    project.bide("--store", url, "migrate")
+    project.bide("--store", url, "now", "job")

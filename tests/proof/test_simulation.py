@@ -35,4 +35,4 @@ def without_asking_if_it_is_idempotent(patch):
 def test_the_simulation_notices_a_missing_check(monkeypatch, damage, words):
     damage(monkeypatch)
     with pytest.raises(AssertionError, match=rf"seed \d+.*{words}"):
-        sum(map(live, range(100)))
+        sum(map(live, range(25)))

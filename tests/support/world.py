@@ -99,6 +99,8 @@ class World(Simulator):
         if act == "die":
             self.die()
         if not ctx.state:
+            if spec.extension and not self.calm and self.chance.random() < 0.1:
+                self.app.extensions.set_interactive("ext", [])  # a new epoch, an instant before the commit
             ctx.state["done"] = True
             self._have_children(ctx, spec)
             ctx.commit(None if spec.extension else [ctx.key, ctx.job, ctx.run_id, ctx.attempt, ctx._attempt.parent])

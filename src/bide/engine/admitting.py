@@ -1,9 +1,6 @@
 """Putting new runs in the store, for clients and owners alike."""
 
 from collections.abc import Sequence
-from string import Template
-
-import msgspec
 
 from bide.model.errors import InvalidInput
 from bide.model.grants import MAX_EXTENSION_PAYLOAD
@@ -73,6 +70,4 @@ def _copy_graph(db: Connection, spec: JobSpec, ids: Sequence[int], runs: Sequenc
     """From this moment a workflow has its graph for good, and hears the events that its steps will wait for."""
     if graph := spec.graph:
         for id, run in zip(ids, runs, strict=True):
-            arguments = msgspec.json.decode(run.payload)
-            scopes = [Template(step.scope or "").safe_substitute(arguments).rstrip("/") for step in graph.steps]
-            flows.add(db, id, graph, run.payload, scopes)
+            flows.add(db, id, graph, run.payload)

@@ -65,7 +65,10 @@ class Claimer:
         """A workflow takes no slot. Its first steps become ready, and the next step claims them."""
         job = work.job(queue.job_id)
         work.db.exclusive()
-        for id in claims.first_ready(work.db, queue, 1 if job.spec.limited else _MOST_BEGUN):
+        ready = claims.first_ready(work.db, queue, 1 if job.spec.limited else _MOST_BEGUN)
+        if not ready:
+            work.look_again_soon()
+        for id in ready:
             if queue.origin.serves_triggers:
                 firing.unpark(work, job.id)
             count_start(work.db, job, usage_of(work.db, work.catalog, job), work.now)
@@ -108,11 +111,7 @@ class Claimer:
                 attempts[0].job_state = jobs.state(db, job.id) or "{}"
         if attempts and spec.extension:
             attempts[0].epoch = work.catalog.grants[spec.extension].epoch
-        results: dict[tuple[int, str], str] = {}
-        for attempt in attempts:
-            if attempt.step and attempt.parent:
-                place = (attempt.parent, attempt.step)
-                attempt.results = results[place] = results.get(place) or work.flows.results_for(work, *place)
+        work.flows.supply_results(work, attempts)
         return attempts
 
     def _size(self, job: JobRecord, queue: Queue) -> int:

@@ -7,10 +7,12 @@ lease. If it cannot, it asks its attempts to stop at three quarters, and kills t
 import logging
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
 from bide.engine.slots import Slots
 from bide.engine.work import Work
 from bide.model.clock import Clock
+from bide.model.errors import StoreError
 from bide.model.records import OwnerInfo
 from bide.model.states import Ending
 from bide.model.units import Millis
@@ -89,6 +91,15 @@ class Membership:
             work.afterwards.append(remember)
         if needed:
             work.wake_by(work.now + quarter - age)
+
+    def rescue(self) -> None:
+        """A step has failed, perhaps on a row that a caller holds. That is no reason to lose the lease."""
+        awake, renewed_at = self._clock.awake(), self._renewed_at
+        if self.id is not None and renewed_at is not None and awake - renewed_at >= self._lease // 4:
+            with suppress(StoreError):
+                with self._store.step() as db:
+                    still_ours = meta.set_lease(db, self.id, db.now() + self._lease)
+                self._renewed_at = awake if still_ours else renewed_at
 
     def enforce(self) -> Millis | None:
         """Stop the attempts of a lease that is running out. Returns how soon to look again. Any thread may call it."""

@@ -6,7 +6,7 @@ from bide.engine.work import BATCH, Work
 from bide.model.records import JobRecord
 from bide.model.states import PENDING, Ending, State
 from bide.model.units import Millis
-from bide.store import history, meta, pending
+from bide.store import flows, history, meta, pending
 from bide.store.pending import RunRef
 
 CANCEL, DRAIN = "cancel", "drain"
@@ -37,7 +37,7 @@ def apply(work: Work, slots: Slots, awake: Millis) -> list[int]:
 
 
 def _cancel(work: Work, run: RunRef, slots: Slots, awake: Millis) -> bool:
-    if run.state is State.RUNNING and work.job(run.job_id).spec.graph:
+    if run.state is State.RUNNING and not slots.holding(run.id) and flows.is_in_flight(work.db, run.id):
         work.flows.cancel(work, run)
     elif run.state is State.RUNNING:
         slot = slots.holding(run.id)
@@ -63,7 +63,7 @@ def clear_away(work: Work, job: JobRecord, slots: Slots, awake: Millis) -> bool:
         runs += pending.in_state(work.db, job.id, State.RUNNING if job.spec.graph else State.UNKNOWN, BATCH)
     for id in [run.id for run in runs]:
         run = pending.find(work.db, id)  # ending one run of a workflow can end others
-        if run and run.state is State.RUNNING:
+        if run and run.state is State.RUNNING and flows.is_in_flight(work.db, id):
             work.flows.cancel(work, run)
         elif run and run.state in (*PENDING, State.UNKNOWN):
             settling.close_pending(work, run, State.CANCELLED, "its job was removed")

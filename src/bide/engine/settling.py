@@ -24,6 +24,8 @@ from bide.store.pending import RunRef
 
 def settle_all(work: Work, batches: list[Finished]) -> None:
     plain: dict[tuple[int, Millis, Millis], list[int]] = defaultdict(list)
+    if work.db.shared and any(_touches_shared_things(work, finished) for finished in batches):
+        work.db.exclusive()  # before any run's row, as everywhere, or two owners could deadlock
     for finished in batches:
         job, skew, successes = work.job(finished.queue.job_id), work.skew, []
         simple = job.spec.breaker is None and job.spec.extension is None
@@ -44,6 +46,11 @@ def settle_all(work: Work, batches: list[Finished]) -> None:
         claims.succeed_plainly(work.db, plain)
 
 
+def _touches_shared_things(work: Work, finished: Finished) -> bool:
+    spec = work.job(finished.queue.job_id).spec
+    return bool(spec.breaker or spec.extension or any(attempt.step for attempt in finished.attempts))
+
+
 def settle(work: Work, job: JobRecord, queue: Queue, attempt: Attempt, outcome: Outcome) -> None:
     db, spec = work.db, job.spec
     if claims.holds(db, attempt) is None:
@@ -56,6 +63,8 @@ def settle(work: Work, job: JobRecord, queue: Queue, attempt: Attempt, outcome: 
         outcome = msgspec.structs.replace(outcome, started_at=started_at, finished_at=finished_at)
     if outcome.ending in (Ending.RELEASED, Ending.UNAVAILABLE):
         claims.release(db, attempt, work.owner)
+        if attempt.step:
+            work.flows.step_put_off(work, attempt.parent or 0)
         return
     if spec.extension:
         work.grants.account(work, job, outcome)
@@ -90,6 +99,8 @@ def _follow_up(work: Work, job: JobRecord, queue: Queue, attempt: Attempt, outco
         _start_reconciling(work, job, queue, attempt)
     elif to.state is State.SUCCEEDED and attempt.cause and attempt.parent is not None:
         _apply_verdict(work, attempt.parent, msgspec.json.decode(attempt.cause, type=Cause), outcome.result)
+    if to.state in ACTIVE and attempt.step:
+        work.flows.step_put_off(work, attempt.parent or 0)
     if to.state not in ACTIVE and (attempt.step or job.spec.extension) and (run := pending.find(work.db, attempt.run)):
         _ended(work, run, to.state, outcome.result, outcome.error)
 

@@ -222,6 +222,7 @@ def _workflow(id: str, name: str, table: _Workflow, jobs: list[str]) -> JobSpec:
         plain = {key: getattr(given, key) for key in ("after", "over", "each", "max_items", "delay", "event", "scope")}
         undo = call(given.compensate, label) if given.compensate else None
         steps.append(Step(label, call(given.job, label), compensate=undo, **plain))
+        steps[-1].scope_for({})  # an extension's workflow has no arguments of its own
     (graph := Graph(steps)).check_whole(name)
     options: dict[str, Any] = {"on": _triggers(table), "when": [*map(parse_condition, table.when)], "concurrency": 1}
     return JobSpec(f"{id}/{_name(name, 'its name')}", graph, extension=id, group=Group(f"{id}/extension"), **options)

@@ -1,10 +1,11 @@
 """A workflow's graph."""
 
-import string
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
+from string import Template
 
 from bide.model.errors import InvalidInput
+from bide.model.triggers import valid_scope
 from bide.model.units import Duration, DurationLike, did_you_mean, valid_name, whole_number
 from bide.model.value import Value
 
@@ -52,12 +53,23 @@ class Step(Value):
             raise InvalidInput(f"step {name!r} needs both `over`, the list, and `each`, the parameter for one item")
         if event and (delay or each):
             raise InvalidInput(f"step {name!r} waits for an event, so it cannot have a delay or fan out: use two steps")
-        if scope is not None and not (event and is_template(scope)):
+        if scope is not None and not (event and Template(valid_scope(scope)).is_valid()):
             raise InvalidInput(f"the scope of step {name!r} needs an event, and only plain $names of arguments")
 
+    @property
+    def scope_names(self) -> list[str]:
+        return Template(self.scope or "").get_identifiers()
 
-def is_template(text: str) -> bool:
-    return string.Template(text).is_valid()
+    def scope_for(self, arguments: Mapping[str, object]) -> str:
+        """The scope in which one run of the workflow listens; empty for any."""
+        for name in self.scope_names:
+            value = arguments.get(name)
+            if type(value) not in (int, str) or not str(value).strip("/"):  # it would hear other runs' events
+                raise InvalidInput(f"the scope of step {self.name!r} needs {name!r}, as a number or some text")
+        try:
+            return valid_scope(Template(self.scope).substitute(arguments)).rstrip("/") if self.scope else ""
+        except InvalidInput as error:
+            raise InvalidInput(f"step {self.name!r}: {error}") from None
 
 
 class Graph(Value):

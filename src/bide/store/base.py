@@ -44,6 +44,9 @@ class Connection(ABC):
         """Insert rows into a table that has an `id`, and return their ids."""
 
     @abstractmethod
+    def insert_all(self, sql: str, rows: Sequence[Row]) -> None: ...
+
+    @abstractmethod
     def ids(self, ids: Iterable[int]) -> object: ...
 
     @abstractmethod

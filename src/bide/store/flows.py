@@ -42,18 +42,24 @@ def _graph(stored: str) -> Graph:
     return graph
 
 
-def add(db: Connection, id: int, graph: Graph, arguments: str, scopes: Sequence[str | None]) -> None:
+def add(db: Connection, id: int, graph: Graph, arguments: str) -> None:
+    values = msgspec.json.decode(arguments)
+    rows = [(id, step.name, step.event, step.scope_for(values)) for step in graph.steps]
     delete(db, [id])
     db.run("INSERT INTO bide_flows VALUES (?, ?, 'forward', NULL, ?)", id, as_json(graph.to_json()), arguments)
-    for step, scope in zip(graph.steps, scopes, strict=True):
-        db.run(
-            "INSERT INTO bide_steps (flow, name, event, scope) VALUES (?, ?, ?, ?)", id, step.name, step.event, scope
-        )
+    db.insert_all("INSERT INTO bide_steps (flow, name, event, scope) VALUES (?, ?, ?, ?)", rows)
 
 
 def find(db: Connection, id: int | None) -> Flow | None:
     row = db.row("SELECT run_id, graph, phase, error FROM bide_flows WHERE run_id = ?", id)
     return Flow(row[0], _graph(row[1]), *row[2:]) if row else None
+
+
+def is_in_flight(db: Connection, id: int) -> bool:
+    """By the run and not by its job, whose name may since have passed to a plain function."""
+    return (
+        db.row("SELECT 1 FROM bide_flows, bide_runs WHERE run_id = ? AND id = run_id AND owner IS NULL", id) is not None
+    )
 
 
 def set_phase(db: Connection, id: int, phase: str, error: str | None) -> None:
@@ -80,10 +86,10 @@ def change_step(db: Connection, id: int, name: str, **values: Any) -> None:
     db.run(f"UPDATE bide_steps SET {assignments} WHERE flow = ? AND name = ?", *values.values(), id, name)
 
 
-def count_item(db: Connection, id: int, name: str, size: int) -> tuple[int, int]:
-    """One more of the step's runs has ended. Returns how many are left, and the size of their results so far."""
-    query = "UPDATE bide_steps SET open = open - 1, size = size + ? WHERE flow = ? AND name = ? RETURNING open, size"
-    left, total = db.rows(query, size, id, name)[0]
+def count_item(db: Connection, id: int, name: str, size: int, count: int = 1) -> tuple[int, int]:
+    """More of the step's runs have ended. Returns how many are left, and the size of their results so far."""
+    query = "UPDATE bide_steps SET open = open - ?, size = size + ? WHERE flow = ? AND name = ? RETURNING open, size"
+    left, total = db.rows(query, count, size, id, name)[0]
     return left, total
 
 
@@ -91,12 +97,35 @@ def result(db: Connection, id: int, name: str) -> str:
     return db.value("SELECT result FROM bide_steps WHERE flow = ? AND name = ?", id, name) or "null"
 
 
-def put_item(db: Connection, id: int, item: Item) -> None:
-    db.run(
+def put_items(db: Connection, id: int, items: Sequence[Item]) -> None:
+    db.insert_all(
         """INSERT INTO bide_items VALUES (?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT (flow, step, number) DO UPDATE SET run_id = excluded.run_id, state = excluded.state""",
-        *(id, *item),
+        [(id, *item) for item in items],
     )
+
+
+def cancel_waiting(db: Connection, id: int, now: int, why: str) -> list[tuple[int, int, str]]:
+    """Cancel the steps' runs that wait, and return the id, job and step of each.
+
+    One whose last attempt was cut short is left: it may have had its effect, and must finish to be compensated.
+    """
+    cancelled = db.rows(
+        """UPDATE bide_runs SET state = 'cancelled', finished_at = ?, error = ?, due_at = NULL, delay = NULL,
+            deadline = NULL
+        WHERE id IN (SELECT run_id FROM bide_items WHERE flow = ? AND state = 'running')
+            AND state || '' IN ('waiting', 'ready', 'retry_scheduled')
+            AND NOT EXISTS (
+                SELECT 1 FROM bide_attempts WHERE run_id = bide_runs.id AND number = bide_runs.attempts
+                    AND ending IN ('interrupted', 'died', 'stopped', 'timed_out')
+            )
+        RETURNING id, job_id, step""",
+        *(now, why, id),
+    )
+    if cancelled:
+        runs = db.ids(row[0] for row in cancelled)
+        db.run("UPDATE bide_items SET state = 'failed' WHERE flow = ? AND run_id IN {ids}", id, runs)
+    return cancelled
 
 
 def end_item(db: Connection, id: int, step: str, number: int, state: str, result: str | None) -> None:
@@ -129,7 +158,8 @@ def open_runs(db: Connection, flows: Collection[int], limit: int) -> list[int]:
 
 def listeners(db: Connection, event: str, scopes: Sequence[str]) -> list[tuple[int, str]]:
     """The steps that wait for the event in one of these scopes, "" being any."""
-    query = "SELECT flow, name FROM bide_steps WHERE event = ? AND scope = ?"
+    query = """SELECT flow, name FROM bide_steps WHERE event = ? AND scope = ?
+        AND EXISTS (SELECT 1 FROM bide_runs WHERE id = flow AND state || '' <> 'cancelled')"""
     return [(id, name) for scope in scopes for id, name in db.rows(query, event, scope)]
 
 

@@ -1,5 +1,7 @@
 """Job definitions and their switches."""
 
+from functools import lru_cache
+
 import msgspec
 
 from bide.model.errors import NotFound
@@ -13,8 +15,14 @@ from bide.store.base import Connection, Row, as_json
 _SELECT = "SELECT id, spec, device, paused_at, review_at, quarantined_at, removal FROM bide_jobs"
 
 
+@lru_cache(maxsize=1024)
+def _spec(stored: str) -> JobSpec:
+    spec: JobSpec = from_json(msgspec.json.decode(stored))
+    return spec
+
+
 def _record(row: Row) -> JobRecord:
-    return JobRecord(row[0], from_json(msgspec.json.decode(row[1])), *row[2:])
+    return JobRecord(row[0], _spec(row[1]), *row[2:])
 
 
 def find(db: Connection, name: str) -> JobRecord | None:

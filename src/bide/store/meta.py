@@ -81,6 +81,11 @@ def uid(db: Connection) -> str:
     return stored
 
 
+def adopt_if_unused(db: Connection, app: str) -> None:
+    """`bide migrate` without --app makes the store the command's own, which is seldom what was meant."""
+    db.run("UPDATE bide_store SET app = ? WHERE app = 'bide' AND NOT EXISTS (SELECT 1 FROM bide_jobs)", app)
+
+
 def set_import_path(db: Connection, import_path: str) -> None:
     db.run("UPDATE bide_store SET import_path = ?", import_path)
 
@@ -145,8 +150,8 @@ def lock_unleased(db: Connection, owners: Collection[int], now: Millis) -> list[
     return db.column(query, db.ids(owners), now)
 
 
-def set_lease(db: Connection, owner: int, until: Millis | None) -> None:
-    db.run("UPDATE bide_owners SET lease_until = ? WHERE id = ?", until, owner)
+def set_lease(db: Connection, owner: int, until: Millis | None) -> bool:
+    return bool(db.run("UPDATE bide_owners SET lease_until = ? WHERE id = ?", until, owner))
 
 
 def remove_owner(db: Connection, owner: int) -> None:

@@ -232,7 +232,7 @@ def set_going(db: Connection, id: int, now: Millis) -> None:
     """Start a workflow's run. It is running, but in no owner's hands."""
     db.run(
         """UPDATE bide_runs SET state = 'running', started_at = coalesce(started_at, ?), open_name = NULL, error = NULL,
-            deadline = NULL WHERE id = ?""",
+            deadline = NULL, owner = NULL WHERE id = ?""",
         *(now, id),
     )
 

@@ -1,36 +1,38 @@
 """Moving workflows on, in the same transaction that ends each step's run."""
 
-import hashlib
 import logging
-from collections.abc import Sequence
+from collections import Counter
 
 import msgspec
 
 from bide.engine import firing, settling
 from bide.engine.work import Work
 from bide.model.errors import BideError, InvalidInput
-from bide.model.graphs import MAX_JOINED, Call, Step
-from bide.model.states import ACTIVE, PENDING, Origin, State
+from bide.model.graphs import MAX_JOINED, Step
+from bide.model.states import State
 from bide.model.units import format_size
-from bide.model.work import MAX_PAYLOAD, RESULT_NOT_KEPT, NewRun
-from bide.store import flows, jobs, pending
+from bide.model.work import RESULT_NOT_KEPT, Attempt
+from bide.store import flows, pending
 from bide.store.base import as_json
 from bide.store.flows import Flow, Item
 from bide.store.pending import RunRef
 from bide.workflows import course
+from bide.workflows.launching import enqueue, values_of
 
 _LOST = "lost"  # not JSON. The item is done, and can be compensated, but nothing can follow it
-_decode_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
-_decode_arguments = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class Conductor:
-    def __init__(self) -> None:
-        self._turning: set[int] = set()  # workflows whose waiting runs are being cancelled, one by one
-
     def begin(self, work: Work, run: RunRef) -> None:
         """For the first time, or again after a retry."""
-        db, flow = work.db, _flow(work, run.id)
+        db, graph = work.db, work.job(run.job_id).spec.graph
+        if graph and flows.find(db, run.id) is None:  # it was enqueued while this name was a plain job's
+            try:
+                flows.add(db, run.id, graph, run.payload or "{}")
+            except InvalidInput as error:
+                settling.close_pending(work, run, State.FAILED, str(error))
+                return
+        flow = _flow(work, run.id)
         pending.set_going(db, run.id, work.now)
         steps = flows.steps(db, flow.id)
         if stuck := [name for name, row in steps.items() if row.state == "compensation_failed"]:
@@ -48,12 +50,20 @@ class Conductor:
         self._turn_back(work, _flow(work, run.id), State.CANCELLED, None)
         self._advance(work, run.id)
 
-    def results_for(self, work: Work, flow: int, step: str) -> str:
-        """The results of the steps that it comes after, but not the list that it has one item of."""
-        definition, state = _flow(work, flow).graph[step], flows.state_of(work.db, flow, step)
-        names = [name for name in definition.after if name != definition.over]
-        names += [step] if state == "compensating" and not definition.each else []
-        return as_json({name: msgspec.Raw(flows.result(work.db, flow, name).encode()) for name in names})
+    def supply_results(self, work: Work, attempts: list[Attempt]) -> None:
+        """Each sees the steps that it comes after, but not the list that it has one item of."""
+        known: dict[tuple[int, str], tuple[dict[str, msgspec.Raw], str, bool]] = {}
+        for attempt in attempts:
+            if attempt.step is None or attempt.parent is None:
+                continue
+            place = flow, name = attempt.parent, attempt.step
+            if place not in known:
+                step = _flow(work, flow).graph[name]
+                before = {other: _raw(flows.result(work.db, flow, other)) for other in step.after if other != step.over}
+                known[place] = before, as_json(before), flows.state_of(work.db, *place) == "compensating"
+            before, attempt.results, compensating = known[place]
+            if compensating and (item := flows.item(work.db, flow, name, attempt.item or 0)):
+                attempt.results = as_json(before | {name: _raw(None if item.result == _LOST else item.result)})
 
     def step_ended(self, work: Work, run: RunRef, state: State, result: str | None, error: str | None) -> None:
         db, name, number = work.db, run.step or "", run.item or 0
@@ -72,7 +82,7 @@ class Conductor:
             self._close_step(work, flow, flow.graph[name], forward)
         if forward and (problem := _problem(name, state, result, error, size)):
             self._turn_back(work, flow, State.FAILED, problem)
-        if left == 0 and flow.id not in self._turning:
+        if left == 0:
             self._advance(work, flow.id)
 
     def _close_step(self, work: Work, flow: Flow, step: Step, forward: bool) -> None:
@@ -100,13 +110,21 @@ class Conductor:
         if _flow(work, flow.id).phase != "forward":
             return
         flows.set_phase(work.db, flow.id, ending.value, error)
-        self._turning.add(flow.id)
-        try:
-            for id in flows.open_runs(work.db, [flow.id], 2**31):
-                if (run := pending.find(work.db, id)) and run.state in PENDING and not _was_cut_short(run):
-                    settling.close_pending(work, run, State.CANCELLED, "its workflow will not go on")
-        finally:
-            self._turning.discard(flow.id)
+        self._cancel_waiting(work, flow)
+
+    def step_put_off(self, work: Work, flow: int) -> None:
+        work.db.exclusive()
+        if (found := flows.find(work.db, flow)) and found.phase != "forward":
+            self._cancel_waiting(work, found)
+
+    def _cancel_waiting(self, work: Work, flow: Flow) -> None:
+        cancelled = flows.cancel_waiting(work.db, flow.id, work.now, "its workflow will not go on")
+        for name, count in Counter(step for _, _, step in cancelled).items():
+            if flows.count_item(work.db, flow.id, name, 0, count)[0] == 0:
+                self._close_step(work, flow, flow.graph[name], forward=True)
+        for run, job, _ in cancelled:
+            if work.job(job).spec.extension:
+                work.grants.run_ended(work, work.job(job), run)
         self._advance(work, flow.id)
 
     def _advance(self, work: Work, id: int) -> None:
@@ -135,10 +153,10 @@ class Conductor:
             with db.savepoint():
                 before = flows.items(db, flow.id, step.name)
                 items = before or [
-                    Item(step.name, n, 0, "", value, None) for n, value in enumerate(_values(work, flow, step))
+                    Item(step.name, n, 0, "", value, None) for n, value in enumerate(values_of(work, flow, step))
                 ]
                 todo = [item for item in items if item.state != "done"]
-                _enqueue(work, flow, run, step, step.call, todo, "running", waits=step.event is not None and not heard)
+                enqueue(work, flow, run, step, step.call, todo, "running", waits=step.event is not None and not heard)
                 flows.change_step(db, flow.id, step.name, state="running", total=len(items), open=len(todo))
         except BideError as error:
             flows.change_step(db, flow.id, step.name, state="failed")
@@ -156,7 +174,7 @@ class Conductor:
         todo = [item for item in flows.items(db, flow.id, step.name) if item.state in ("done", "compensation_failed")]
         try:
             with db.savepoint():
-                _enqueue(work, flow, run, step, step.compensate, todo, "compensating", waits=False)
+                enqueue(work, flow, run, step, step.compensate, todo, "compensating", waits=False)
         except BideError:  # its job is gone
             flows.change_step(db, flow.id, step.name, state="compensation_failed")
         else:
@@ -185,9 +203,8 @@ def _flow(work: Work, id: int | None) -> Flow:
     return flow
 
 
-def _was_cut_short(run: RunRef) -> bool:
-    """It may have had its effect, and only by finishing can it be compensated."""
-    return run.state is State.READY and run.attempts > run.spent
+def _raw(text: str | None) -> msgspec.Raw:
+    return msgspec.Raw((text or "null").encode())
 
 
 def _too_large(step: str) -> str:
@@ -200,60 +217,3 @@ def _problem(step: str, state: State, result: str | None, error: str | None, siz
     if result == _LOST:
         return f"step {step!r} succeeded, but {error}"
     return _too_large(step) if size > MAX_JOINED else None
-
-
-def _values(work: Work, flow: Flow, step: Step) -> Sequence[str | None]:
-    if not step.each:
-        return [None]
-    source = step.over or step.over_argument
-    listed = (
-        flows.result(work.db, flow.id, step.over)
-        if step.over
-        else _decode_arguments(flows.arguments(work.db, flow.id)).get(source or "")
-    )
-    try:
-        values = _decode_list(listed or "null")
-    except msgspec.ValidationError:
-        raise InvalidInput(f"it fans out over {source!r}, which is not a list") from None
-    if len(values) > step.max_items:
-        raise InvalidInput(f"it would fan out over {len(values):,} items, past its max_items of {step.max_items:,}")
-    return [bytes(value).decode() for value in values]
-
-
-def _enqueue(
-    work: Work, flow: Flow, parent: RunRef, step: Step, call: Call, items: list[Item], state: str, waits: bool
-) -> None:
-    db, arguments = work.db, _decode_arguments(flows.arguments(work.db, flow.id))
-    job = work.catalog.named.get(call.job) or jobs.named(db, call.job)
-    given = {name: value for name, value in arguments.items() if call.takes is None or name in call.takes}
-    if step.over_argument and call.takes is None:
-        given.pop(step.over_argument, None)
-    # A person who starts a workflow by hand is waiting for its steps too.
-    origin = parent.origin if parent.origin >= Origin.MANUAL else Origin.ENQUEUE
-    for item in items:
-        earlier = pending.find(db, item.run) if item.state in ("failed", "compensation_failed") else None
-        if earlier and earlier.attempts and earlier.payload is not None and earlier.state not in ACTIVE:
-            pending.reopen(db, earlier.id, work.now)  # with its checkpoint
-            flows.put_item(db, flow.id, item._replace(state=state))
-            continue
-        if step.each and item.value and (call.takes is None or step.each in call.takes):
-            given[step.each] = msgspec.Raw(item.value.encode())
-        key = hashlib.blake2b(f"{parent.key} {state} {item.number} {step.name}".encode(), digest_size=16).hexdigest()
-        run = NewRun(
-            call.job,
-            as_json(given),
-            call.version,
-            origin=origin,
-            key=key,
-            parent=flow.id,
-            step=step.name,
-            item=item.number,
-        )
-        if len(run.payload.encode()) > MAX_PAYLOAD:
-            raise InvalidInput(f"its arguments are over the limit of {format_size(MAX_PAYLOAD)}")
-        if state == "running":
-            run.delay, run.held = step.delay and int(step.delay), waits
-            run.start_by = work.now + step.within if waits else None
-        # A compensation must not be refused because the queue is full.
-        (id,), _ = work.admitter.admit(db, job.spec, [run], work.now, bounded=state == "running")
-        flows.put_item(db, flow.id, item._replace(run=id, state=state))

@@ -51,6 +51,15 @@ def _render(sql: str) -> bytes:
     return _numbered(sql.replace("IN {ids}", "= ANY (?::bigint[])").format(**locks))[0].encode()
 
 
+def _in_chunks(sql: str, rows: Sequence[Row]) -> Iterator[tuple[str, Iterable[object]]]:
+    """An INSERT of one row, as INSERTs of many."""
+    head, _, rest = sql.partition("VALUES ")
+    one, tail = rest[: rest.index(")") + 1], rest[rest.index(")") + 1 :]
+    for start in range(0, len(rows), _ROWS_PER_INSERT):
+        some = rows[start : start + _ROWS_PER_INSERT]
+        yield f"{head}VALUES {', '.join([one] * len(some))}{tail}", chain(*some)
+
+
 class PostgresConnection(Connection):
     shared = True
 
@@ -69,13 +78,12 @@ class PostgresConnection(Connection):
         return self.cursor.execute(_render(sql), values).fetchall()
 
     def insert(self, sql: str, rows: Sequence[Row]) -> Sequence[int]:
-        head, _, rest = sql.partition("VALUES ")
-        values, tail = rest[: rest.index(")") + 1], rest[rest.index(")") + 1 :]
-        ids: list[int] = []
-        for start in range(0, len(rows), _ROWS_PER_INSERT):
-            some = rows[start : start + _ROWS_PER_INSERT]
-            ids += self.column(f"{head}VALUES {', '.join([values] * len(some))}{tail} RETURNING id", *chain(*some))
+        ids = [id for many, values in _in_chunks(sql, rows) for id in self.column(f"{many} RETURNING id", *values)]
         return sorted(ids)  # they are drawn in the order of the rows, but not promised back in it
+
+    def insert_all(self, sql: str, rows: Sequence[Row]) -> None:
+        for many, values in _in_chunks(sql, rows):
+            self.run(many, *values)
 
     def ids(self, ids: Iterable[int]) -> object:
         return f"{{{','.join(map(str, ids))}}}"

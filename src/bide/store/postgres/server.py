@@ -19,8 +19,12 @@ _DEFAULTS = {
     "tcp_user_timeout": 15_000,
     "fallback_application_name": "bide",
 }
-_PASSING = (psycopg.OperationalError, errors.IdleInTransactionSessionTimeout, errors.ReadOnlySqlTransaction)
-_REFUSALS = re.compile(r"authentication failed|no password supplied|does not exist|no pg_hba|permission denied")
+# A lost connection, a shutdown or failover, a deadlock, a lock or a transaction that was held too long, no room.
+_PASSING = re.compile(r"08...|57P0.|25006|40001|40P01|55P03|25P03|53[23]00")
+_REFUSALS = re.compile(
+    r"authentication failed|no password supplied|does not exist|no pg_hba|permission denied|invalid \w+ value|bad value"
+    r"|SSL was required|certificate"
+)
 
 
 class Server:
@@ -53,10 +57,13 @@ class Server:
         cause = str(error).strip().partition("\n")[0].rpartition("failed: ")[2].removeprefix("FATAL:  ")
         if isinstance(error, errors.DiskFull):
             return StoreError(f"the store {self.shown} cannot be written, as its disk is full: free some space")
-        if isinstance(error, errors.InsufficientPrivilege) or (error.sqlstate is None and _REFUSALS.search(str(error))):
+        if isinstance(error, errors.InsufficientPrivilege | errors.InvalidSchemaName) or (
+            error.sqlstate is None and _REFUSALS.search(str(error))
+        ):
             return StoreError(f"the store {self.shown} refuses us ({cause}): check the address and the role's rights")
         raced = isinstance(error, errors.UniqueViolation) and (error.diag.table_name or "").startswith("bide_")
-        if not raced and not isinstance(error, _PASSING):
+        lost = error.sqlstate is None and isinstance(error, psycopg.OperationalError)
+        if not (raced or lost or _PASSING.fullmatch(error.sqlstate or "")):
             return None
         doubt = "what was being written may or may not be stored" if committing else "nothing was changed"
         return StoreBusy(f"the store {self.shown} is not available ({cause}), and {doubt}: try again when it is back")

@@ -10,7 +10,7 @@ from psycopg.pq import TransactionStatus
 from bide.model.clock import Clock
 from bide.model.errors import InvalidInput, StoreError
 from bide.model.units import Millis
-from bide.store import schema
+from bide.store import meta, schema
 from bide.store.base import Connection, Ownership, Stop, Store
 from bide.store.meta import OwnerRecord
 from bide.store.postgres.dialect import NOW, PLANNING, PostgresConnection
@@ -44,7 +44,9 @@ class PostgresStore(Store):
         within = {"search_path": self._schema} if self._schema else {}
         self._idle: list[PostgresConnection] = []
         self._pid = os.getpid()
-        self._database: str | None = None  # known once its tables have been found to be current
+        self._identity: tuple[str, str] | None = (
+            None  # its uid and schema, once its tables have been found to be current
+        )
         self._reading = _opening("REPEATABLE READ READ ONLY", **within)
         self._writing = _opening("READ COMMITTED", lock_timeout=_CLIENT_PATIENCE, **within)
         self._stepping = _opening(
@@ -74,23 +76,21 @@ class PostgresStore(Store):
     def joined(self, connection: object) -> Iterator[Connection]:
         if not isinstance(connection, psycopg.Connection):
             raise InvalidInput(f"connection must be a psycopg.Connection, not a {type(connection).__name__}")
-        if self._database is None:
+        if self._identity is None:
             with self.read():
                 """Opening it tells."""
-        if connection.info.dbname != self._database:
-            raise InvalidInput(f"that connection is to {connection.info.dbname}, but the store is {self.location}")
-        db = PostgresConnection(connection, self._patience)
+        assert self._identity is not None
+        (uid, its_schema), db = self._identity, PostgresConnection(connection, self._patience)
         # This statement begins the caller's transaction if need be, so the block below is a savepoint in it.
         # Its errors stay psycopg's, since it is the caller who must roll back or retry.
-        self._set_time(db, db.value(f"SELECT {NOW}"))
+        now, callers_path = db.rows(f"SELECT {NOW}, current_setting('search_path')")[0]
+        self._set_time(db, now)
         with connection.transaction():
-            callers_path = db.value("SELECT current_setting('search_path')") if self._schema else None
-            if self._schema:
-                db.script(f"SET LOCAL search_path = {self._schema}")
+            query = "SELECT set_config('search_path', ?, true), to_regclass(? || '.bide_store')"
+            if db.rows(query, its_schema, its_schema)[0][1] is None or meta.uid(db) != uid:
+                raise InvalidInput(f"that connection is to another database than the store {self.location}")
             yield db
-            db.script(f"NOTIFY {self._nudges}")
-            if self._schema:
-                db.run("SELECT set_config('search_path', ?, true)", callers_path)
+            db.run("SELECT set_config('search_path', ?, true), pg_notify(?, '')", callers_path, self._nudges)
 
     def ownership(self) -> Ownership:
         return SharedOwnership(self._server, self._nudges)
@@ -121,10 +121,13 @@ class PostgresStore(Store):
         db, committing = None, False
         try:
             db = self._begin(opening)
-            if checked and self._database is None:
+            if checked and self._identity is None:
                 if not schema.is_current(db):
-                    raise StoreError(f"the store {self.location} lacks this release's tables: run `bide migrate` on it")
-                self._database = db.raw.info.dbname
+                    raise StoreError(
+                        f"the store {self.location} is not migrated: run `bide migrate` on it, with the same --app"
+                    )
+                query = "SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = 'bide_store'::regclass"
+                self._identity = meta.uid(db), db.value(query)
             yield db
             committing = opening is not self._reading
             db.script(f"{closing}{f'NOTIFY {self._nudges}; ' if db.nudged else ''}COMMIT")

@@ -70,6 +70,9 @@ class SqliteConnection(Connection):
         last = self._cursor.execute(sql, rows[-1]).lastrowid or 0
         return range(last - len(rows) + 1, last + 1)  # there is one writer, so they are consecutive
 
+    def insert_all(self, sql: str, rows: Sequence[Row]) -> None:
+        self._cursor.executemany(sql, rows)
+
     def ids(self, ids: Iterable[int]) -> object:
         return as_json(list(ids))
 
