@@ -132,9 +132,7 @@ def import_(runtime: Runtime, path: str | os.PathLike[str]) -> Arrivals:
 
 def recover(runtime: Runtime) -> Arrivals:
     arrivals = Arrivals([], [], [])
-    with runtime.write() as db:
-        db.exclusive()
-        granting.void_what_was_restored(db, runtime.witness)
+    with runtime.authority() as db:
         for grant in extensions.grants(db).values():
             granting.withdraw(db, runtime.witness, grant, "needs_consent")
             arrivals.extensions.append(grant.id)

@@ -28,7 +28,7 @@ class AppRunner:
         if batch.spec.scope == "any_device" and runtime.coordinator:
             from bide.runners.electing import Elected, occasion
 
-            if name := occasion(runtime.name, batch, runtime.clock.wall()):
+            if name := occasion(runtime.name, batch):
                 return Elected(runtime.elections, name, runtime.limits.lease, runtime.clock, batch, report, self._start)
         return self._start(batch, report)
 

@@ -12,7 +12,7 @@ from bide.extensions import consent, granting, showing
 from bide.extensions.manifests import Manifest, read_manifest
 from bide.extensions.offers import Call, OfferedEvent, Permission
 from bide.extensions.packages import Package
-from bide.extensions.secrets import Secrets
+from bide.extensions.secrets import SecretNames, Secrets
 from bide.model.errors import Conflict, Denied, InvalidInput, NotFound
 from bide.model.grants import Grant
 from bide.model.states import ACTIVE, PENDING, State
@@ -79,12 +79,12 @@ class Extensions:
 
     def review(self, folder: str | os.PathLike[str]) -> Review:
         """Read an extension, and say what installing or updating to it would allow. Nothing is stored."""
-        with self._runtime.read() as db:
+        with self._runtime.authority() as db:
             return self._review(db, Package.from_folder(folder))
 
     def pending(self, id: str) -> Review | None:
         """What awaits consent: a wider update, or an extension that was revoked, imported or recovered."""
-        with self._runtime.read() as db:
+        with self._runtime.authority() as db:
             grant = _grant(db, id)
             digest = grant.update or (grant.digest if grant.standing in _UNGRANTED else None)
             return self._review(db, Package.from_archive(extensions.code(db, id, digest))) if digest else None
@@ -127,8 +127,7 @@ class Extensions:
             raise Denied(
                 f"this system cannot confine {manifest.id} ({obstacle()}): it runs only if you mark it trusted"
             )
-        with self._runtime.write() as db:
-            db.exclusive()
+        with self._runtime.authority() as db:
             old = extensions.grant(db, manifest.id)
             foreground = tuple(interactive) if interactive is not None else old.interactive if old else None
             grant = Grant(
@@ -151,13 +150,12 @@ class Extensions:
             if not authority.allows(grant.interactive, name):
                 raise Denied(f"{manifest.id} asks for {name} in the background, which it has not got in the foreground")
         extensions.save_code(db, grant.id, package.digest, package.archive)
-        granting.give(db, self._runtime.witness, grant, manifest.jobs)
+        granting.give(db, self._runtime.witness, manifest.describing(grant), manifest.jobs)
 
     def update(self, folder: str | os.PathLike[str]) -> Review:
         """Move to a new version, unless it is wider. Then it waits for `install`, and the old one goes on."""
         package = Package.from_folder(folder)
-        with self._runtime.write() as db:
-            db.exclusive()
+        with self._runtime.authority() as db:
             review = self._review(db, package)
             old = _grant(db, review.id)
             if review.wider:
@@ -170,18 +168,21 @@ class Extensions:
 
     def set_interactive(self, id: str, permissions: Collection[str]) -> None:
         """Say what the extension may now do in the foreground. Jobs that ask for more stop, and are held."""
-        with self._runtime.write() as db:
-            granting.renew(db, self._runtime.witness, replace(_locked(db, id), interactive=tuple(permissions)))
+        with self._runtime.authority() as db:
+            granting.save(
+                db, self._runtime.witness, replace(_grant(db, id), interactive=tuple(permissions)), new_epoch=True
+            )
 
     def enable(self, id: str, *, trusted: bool = False) -> None:
         """Undo `disable`, throttling or quarantine. After a revocation, consent again: `install(pending(id))`."""
-        with self._runtime.write() as db:
-            grant = _locked(db, id)
+        with self._runtime.authority() as db:
+            grant = _grant(db, id)
             if grant.standing in _UNGRANTED:
                 raise Conflict(f"{id} has no grant, and needs consent again: `bide ext enable {id}` asks for it")
             granting.forgive(db, id)
-            extensions.save(db, replace(grant, standing="enabled", since=db.now(), trusted=grant.trusted or trusted))
-            db.nudge()
+            granting.save(
+                db, self._runtime.witness, replace(grant, standing="enabled", trusted=grant.trusted or trusted)
+            )
 
     def disable(self, id: str, mode: Mode = "pause") -> str:
         """Returns what that means, in words."""
@@ -189,9 +190,9 @@ class Extensions:
         if word == "stop_and_revoke":
             self.revoke(id)
             return self.CONSEQUENCES[word]
-        with self._runtime.write() as db:
-            if (grant := _locked(db, id)).standing == "enabled":
-                extensions.save(db, replace(grant, standing="disabled", since=db.now()))
+        with self._runtime.authority() as db:
+            if (grant := _grant(db, id)).standing == "enabled":
+                granting.save(db, self._runtime.witness, replace(grant, standing="disabled"))
             job_ids = extensions.job_ids(db, id)
             cancelled = [run.id for run in history.newest(db, job_ids, PENDING, 2**31)] if word != "pause" else []
             requests = [meta.add_request(db, CANCEL, run) for run in cancelled]
@@ -202,17 +203,21 @@ class Extensions:
 
     def revoke(self, id: str) -> bool:
         """Void the grant at once, and wait until its runs have ended. False if only its owner can end them."""
-        with self._runtime.write() as db:
-            granting.withdraw(db, self._runtime.witness, _locked(db, id), "revoked")
+        with self._runtime.authority() as db:
+            granting.withdraw(db, self._runtime.witness, _grant(db, id), "revoked")
             job_ids = extensions.job_ids(db, id)
         return self._owning.see_done(lambda db: not history.newest(db, job_ids, (*ACTIVE, State.UNKNOWN), 1))
 
     def uninstall(self, id: str) -> None:
         """Revoke, and delete its code, data, secrets and history."""
-        self.revoke(id)
-        with self._runtime.write() as db:
-            grant, secrets = _locked(db, id), Secrets(meta.uid(db), id)
-            names = showing.secret_names(db, id)
+        if not self.revoke(id):
+            raise Conflict(
+                f"{id} is revoked, but only the app's owner can end its runs: start that, and uninstall again"
+            )
+        with self._runtime.authority() as db:
+            grant, secrets = _grant(db, id), Secrets(meta.uid(db), id)
+            names = meta.document(db, f"secrets {id}", SecretNames).names
+            meta.save_document(db, f"secrets {id}", SecretNames())
             history.erase(db, extensions.job_ids(db, id))
             granting.forgive(db, grant.id)
             extensions.delete(db, id)
@@ -221,9 +226,14 @@ class Extensions:
 
     def set_secret(self, id: str, name: str, value: str | None) -> None:
         """Put a secret that the extension has asked for in the system's keyring, or with None take it out."""
-        with self._runtime.read() as db:
+        with self._runtime.authority() as db:
             asked, secrets = showing.manifest_of(db, _grant(db, id)).permissions, Secrets(meta.uid(db), id)
-        if f"secret:{name}" not in asked:
+            if (
+                value is not None and f"secret:{name}" in asked
+            ):  # so that it can be deleted whatever later versions ask for
+                names = meta.document(db, f"secrets {id}", SecretNames).names
+                meta.save_document(db, f"secrets {id}", SecretNames(names | {name}))
+        if value is not None and f"secret:{name}" not in asked:
             raise InvalidInput(f"{id} has no permission secret:{name}, so it could not use that")
         if value is None:
             secrets.delete(name)
@@ -233,7 +243,7 @@ class Extensions:
             secrets.set(name, value.strip())
 
     def list(self) -> list[ExtensionInfo]:
-        with self._runtime.read() as db:
+        with self._runtime.authority() as db:
             return [showing.info(db, grant, self._offers) for grant in extensions.grants(db).values()]
 
 
@@ -244,8 +254,3 @@ def _grant(db: Connection, id: str) -> Grant:
             f"there is no extension {id!r}{did_you_mean(id, extensions.grants(db))}: `bide ext list` lists them"
         )
     return grant
-
-
-def _locked(db: Connection, id: str) -> Grant:
-    db.exclusive()
-    return _grant(db, id)

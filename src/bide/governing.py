@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
+from bide.extensions import witness
 from bide.extensions.files import read_limited
 from bide.extensions.route import parse_route
 from bide.extensions.witness import Seen
@@ -26,7 +27,7 @@ class Policies:
     def set_built_in(self, **limits: Any) -> None:
         """The host's own bounds on extensions, in place of the defaults. Signed layers can only narrow them."""
         given = {name: value for name, value in asdict(Policy.parse(**limits)).items() if value is not None}
-        with self._runtime.write() as db:
+        with self._runtime.authority() as db:
             meta.change_settings(db, built_in=replace(BUILT_IN, **given))
             db.nudge()
 
@@ -48,8 +49,7 @@ class Policies:
         from bide.extensions import signing
 
         name, key = one_of(layer, "the layer", LAYERS), signing.public_key(public_key)
-        with self._runtime.write() as db:
-            db.exclusive()
+        with self._runtime.authority() as db:
             old = meta.settings(db).layers.get(name)
             if old and old.key != key and not replace:
                 raise Conflict(f"another key is pinned for the {name} policy: use replace to change it")
@@ -63,14 +63,8 @@ class Policies:
         from bide.extensions import signing
 
         content = read_limited(path, "the policy", 2 * signing.LARGEST)
-        with self._runtime.write() as db:
-            db.exclusive()
-            layers = meta.settings(db).layers | self._runtime.witness.recall(db).layers
-            layers |= {
-                name: layer
-                for name, layer in meta.settings(db).layers.items()
-                if layer.epoch >= layers[name].epoch and layer.not_before >= layers[name].not_before
-            }
+        with self._runtime.authority() as db:
+            layers = meta.settings(db).layers
             signed = signing.verify(content, layers, self._runtime.tenant, db.now())
             self._store(db, signed.layer, replace(layers[signed.layer], epoch=signed.epoch, signed=signed))
         return next(info for info in self.list() if info.layer == signed.layer)
@@ -81,7 +75,7 @@ class Policies:
         db.nudge()
 
     def list(self) -> list[PolicyInfo]:
-        with self._runtime.read() as db:
+        with self._runtime.authority() as db:
             settings, now = meta.settings(db), db.now()
         found = [PolicyInfo("built-in", "in force", None, None, None, settings.built_in.stated())]
         for name, layer in settings.layers.items():
@@ -99,19 +93,23 @@ class Privacy:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
 
-    def anonymous(self, route: str | None = None, *, periodic_network: bool = True) -> None:
-        """Send jobs' traffic and name lookups only through a SOCKS route: this one, or the one last given."""
-        given = {} if route is None else {"route": parse_route(route)}
-        with self._runtime.write() as db:
-            meta.change_settings(db, anonymous=True, periodic_network=periodic_network, **given)
-            db.nudge()
+    def anonymous(self, route: str | None = None, *, periodic_network: bool | None = None) -> None:
+        """Send jobs' traffic and name lookups only through a SOCKS route. What is not given stays as it last was."""
+        self._change(True, None if route is None else parse_route(route), periodic_network)
 
     def standard(self) -> None:
-        with self._runtime.write() as db:
-            meta.change_settings(db, anonymous=False)
+        self._change(False, None, None)
+
+    def _change(self, anonymous: bool, route: str | None, periodic_network: bool | None) -> None:
+        with self._runtime.authority() as db:
+            old = meta.settings(db)
+            periodic = old.periodic_network if periodic_network is None else periodic_network
+            mode = witness.Privacy(max(db.now(), old.privacy_serial + 1), anonymous, route or old.route, periodic)
+            self._runtime.witness.note(db, Seen(privacy=mode))
+            meta.change_settings(db, **asdict(mode))
             db.nudge()
 
     def read(self) -> PrivacyInfo:
-        with self._runtime.read() as db:
+        with self._runtime.authority() as db:
             settings = meta.settings(db)
         return PrivacyInfo(settings.anonymous, settings.route, settings.periodic_network)

@@ -3,8 +3,8 @@
 import os
 import random
 import threading
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 from weakref import WeakSet
@@ -13,6 +13,7 @@ from bide import location
 from bide.engine.admitting import Admitter
 from bide.engine.defining import define, define_missing
 from bide.engine.ports import Limits
+from bide.extensions import granting
 from bide.extensions.offers import Offers
 from bide.extensions.route import RouteSensor
 from bide.extensions.witness import Witness
@@ -124,7 +125,7 @@ class Runtime:
         """Whether a host job's next request must take the anonymous route, and that route."""
         with self.store.read() as db:
             settings, record = meta.settings(db), jobs.find(db, job)
-        asks = record is not None and settings.route is not None and authority.needs_route(record.spec, settings)
+        asks = record is not None and authority.needs_route(record.spec, settings)
         return settings.anonymous or asks, settings.route
 
     def locate(self) -> Target:
@@ -186,6 +187,15 @@ class Runtime:
         self.refuse_while_importing()
         self._store_declarations()
         return self.store.write()
+
+    @contextmanager
+    def authority(self) -> Iterator[Connection]:
+        """A transaction on grants and policies, in which nothing counts that a restore has brought back."""
+        with self.write() as db:
+            db.exclusive()
+            if granting.void_what_was_restored(db, self.witness):
+                db.nudge()
+            yield db
 
     def _store_declarations(self) -> None:
         """Store new jobs, and changed ones too unless an owner is running, whose code then has the last word."""

@@ -248,3 +248,12 @@ def test_a_temporary_owner_rests_though_a_budgeted_timer_is_due(app, sim, declar
     sim.advance("5m")
     sim.stop()
     assert app.finish([slow.now()])[0].state == "succeeded"
+
+
+def test_each_time_of_each_rule_is_a_period_of_its_own(sim, declare):
+    periods = []
+    declare(
+        then=lambda ctx: periods.append(ctx.cause.period), on=[bide.Daily(time, tz="UTC") for time in ("8:00", "20:00")]
+    )
+    sim.advance("3d")
+    assert len(set(periods)) == len(periods) == 6

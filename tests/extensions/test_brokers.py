@@ -221,3 +221,21 @@ def test_an_extension_declares_a_workflow_within_its_grant(app, sim, install, re
     install("return [1, 2, 3]", settings, more=more)
     sim.advance("80m")
     assert (reports, app.runs("sample/all")[0].state) == ([{"square": [1, 4, 9]}], "succeeded")
+
+
+def test_an_authors_slip_is_an_error_to_catch_and_no_overrun(app, outcome):
+    slips = ("ctx.sleep(1)", "ctx.storage.get(7)", "ctx.storage.get('k' * 600)", "ctx._host.ask('format the disk')")
+    assert {outcome(slip) for slip in slips} == {"InvalidInput"}
+    assert (outcome("print('\\ud800')"), app.extensions.list()[0].held) == (None, [])
+
+
+@pytest.mark.parametrize("body", ["raise bide.Retry(after=60)", "raise bide.Fail('x', 'nope')", "raise bide.Continue"])
+def test_raising_wrongly_or_deferring_for_ever_is_a_plain_failure(app, sim, install, body):
+    info = install(body).now().wait()
+    assert (info.state, info.attempts <= 20, app.extensions.list()[0].held) == ("failed", True, [])
+
+
+def test_the_host_learns_how_each_run_that_it_enqueued_ended(sim, install):
+    runs = install("1 / given['n']").enqueue_many({"n": n} for n in range(3))
+    sim.run()
+    assert [run.state for run in runs] == ["failed", "succeeded", "succeeded"]

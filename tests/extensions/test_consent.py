@@ -56,7 +56,7 @@ def test_a_manifest_as_people_save_it(app, write):
         ('[jobs.other]\nhandler = "gone:main"', "gone.py is not in the extension's folder"),
         (
             "".join(f'[jobs.j{n}]\nhandler = "code_:main"\n' for n in range(32)),
-            "33 jobs, and the built-in policy allows 32",
+            "the built-in policy forbids more than 32 jobs",
         ),
         ('[[workflows.w.steps]]\njob = "main"\nafter = ["main"]', "cycle: main -> main"),
         ("= broken", "not valid TOML"),
@@ -160,6 +160,7 @@ def test_uninstalling_leaves_nothing_and_a_reinstall_restores_no_risky_grant(app
     install(body, "daemon = true", ["secret:token"], {"daemon": True, "trusted": True})
     app.extensions.set_secret("sample", "token", "hunter2")
     sim.run()
+    install(body)  # a version that no longer asks for it
     app.extensions.uninstall("sample")
     assert (app.extensions.list(), app.runs(), secrets) == ([], [], {})
     with pytest.raises(bide.Denied, match="a consent of its own"):

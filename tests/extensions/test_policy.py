@@ -51,11 +51,12 @@ def test_once_a_key_is_pinned_a_missing_or_stale_policy_denies(app, sim, install
         ('min_interval = "2h"', "running more often than every 2h"),
         ('background = ["Event"]', "scheduled work"),
         ('extensions = ["approved-*"]', "the extension sample"),
+        ("jobs = 1", "more than 1 jobs in an extension"),
         ('permissions = ["network:*"]', "the permission report"),
     ],
 )
 def test_why_names_the_layer_that_holds_a_run(app, sim, install, sign, reports, text, words):
-    install("ctx.call('report', value=1)", 'every = "1h"')
+    install("ctx.call('report', value=1)", 'every = "1h"\n[jobs.other]\nhandler = "code_:main"')
     for layer in ("device", "privacy"):
         app.policy.pin(sign.public, layer)
     app.policy.apply(sign())
@@ -165,3 +166,10 @@ def test_no_stack_of_policies_gives_more_than_its_narrowest_layer(stack, spec):
         assert authority.ceiling(whole, "memory") <= (layer.memory or 2**31)
         if layer.extensions == () or (layer.permissions == () and spec.sandboxed.permissions):
             assert authority.denials(spec, grant, whole, 1)
+
+
+def test_a_signed_timeout_binds_the_foreground_too(app, install, sign):
+    app.policy.pin(sign.public)
+    app.policy.apply(sign('timeout = "300ms"'))
+    run = install("ctx.promote('long'); time.sleep(600)", permissions=["foreground"]).now()
+    assert "a policy's limit" in app.finish([run])[0].error

@@ -104,3 +104,18 @@ def test_a_hosts_job_is_routed_or_held(app, sim, web):
 def test_a_route_that_could_leak_is_refused(app, route):
     with pytest.raises(bide.InvalidInput, match="a route is a SOCKS 5 server's IP address"):
         app.privacy.anonymous(route)
+
+
+def test_turning_it_on_stops_an_attempt_that_began_direct(app, install, web):
+    job = install(f"ctx.http.get({web.url!r}); time.sleep(600)", permissions=[f"network:{web.url}"])
+    with app.running(), Socks() as socks:
+        run = job.now()
+        eventually(lambda: web.requests)
+        app.privacy.anonymous(socks.url)
+        assert run.wait("30s").error == "anonymous mode was turned on"
+
+
+def test_a_job_that_asks_for_an_anonymous_path_never_goes_direct_in_standard_mode_either(app, sim, install, web):
+    job = install(f"ctx.http.get({web.url!r})", 'when = ["anonymous-path"]', [f"network:{web.url}"])
+    app.device.set(anonymous_path=True)
+    assert (job.now().wait().state, web.requests) == ("failed", [])

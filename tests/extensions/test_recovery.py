@@ -1,5 +1,6 @@
 import json
 import shutil
+from contextlib import contextmanager
 
 import pytest
 
@@ -81,21 +82,42 @@ def test_recover_voids_grants_and_policies_and_holds_pending_runs(app, sim, inst
     assert payment.wait().state == "succeeded"
 
 
-@pytest.mark.parametrize("take_away", ["revoke", "uninstall", "pin"])
-def test_a_restored_copy_does_not_bring_back_what_was_taken_away(app, install, reports, tmp_path, take_away):
+@pytest.fixture
+def restoring(app, tmp_path):
+    """Whatever is done in the block is undone, by going back to a copy from before it."""
+
+    @contextmanager
+    def restoring():
+        app.close()
+        shutil.copytree(tmp_path / "bide-home" / "test", tmp_path / "copy")
+        yield
+        app.configure(data_dir=tmp_path / "copy")
+
+    return restoring
+
+
+@pytest.mark.parametrize("take_away", ["revoke", "uninstall", "disable"])
+@pytest.mark.parametrize("first", [lambda app: None, lambda app: app.extensions.set_interactive("sample", ["report"])])
+def test_a_restored_copy_does_not_bring_back_a_grant(app, install, reports, restoring, take_away, first):
     install("ctx.call('report', value=1)").now()
-    app.close()
-    shutil.copytree(tmp_path / "bide-home" / "test", tmp_path / "copy")
-    if take_away == "pin":
-        app.policy.pin(app.policy.make_key(tmp_path / "key"))
-    else:
+    with restoring():
         getattr(app.extensions, take_away)("sample")
-    app.configure(data_dir=tmp_path / "copy")
-    assert app.extensions.list()[0].standing == "enabled"
+    first(app)
     app.drain()
-    assert reports == []
-    assert (
-        app.policy.list()[-1].state == "missing"
-        if take_away == "pin"
-        else app.extensions.list()[0].standing == "needs_consent"
-    )
+    assert (reports, app.extensions.list()[0].standing) == ([], "needs_consent")
+
+
+def test_a_restored_copy_does_not_roll_back_a_policy_or_anonymous_mode(app, restoring, tmp_path):
+    key = app.policy.make_key(tmp_path / "key")
+    for epoch in (1, 2):
+        (tmp_path / "policy.toml").write_text(f'layer = "device"\nepoch = {epoch}')
+        (tmp_path / str(epoch)).write_bytes(app.policy.sign(tmp_path / "policy.toml", tmp_path / "key"))
+    app.status()
+    with restoring():
+        app.policy.pin(key)
+        app.policy.apply(tmp_path / "2")
+        app.privacy.anonymous()
+    app.policy.pin(key)
+    with pytest.raises(bide.Denied, match="older than this store allows"):
+        app.policy.apply(tmp_path / "1")
+    assert app.privacy.read().anonymous

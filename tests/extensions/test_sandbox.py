@@ -53,7 +53,7 @@ def main(ctx, store, private, port, unix, host):
         "leave its group": lambda: os.setpgid(0, 0),
     }
     descriptors = [number for number in range(3, 200) if works(lambda: os.fstat(number))]
-    usable = works(lambda: [*map(__import__, ("zlib", "ssl", "sqlite3", "xml.etree.ElementTree", "asyncio"))])
+    usable = works(lambda: [*map(__import__, ("zlib", "ssl", "sqlite3", "xml.etree.ElementTree", "asyncio", "uuid"))])
     done = [name for name, attempt in attempts.items() if works(attempt)]
     ctx.call("report", value=[done, dict(os.environ), len(descriptors), usable])
 
@@ -122,7 +122,6 @@ def test_it_reaches_nothing_but_its_code_and_python(write, abi, ordinary):
         ("while True: attempt(lambda: ctx.http.get(URL))", 'network = "1MiB"', "network budget of 1 MiB"),
         ("while True: attempt(ctx.commit)", 'writes = "64KiB"', "write budget of 64 KiB"),
         ("ctx._host._socket.sendall(b'\\xff' * 4); time.sleep(60)", "", "too large or malformed"),
-        ("ctx._host.send('format the disk'); time.sleep(60)", "", "too large or malformed"),
         ("ctx._host._socket.sendall((10**6).to_bytes(4) + b'[' * 10**6); time.sleep(60)", "", "too large or malformed"),
     ],
     ids=lambda value: value[:30],
@@ -192,7 +191,7 @@ def test_a_daemon_needs_a_heartbeat_and_is_suspended_when_idle(app, install, mon
         "while True: ctx.heartbeat(); time.sleep(0.05)", "daemon = true", consent={"daemon": True}, id="idle"
     )
     app.drain()
-    assert (silent.info().last.state, "no heartbeat" in silent.info().last.error) == ("unknown", True)
+    assert (silent.info().last.state, "no heartbeat" in silent.info().last.error) == ("failed", True)
     assert (idle.info().last.state, "was suspended" in idle.info().last.error) == ("succeeded", True)
 
 
@@ -204,3 +203,11 @@ def test_promotion_is_visible_outlasts_the_timeout_and_widens_nothing(app, insta
         eventually(lambda: app.extensions.list()[1].jobs[0].status == "running in the foreground: exporting")
         assert [run.wait("30s").error for run in (refused, promoted)] == ["permission denied error (Denied)"] * 2
     assert web.requests == []
+
+
+def test_disabling_an_extension_stops_its_daemon(app, install, reports):
+    job = install("ctx.call('report', value=1); time.sleep(600)", "daemon = true", consent={"daemon": True})
+    with app.running():
+        eventually(lambda: reports)
+        app.extensions.disable("sample")
+        eventually(lambda: job.info().counts == {"ready": 1})

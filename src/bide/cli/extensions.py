@@ -142,8 +142,10 @@ def enable(target: Target, /, id: str, updating: bool, **flags: bool) -> None:
 def revoke(target: Target, id: str) -> None:
     """Void an extension's grant, and kill whatever it is running."""
     extensions = target.app.extensions
-    extensions.revoke(id)
+    ended = extensions.revoke(id)
     say(f"{id} is revoked. {extensions.CONSEQUENCES['stop_and_revoke']}")
+    if not ended:
+        say("It can start and store nothing, but its runs are cancelled only when the app's owner next runs.", "yellow")
 
 
 @ext.command()

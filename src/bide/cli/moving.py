@@ -31,6 +31,8 @@ def import_(target: Target, file: str) -> None:
 def recover(target: Target) -> None:
     """After restoring from a copy, or recovering an account: void grants and policies, and hold pending runs."""
     _tell(target, target.app.recover(), "Recovered")
+    if not target.app.privacy.read().anonymous:
+        say(f"It is in standard mode. If it should not be: {target.hint('bide privacy anonymous')}")
 
 
 def _tell(target: Target, arrivals: bide.Arrivals, done: str) -> None:

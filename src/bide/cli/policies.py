@@ -93,11 +93,15 @@ def _show_privacy(target: Target) -> None:
 
 @privacy.command()
 @click.option("--route", metavar="URL", help="A SOCKS 5 server, such as socks5://127.0.0.1:9050.")
-@click.option("--no-periodic-network", is_flag=True, help="Hold extensions that use the network on a schedule.")
+@click.option(
+    "--periodic-network/--no-periodic-network",
+    default=None,
+    help="Whether extensions may use the network on a schedule.",
+)
 @pass_target
-def anonymous(target: Target, route: str | None, no_periodic_network: bool) -> None:
+def anonymous(target: Target, route: str | None, periodic_network: bool | None) -> None:
     """Send traffic and name lookups only through the route. Without it, runs wait."""
-    target.app.privacy.anonymous(route, periodic_network=not no_periodic_network)
+    target.app.privacy.anonymous(route, periodic_network=periodic_network)
     _show_privacy(target)
 
 

@@ -110,7 +110,11 @@ def _report(run: bide.Run[object], info: bide.RunInfo, shown_already: bool) -> N
     if shown_already:  # our own worker printed to this terminal, all but its traceback
         output = "".join(output.partition("Traceback (most recent call last):")[1:])
     click.echo(output, nl=bool(output) and not output.endswith("\n"))
-    took = f" after {span(info.finished_at - info.started_at)}" if info.finished_at and info.started_at else ""
+    took = (
+        f" after {span(info.finished_at - info.started_at)}"
+        if info.finished_at and info.started_at and info.finished_at > info.started_at
+        else ""
+    )
     words = "has an unknown outcome" if info.state is bide.State.UNKNOWN else info.state
     colour = "green" if info.state is bide.State.SUCCEEDED else "red"
     say(f"Run {info.id} of {info.job} {words}{took}{f': {info.error}' if info.error else '.'}", colour, err=True)

@@ -41,7 +41,6 @@ class Catalog:
         self.groups: dict[str, list[int]] = defaultdict(list)
         self.wakeup_budgets: dict[str, Wakeups] = {}
         self.listeners: list[tuple[JobRecord, OnAlert]] = []
-        self.periodic: set[str] = set()  # extensions with a schedule, which can start any of their jobs
         self.watchers: list[JobRecord] = []
         for job in self.jobs.values():
             spec = job.spec
@@ -56,8 +55,6 @@ class Catalog:
             if spec.group and spec.extension:
                 hourly = authority.ceiling(self.settings, "wakeups_per_hour")
                 self.wakeup_budgets[spec.group.name] = Wakeups(per_hour=hourly)
-                if "scheduled" in authority.background_classes(spec):
-                    self.periodic.add(spec.extension)
             self.listeners += ((job, trigger) for trigger in spec.on if isinstance(trigger, OnAlert))
             if any(isinstance(trigger, Watch) for trigger in spec.on):
                 self.watchers.append(job)

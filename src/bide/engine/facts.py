@@ -43,7 +43,6 @@ def usage_of(db: Connection, catalog: Catalog, job: JobRecord) -> Usage:
         probing=bool(breaker and circuit.opened_at and claims.count_running(db, catalog.breakers[breaker.name])),
         grant=catalog.grants.get(spec.extension or ""),
         account=meta.document(db, f"extension {spec.extension}", Account) if spec.extension else Account(),
-        periodic=spec.extension in catalog.periodic,
     )
 
 

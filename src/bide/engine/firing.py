@@ -53,7 +53,7 @@ def _fire(work: Work, timer: Timer) -> None:
     count, following = schedule.pass_times(trigger, timer.due_at, now)
     moved = schedule.armed(replace(timer, anchored_at=now), following, work.random)
     if not schedule.is_skipped(trigger, timer.due_at, now):
-        cause = Cause(trigger.describe(), count, timer.due_at)
+        cause = Cause(trigger.describe(), count, timer.due_at, period=schedule.period(trigger, following))
         # A run that waits to be retried will do this time's work too.
         merged = timer.last_run not in work.stuck and _merge(work.db, timer.last_run, cause)
         last_run = timer.last_run if merged else _run_for(work, job, cause)
@@ -68,7 +68,7 @@ def unpark(work: Work, job: int) -> None:
         if timer.due_at is not None and timer.wake_at is None:
             count, following = schedule.pass_times(timer.trigger, timer.due_at, work.now)
             if count:
-                _merge(work.db, timer.last_run, Cause("", count))
+                _merge(work.db, timer.last_run, Cause("", count, period=schedule.period(timer.trigger, following)))
                 timer = replace(timer, anchored_at=work.now)
             timers.save(work.db, schedule.armed(timer, following, work.random))
 
@@ -94,7 +94,9 @@ def _merge(db: Connection, id: int | None, more: Cause) -> bool:
     count = cause.count + more.count
     alert = more.alert and replace(more.alert, count=count)
     scopes = schedule.merge_scopes(cause.scopes, more.scopes)
-    pending.set_cause(db, run.id, as_json(replace(cause, count=count, scopes=scopes, alert=alert)))
+    pending.set_cause(
+        db, run.id, as_json(replace(cause, count=count, scopes=scopes, alert=alert, period=more.period or cause.period))
+    )
     return True
 
 

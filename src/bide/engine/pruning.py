@@ -68,8 +68,9 @@ class Pruner:
         # A job keeps its last result. Even a removed one keeps the store's newest row, which holds the id counter.
         keep_from = meta.outlook(db).newest_run if removed else history.nth_newest(db, chore.job, chore.state, 0)
         rows = history.oldest(db, chore.job, chore.state, chore.after, keep_from or 0, BATCH)
-        brief = job is not None and job.spec.extension is not None  # an extension keeps only its last status
-        old = [id for id, _, ended, kept in rows if not kept and (brief or id <= chore.over_cap or ended < cutoff)]
+        if job is not None and job.spec.extension:  # it keeps only its last status
+            cutoff = max(cutoff, work.now - 2 * HOUR)
+        old = [id for id, _, ended, kept in rows if not kept and (id <= chore.over_cap or ended < cutoff)]
         if old:
             history.delete(db, old)
         if len(rows) == BATCH and (rows[-1][0] < chore.over_cap or rows[-1][1] < cutoff):

@@ -13,13 +13,18 @@ def stop_unauthorised(work: Work, slots: Slots, awake: Millis) -> None:
         return
     for slot in slots:
         job, extension = work.job(slot.job.id), slot.job.spec.extension
-        if authority.goes_direct(job.spec, catalog.settings):
+        began_direct = (
+            catalog.settings.anonymous and not slot.anonymous and authority.needs_route(job.spec, catalog.settings)
+        )
+        if began_direct or authority.goes_direct(job.spec, catalog.settings):
             slot.stop(Ending.STOPPED, "anonymous mode was turned on", awake)
         if extension is None:
             continue
         grant = catalog.grants.get(extension)
-        denials = authority.denials(job.spec, grant, catalog.settings, work.now, extension in catalog.periodic)
+        denials = authority.denials(job.spec, grant, catalog.settings, work.now)
         if denials or grant is None or any(attempt.epoch != grant.epoch for attempt in slot.open.values()):
             why = denials[0].message if denials else "its grant has changed"
             slot.stop(Ending.CANCELLED if job.removal else Ending.STOPPED, why, awake)
+        elif grant.standing == "disabled" and "daemon" in authority.background_classes(job.spec):
+            slot.stop(Ending.STOPPED, "the extension was disabled", awake)  # it would never finish by itself
         work.wake_by(authority.next_expiry(catalog.settings, work.now))

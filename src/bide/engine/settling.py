@@ -106,9 +106,7 @@ def _follow_up(work: Work, job: JobRecord, queue: Queue, attempt: Attempt, outco
 
 
 def _ended(work: Work, run: RunRef, state: State, result: str | None, error: str | None) -> None:
-    if state is State.UNKNOWN:
-        return
-    if run.step:
+    if run.step and state is not State.UNKNOWN:
         work.flows.step_ended(work, run, state, result, error)
     if (job := work.job(run.job_id)).spec.extension:
         work.grants.run_ended(work, job, run.id)

@@ -32,6 +32,7 @@ class Slot:
         self.size = len(attempts)
         self.execution: Execution
         self.released = 0
+        self.anonymous = False  # it began in anonymous mode
         self.quick = False  # its job's last attempts were
         self.recalled = self.size == 1
         self.stopped_as: tuple[Ending, str] | None = None

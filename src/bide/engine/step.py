@@ -306,7 +306,7 @@ class Engine:
     def _start(self, claim: Claim) -> None:
         job, queue, attempts = claim
         slot = Slot(next(self._slot_ids), job, queue, attempts, self._clock.awake())
-        slot.quick = self._claimer.is_quick(job)
+        slot.quick, slot.anonymous = self._claimer.is_quick(job), self._catalog.settings.anonymous
         batch = Batch(slot.id, job.spec, queue.version, queue.alone, attempts)
         slot.execution = self._around.runner.start(batch, self._inbox.post)
         self.slots.active[slot.id] = slot

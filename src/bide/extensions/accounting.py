@@ -12,7 +12,7 @@ from bide.model.errors import InvalidInput
 from bide.model.grants import Account, Use
 from bide.model.records import JobRecord
 from bide.model.states import Ending, State
-from bide.model.units import HOUR
+from bide.model.units import HOUR, to_datetime
 from bide.model.work import Attempt, Changes, Outcome
 from bide.rules import authority
 from bide.store import extensions, history, meta, pending
@@ -38,10 +38,10 @@ class Accountant:
     def holds(self, work: Work, job: JobRecord, attempt: Attempt) -> bool:
         db, id = work.db, job.spec.extension or ""
         db.exclusive()  # a revocation takes it too, so one of the two comes wholly first
-        grant, periodic = extensions.grant(db, id), id in work.catalog.periodic
+        grant = extensions.grant(db, id)
         if grant is None or grant.epoch != attempt.epoch:
             return False
-        return not authority.denials(job.spec, grant, meta.settings(db), work.now, periodic)
+        return not authority.denials(job.spec, grant, meta.settings(db), work.now)
 
     def check_changes(self, work: Work, job: JobRecord, attempt: Attempt, changes: Changes) -> None:
         settings = work.catalog.settings
@@ -67,17 +67,19 @@ class Accountant:
         meta.save_document(db, f"extension {id}", account)
         if overran and account.strikes >= authority.STRIKES and grant.standing in ("enabled", "disabled"):
             work.catalog.grants[id] = quarantined = replace(grant, standing="quarantined", since=work.now)
-            extensions.save(db, quarantined)
+            granting.save(db, self._witness, quarantined)
             message = f"the extension {id} is quarantined after {account.strikes} overruns; the last: {outcome.error}"
             firing.raise_alert(work, "quarantined", job, message, outcome.run)
             work.log(logging.ERROR, "%s", message)
 
     def run_ended(self, work: Work, job: JobRecord, run: int) -> None:
-        """Keep this run's status and rough time, and of earlier ones only a manual one that someone may be awaiting."""
+        """Keep its status and rough time. Of earlier runs, keep only this hour's that someone may be waiting on."""
         history.coarsen(work.db, run, _COARSE)
-        ended = history.newest(work.db, [job.id], _ENDED, 10)
-        this_hour = next((info.finished_at for info in ended if info.id == run), None)
-        awaited = next(
-            (info.id for info in ended if info.origin in ("manual", "forced") and info.finished_at == this_hour), run
-        )
-        history.delete(work.db, [info.id for info in ended[1:] if info.id not in (run, awaited)])
+        this_hour = to_datetime(work.now // _COARSE * _COARSE)
+        earlier = history.newest(work.db, [job.id], _ENDED, 300)[1:]
+        awaited = {
+            info.id
+            for info in earlier
+            if info.origin != "trigger" and info.parent is None and info.finished_at == this_hour
+        }
+        history.delete(work.db, [info.id for info in earlier if info.id != run and info.id not in awaited])

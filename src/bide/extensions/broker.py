@@ -47,7 +47,7 @@ class Broker:
         assert batch.spec.sandboxed is not None
         self._id, self._code = batch.spec.extension or "", batch.spec.sandboxed
         self.settings = Settings()
-        self.network = self.writes = self._calls = self._commits = self._child_count = 0
+        self.network = self.writes = self._calls = self._commits = self._child_count = self._held = 0
         self._storage: dict[str, str | None] = {}
         self._sizes: dict[str, int] | None = None
         self._children: list[NewRun] = []
@@ -65,12 +65,14 @@ class Broker:
             raise Void(denials[0].message if denials else "its grant has changed")
         return grant
 
-    def serve(self, call: calls.Call) -> Any:
+    def serve(self, call: calls.Call | calls.Mistaken) -> Any:
         self._calls += 1
         if self._calls > MOST_CALLS:
             raise Overrun(f"made more than {MOST_CALLS:,} calls")
         self.authorise()
         match call:
+            case calls.Mistaken():
+                raise InvalidInput(call.problem)
             case calls.Http():
                 return self._http(call)
             case calls.Get() | calls.Put() | calls.Keys():
@@ -114,9 +116,7 @@ class Broker:
 
     def _way(self) -> web.Way:
         self.authorise()
-        routed = authority.needs_route(self._spec, self.settings) and (
-            self.settings.anonymous or bool(self.settings.route)
-        )
+        routed = authority.needs_route(self._spec, self.settings)
         return web.Way(routed, self.settings.route, self._code.destinations, LOCAL_ADDRESSES in self._code.permissions)
 
     def _count_network(self, size: int) -> None:
@@ -138,15 +138,19 @@ class Broker:
                     self._storage[call.key] if call.key in self._storage else extensions.stored(db, self._id, call.key)
                 )
                 return [] if value is None else [msgspec.Raw(value.encode())]
-            sizes = self._sizes = extensions.sizes(db, self._id) if self._sizes is None else self._sizes
+            if self._sizes is None:
+                self._sizes = extensions.sizes(db, self._id)
+                self._held = sum(self._sizes.values())
+        sizes = self._sizes
         if isinstance(call, calls.Keys):
             return sorted(sizes)
         value = _text(call.value[0]) if call.value else None
         self._count_writes(size := extensions.size_of(call.key, value or ""))
         most = authority.ceiling(self.settings, "storage")
-        if value is not None and sum(sizes.values()) - sizes.get(call.key, 0) + size > most:
+        held = self._held - sizes.get(call.key, 0) + (0 if value is None else size)
+        if value is not None and held > most:
             raise InvalidInput(f"the extension's storage is full, at {format_size(most)}: delete some keys")
-        self._storage[call.key], sizes[call.key] = value, size
+        self._storage[call.key], sizes[call.key], self._held = value, size, held
         if value is None:
             del sizes[call.key]
         return None

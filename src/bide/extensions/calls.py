@@ -1,12 +1,13 @@
 """What a sandboxed process may say. Anything else ends its attempt."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
 from bide.model.errors import ErrorClass
 
 Short = Annotated[str, msgspec.Meta(max_length=200, pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z")]
+Key = Annotated[str, msgspec.Meta(max_length=500, pattern=r"\A[^\x00]*\Z")]
 _NULL = msgspec.Raw(b"null")
 
 
@@ -27,11 +28,11 @@ class Http(_Call):
 
 
 class Get(_Call):
-    key: Short
+    key: Key
 
 
 class Put(_Call):
-    key: Short
+    key: Key
     value: Annotated[list[msgspec.Raw], msgspec.Meta(max_length=1)]  # empty to delete
 
 
@@ -90,4 +91,26 @@ class End(_Call):
 Call = (
     Confined | Http | Get | Put | Keys | Enqueue | Commit | Host | Read | Seconds | Progress | Heartbeat | Promote | End
 )
-decode = msgspec.json.Decoder(Call).decode
+_decode = msgspec.json.Decoder(Call).decode
+
+
+class _Named(msgspec.Struct):
+    call: str
+
+
+class Mistaken(NamedTuple):
+    """A well-formed frame with a wrong value in it, which is an author's slip and no attack."""
+
+    problem: str
+
+
+def decode(frame: bytes) -> Call | Mistaken:
+    """Raises ValueError or RecursionError if the frame is not even well formed."""
+    try:
+        call: Call = _decode(frame)
+    except msgspec.ValidationError as error:
+        problem = str(error)[:200]
+        if msgspec.json.decode(frame, type=_Named).call == "end":
+            return End("failed", error_class=ErrorClass.INVALID_INPUT, output=f"what it raised is not valid: {problem}")
+        return Mistaken(problem)
+    return call

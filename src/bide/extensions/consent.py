@@ -6,10 +6,11 @@ from bide.extensions.destinations import LOCAL_ADDRESSES, is_plainly_local
 from bide.extensions.manifests import Manifest
 from bide.extensions.offers import ANY_EVENT, FOREGROUND, SENSITIVE, Offers
 from bide.model.errors import Denied
+from bide.model.grants import Grant
 from bide.model.settings import Settings
 from bide.model.spec import JobSpec
-from bide.model.triggers import Event, Every, Trigger
-from bide.model.units import Duration, format_size
+from bide.model.triggers import Event, Every, Once, Startup, Trigger
+from bide.model.units import DAY, Duration, format_size
 from bide.rules import authority
 
 _BUILT_IN = {
@@ -20,14 +21,11 @@ _BUILT_IN = {
 
 def check(manifest: Manifest, offers: Offers, settings: Settings) -> None:
     """Refuse what the host does not offer or a policy forbids."""
-    periodic = any("scheduled" in authority.background_classes(spec) for spec in manifest.jobs.values())
-    for layer, policy in authority.layers(settings):
-        if policy.jobs is not None and len(manifest.jobs) > policy.jobs:
-            raise Denied(f"{manifest.id} has {len(manifest.jobs)} jobs, and the {layer} policy allows {policy.jobs}")
-        for spec in manifest.jobs.values():
-            for what in authority.refusals(spec, policy, periodic):
-                raise Denied(f"{spec.name} cannot be installed: the {layer} policy forbids {what}")
+    grant = manifest.describing(Grant(manifest.id, manifest.version, "", "needs_consent", 0, 0))
     for spec in manifest.jobs.values():
+        for layer, policy in authority.layers(settings):
+            for what in authority.refusals(spec, policy, grant):
+                raise Denied(f"{spec.name} cannot be installed: the {layer} policy forbids {what}")
         for problem in (*_not_offered(spec, offers), *_over_limits(spec, settings)):
             raise Denied(f"{spec.name} cannot be installed: {problem}")
 
@@ -47,13 +45,11 @@ def _not_offered(spec: JobSpec, offers: Offers) -> Iterator[str]:
 
 def _over_limits(spec: JobSpec, settings: Settings) -> Iterator[str]:
     """A signed layer's ceilings narrow it when it runs. The host's own are for the author to keep."""
+    fixed = {"attempts": authority.MOST_ATTEMPTS} | (
+        {"timeout": DAY} if "daemon" in authority.background_classes(spec) else {}
+    )
     for name, amount in _amounts(spec).items():
-        most = getattr(settings.built_in, name, None)
-        if (
-            most is not None
-            and amount > most
-            and not (name == "timeout" and "daemon" in authority.background_classes(spec))
-        ):
+        if amount > (most := fixed.get(name) or getattr(settings.built_in, name)):
             yield f"it asks for {name} of {_shown(name, amount)}, and the most is {_shown(name, most)}"
 
 
@@ -96,21 +92,26 @@ def _trigger_phrase(trigger: Trigger, offers: Offers) -> str:
 
 def when_phrase(spec: JobSpec, offers: Offers) -> str:
     if spec.sandboxed and spec.sandboxed.daemon:
-        return "all the time, as a daemon"
+        again = [_trigger_phrase(trigger, offers) for trigger in spec.on if not isinstance(trigger, Once | Startup)]
+        return "all the time, as a daemon" + (f" that is woken {'; '.join(again)}" if again else "")
     return "; ".join(_trigger_phrase(trigger, offers) for trigger in spec.on) or "when you or its other jobs start it"
 
 
+def _step_phrases(spec: JobSpec) -> Iterator[str]:
+    for step in spec.graph.steps if spec.graph else ():
+        each = f" for up to {step.max_items} items" if step.each else ""
+        yield f"{step.call.job}{each}{f' after the event {step.event}' if step.event else ''}"
+
+
 def describe(manifest: Manifest, offers: Offers) -> list[str]:
-    lines = []
+    lines, reaches_out = [], any(name.startswith("network:") for name in manifest.permissions)
     for spec in manifest.jobs.values():
         waits = f", waiting for {' and '.join(condition.describe() for condition in spec.when)}" if spec.when else ""
         lines.append(f"{spec.name} runs {when_phrase(spec, offers)}{waits}.")
-        for step in spec.graph.steps if spec.graph else ():
-            each = f" for up to {step.max_items} items" if step.each else ""
-            lines.append(f"  It runs {step.call.job}{each}{f' after the event {step.event}' if step.event else ''}.")
+        lines += [f"  It runs {words}." for words in _step_phrases(spec)]
         if code := spec.sandboxed:
             lines += [f"  It may {permission_phrase(name, offers)}." for name in code.permissions]
-            if not code.destinations:
+            if not code.destinations and not reaches_out:
                 lines.append("  It has no network access.")
             amounts = {
                 name: amount for name, amount in _amounts(spec).items() if name != "network" or code.destinations
@@ -118,6 +119,8 @@ def describe(manifest: Manifest, offers: Offers) -> list[str]:
             lines.append(
                 f"  Limits: {', '.join(f'{name} {_shown(name, amount)}' for name, amount in amounts.items())}."
             )
+    if reaches_out and len(manifest.jobs) > 1:
+        lines.append("Its jobs share their data: what one may read, another can send to any of these destinations.")
     return lines
 
 
@@ -130,6 +133,10 @@ def differences(old: Manifest, new: Manifest, offers: Offers) -> list[tuple[str,
         else:
             first, *rest = describe(new._replace(jobs={name: spec}), offers)
             found += ((line, True) for line in (f"New: {first}", *rest))
+    if any(name.startswith("network:") for name in {*new.permissions} - {*old.permissions}):
+        found.append(
+            ("What it has stored or may read, and the secrets that it may use, could go to the new destination.", True)
+        )
     return found
 
 
@@ -147,7 +154,7 @@ def _job_differences(old: JobSpec, new: JobSpec, offers: Offers) -> Iterator[tup
     if old.rank != new.rank:
         yield f"has {new.priority} priority, not {old.priority}", new.rank < old.rank
     if old.graph != new.graph:
-        yield "has other steps", True
+        yield f"has other steps: {'; '.join(_step_phrases(new))}", True
 
 
 def _is_within(trigger: Trigger, before: Trigger) -> bool:

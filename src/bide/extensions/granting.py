@@ -2,7 +2,7 @@
 
 import random
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from bide.engine.defining import define
 from bide.extensions.witness import Seen, Witness
@@ -13,14 +13,13 @@ from bide.store import extensions, jobs, meta
 from bide.store.base import Connection
 
 
-def renew(db: Connection, witness: Witness, grant: Grant) -> Grant:
-    """Store the grant under a new epoch, which ends every attempt that began under an older one."""
-    # From the clock, so that epochs still rise if the store is restored from a copy.
-    epoch = max(db.now(), grant.epoch + 1, witness.recall(db).epochs.get(grant.id, 0) + 1)
-    witness.note(db, Seen(epochs={grant.id: epoch}))
-    extensions.save(db, renewed := replace(grant, epoch=epoch, since=db.now()))
+def save(db: Connection, witness: Witness, grant: Grant, new_epoch: bool = False) -> None:
+    """A new epoch ends every attempt that began under an older one."""
+    # From the clock, so that it still rises if the store is restored from a copy.
+    serial = max(db.now(), grant.serial + 1, witness.recall(db).serials.get(grant.id, 0) + 1)
+    witness.note(db, Seen(serials={grant.id: serial}))
+    extensions.save(db, replace(grant, serial=serial, epoch=serial if new_epoch else grant.epoch, since=db.now()))
     db.nudge()
-    return renewed
 
 
 def give(db: Connection, witness: Witness, grant: Grant, specs: dict[str, JobSpec]) -> None:
@@ -30,12 +29,12 @@ def give(db: Connection, witness: Witness, grant: Grant, specs: dict[str, JobSpe
     _remove_jobs(db, grant.id, keeping=set(specs))
     for spec in specs.values():
         define(db, spec, db.now(), random.random)
-    renew(db, witness, grant)
+    save(db, witness, grant, new_epoch=True)
 
 
 def withdraw(db: Connection, witness: Witness, grant: Grant, standing: Standing) -> None:
     _remove_jobs(db, grant.id, keeping=set())
-    renew(db, witness, replace(grant, standing=standing, trusted=False, daemon=False, update=None))
+    save(db, witness, replace(grant, standing=standing, trusted=False, daemon=False, update=None), new_epoch=True)
 
 
 def _remove_jobs(db: Connection, id: str, keeping: set[str]) -> None:
@@ -52,8 +51,8 @@ def forgive(db: Connection, id: str) -> None:
 def void_what_was_restored(db: Connection, witness: Witness) -> list[str]:
     """Bring a store that has gone back in time into line with the witness. Returns what was voided."""
     seen, voided = witness.recall(db), []
-    for id, grant in extensions.grants(db).items() if seen.epochs else ():
-        if grant.epoch < seen.epochs.get(id, 0) and grant.standing not in ("revoked", "needs_consent"):
+    for id, grant in extensions.grants(db).items() if seen.serials else ():
+        if grant.serial < seen.serials.get(id, 0) and grant.standing not in ("revoked", "needs_consent"):
             withdraw(db, witness, grant, "needs_consent")
             voided.append(f"the grant of {id}")
     for name, layer in seen.layers.items():
@@ -61,4 +60,7 @@ def void_what_was_restored(db: Connection, witness: Witness) -> list[str]:
         if name not in layers or (layers[name].not_before, layers[name].epoch) < (layer.not_before, layer.epoch):
             meta.change_settings(db, layers=layers | {name: layer})
             voided.append(f"the {name} policy")
+    if seen.privacy and seen.privacy.anonymous and meta.settings(db).privacy_serial < seen.privacy.privacy_serial:
+        meta.change_settings(db, **asdict(seen.privacy))
+        voided.append("the privacy mode")
     return voided

@@ -12,13 +12,14 @@ from bide.extensions.files import parse_toml
 from bide.extensions.packages import MANIFEST, Package
 from bide.model.conditions import Online, parse_condition
 from bide.model.errors import InvalidInput
-from bide.model.grants import Sandboxed
+from bide.model.grants import Grant, Sandboxed
 from bide.model.graphs import Call, Graph, Step
 from bide.model.limits import Budget, Group, Pool
 from bide.model.retry import parse_retry
 from bide.model.spec import JobSpec
 from bide.model.triggers import Cron, Daily, Event, Every, Once, Startup, Trigger, parse_weekly
 from bide.model.units import Duration, did_you_mean, one_of
+from bide.rules.authority import background_classes
 
 T = TypeVar("T", bound=msgspec.Struct)
 LARGEST = 64 * 1024
@@ -93,6 +94,11 @@ class Manifest(NamedTuple):
     @property
     def permissions(self) -> list[str]:
         return sorted({name for spec in self.jobs.values() if spec.sandboxed for name in spec.sandboxed.permissions})
+
+    def describing(self, grant: Grant) -> Grant:
+        """The grant, with what a policy needs to know of the extension as a whole."""
+        periodic = any("scheduled" in background_classes(spec) for spec in self.jobs.values())
+        return msgspec.structs.replace(grant, jobs=len(self.jobs), periodic=periodic)
 
     @property
     def has_daemon(self) -> bool:
@@ -198,7 +204,7 @@ def _job(id: str, name: str, table: _Job, package: Package, foreground: set[str]
         extension=id,
         on=[*_triggers(table), *([Once(), Startup()] if table.daemon else [])],
         when=[*map(parse_condition, table.when), *([Online()] if distant else [])],
-        idempotent=table.idempotent,
+        idempotent=table.idempotent or table.daemon,  # it is stopped and started as a matter of course
         retry=parse_retry(table.attempts, table.backoff),
         timeout=table.timeout or ("24h" if table.daemon else "1m"),
         priority=one_of(table.priority, "priority", ("normal", "background", "maintenance")),

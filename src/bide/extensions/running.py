@@ -4,6 +4,7 @@ import logging
 import re
 import tempfile
 import threading
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -19,7 +20,7 @@ from bide.model.encoding import encode_other
 from bide.model.errors import BideError, Denied, ErrorClass, InvalidInput, RouteDown, StoreError
 from bide.model.grants import Use
 from bide.model.states import Ending
-from bide.model.units import HOUR, MINUTE, Duration, Millis, format_size
+from bide.model.units import HOUR, MINUTE, SECOND, Duration, Millis, format_size
 from bide.model.work import Batch, Ended, Outcome, Progress, Progressed, Reporter
 from bide.rules import authority
 from bide.runners.sandbox.cells import Cell, Cells, FrameTooLarge
@@ -30,6 +31,7 @@ from bide.store.base import Store
 FOREGROUND_LASTS = HOUR
 HEARTBEAT_MISSED, DAEMON_IDLE = 5 * MINUTE, 15 * MINUTE
 _ERRORS = ((Denied, "denied"), (InvalidInput, "invalid"), (ConnectionError, "transport"))
+log = logging.getLogger("bide")
 output_log = logging.getLogger("bide.extensions.output")
 
 
@@ -62,8 +64,9 @@ class Sandboxing:
         self._cell: Cell | None = None
         self._daemon = "daemon" in authority.background_classes(batch.spec)
         self._confined = self._promoted = False
-        self._began = self._heard_at = self._worked_at = runner.clock.awake()
+        self._began = self._heard_at = self._worked_at = self._read_at = runner.clock.awake()
         self._cpu_before = self._cpu = 0
+        self._served = 0  # the host's CPU time on its behalf, which counts too
         self.thread = threading.Thread(target=self._run, name="bide-extension", daemon=True)
         self.thread.start()
 
@@ -125,6 +128,7 @@ class Sandboxing:
                 if overrun := self._overrun(process):
                     self._end(Ending.OVER_BUDGET, overrun)
                 self._mind_the_time()
+                self._reread_policy()
             if self._outcome.changes and (overrun := self._overrun(process)):
                 self._outcome = Outcome(self._attempt.run, Ending.OVER_BUDGET, error=overrun)
         finally:
@@ -134,12 +138,19 @@ class Sandboxing:
         if self._outcome.ending is Ending.DIED:
             self._outcome.error = f"its process {describe_exit(code)}" if self._confined else "it could not be confined"
 
+    def _reread_policy(self) -> None:
+        """The engine stops what a new policy forbids. Its lower ceilings are noticed here."""
+        if (awake := self._clock.awake()) - self._read_at >= SECOND:
+            self._read_at = awake
+            with suppress(StoreError):
+                self._broker.authorise()
+
     def _ceiling(self, name: str) -> int:
         return authority.ceiling(self._broker.settings, name, getattr(self._spec.budget, name))
 
     def _overrun(self, process: psutil.Process) -> str | None:
         with suppress(psutil.Error):
-            self._cpu = _cpu_of(process) - self._cpu_before
+            self._cpu = _cpu_of(process) - self._cpu_before + self._served
             if process.memory_info().rss > self._ceiling("memory"):
                 return self._too_much_memory()
         return (
@@ -151,20 +162,27 @@ class Sandboxing:
 
     def _mind_the_time(self) -> None:
         """The engine keeps the job's own timeout. A policy's, and a daemon's, are kept here."""
-        awake, longest = self._clock.awake(), authority.ceiling(self._broker.settings, "timeout")
+        awake, settings = self._clock.awake(), self._broker.settings
+        longest = (
+            authority.signed_timeout(settings)
+            if self._daemon or self._promoted
+            else authority.ceiling(settings, "timeout")
+        )
         if self._daemon and awake - self._heard_at > HEARTBEAT_MISSED:
             self._end(Ending.TIMED_OUT, f"it sent no heartbeat for {Duration(HEARTBEAT_MISSED)}")
         elif self._daemon and awake - self._worked_at > DAEMON_IDLE:
             self._end(Ending.SUCCEEDED, f"it was suspended after {Duration(DAEMON_IDLE)} with nothing to do")
-        elif not (self._daemon or self._promoted) and awake - self._began > longest:
+        elif longest is not None and awake - self._began > longest:
             self._end(Ending.TIMED_OUT, f"timed out after {Duration(longest)}, a policy's limit")
 
     def _talk(self, cell: Cell, folder: str) -> None:
+        began = time.thread_time()
         try:
             cell.send(self._assignment(folder))
             self._confined = isinstance(calls.decode(cell.receive()), calls.Confined)
             while not isinstance(call := calls.decode(cell.receive()), calls.End):
                 cell.send(self._answer(call))
+                self._served = round(1000 * (time.thread_time() - began))
             self._conclude(call)
         except Overrun as overrun:
             self._end(Ending.OVER_BUDGET, str(overrun))
@@ -176,8 +194,10 @@ class Sandboxing:
             self._end(Ending.OVER_BUDGET, "sent the host something too large or malformed")
         except (EOFError, OSError):
             self._end(Ending.DIED)
+        except Exception:
+            log.exception("the broker of %s failed", self._spec.name)
         finally:
-            self._end(Ending.STOPPED, "its broker failed")
+            self._end(Ending.FAILED, "its broker failed")
             self.thread.join()  # closing the socket would end the process before it has been measured
             cell.close()
 
@@ -204,7 +224,7 @@ class Sandboxing:
             "handles": list(self._broker.handles),
         }
 
-    def _answer(self, call: calls.Call) -> dict[str, object]:
+    def _answer(self, call: calls.Call | calls.Mistaken) -> dict[str, object]:
         self._heard_at = self._clock.awake()
         if not isinstance(call, calls.Heartbeat | calls.Seconds | calls.Progress):
             self._worked_at = self._heard_at
@@ -224,7 +244,7 @@ class Sandboxing:
                 "error": next((word for kind, word in _ERRORS if isinstance(error, kind)), ""),
                 "message": str(error),
             }
-        except TypeError:
+        except (TypeError, UnicodeError):
             return {"error": "", "message": "the host's answer is not JSON"}
 
     def _promote(self, reason: str) -> None:
@@ -232,7 +252,7 @@ class Sandboxing:
         self._broker.need(FOREGROUND)
         if not self._promoted and not self._daemon:
             self._promoted, self.began_at = True, self._began + FOREGROUND_LASTS - self._spec.timeout
-            logging.getLogger("bide").warning("%s is running in the foreground", self._spec.name)
+            log.warning("%s is running in the foreground", self._spec.name)
             self._report(Progressed(self._batch.slot, self._attempt.run, Progress(message=IN_FOREGROUND + reason)))
 
     def _conclude(self, end: calls.End) -> None:
@@ -245,6 +265,8 @@ class Sandboxing:
             kind = f" ({end.kind})" if re.fullmatch(r"[A-Za-z]{1,40}", end.kind) else ""
             error = f"{end.error_class.replace('_', ' ')} error{kind}"
             self._end(Ending.FAILED, error, error_class=end.error_class, delay=delay and int(delay))
+        elif end.ending == "deferred" and self._attempt.number >= authority.MOST_ATTEMPTS:
+            raise InvalidInput(f"a run may have {authority.MOST_ATTEMPTS} attempts, deferrals included: use a schedule")
         else:
             result = self._broker.bounded(end.result, "its result") if self._attempt.step else None
             self._end(Ending(end.ending), result=result, delay=delay and int(delay), changes=self._broker.changes(end))

@@ -4,17 +4,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import ModuleType
 
+import msgspec
+
 from bide.model.errors import Conflict
 
 
 @contextmanager
 def _keyring() -> Iterator[ModuleType]:
-    import keyring.errors
+    import keyring
 
     try:
         yield keyring
-    except keyring.errors.KeyringError as error:
+    except Exception as error:  # its backends raise what they like
         raise Conflict(f"the system's keyring cannot be used ({type(error).__name__}): unlock or install one") from None
+
+
+class SecretNames(msgspec.Struct):
+    names: frozenset[str] = frozenset()
 
 
 class Secrets:

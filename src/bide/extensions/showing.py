@@ -21,17 +21,6 @@ def manifest_of(db: Connection, grant: Grant) -> Manifest:
     return read_manifest(Package.from_archive(extensions.code(db, grant.id, grant.digest)))
 
 
-def secret_names(db: Connection, id: str) -> set[str]:
-    codes = (jobs.by_id(db, job).spec.sandboxed for job in extensions.job_ids(db, id))
-    return {
-        name.removeprefix("secret:")
-        for code in codes
-        if code
-        for name in code.permissions
-        if name.startswith("secret:")
-    }
-
-
 def info(db: Connection, grant: Grant, offers: Offers) -> ExtensionInfo:
     manifest, settings, now = manifest_of(db, grant), meta.settings(db), db.now()
     account = meta.document(db, f"extension {grant.id}", Account)

@@ -10,9 +10,17 @@ from bide.store import meta
 from bide.store.base import Connection
 
 
+class Privacy(msgspec.Struct):
+    privacy_serial: int
+    anonymous: bool
+    route: str | None
+    periodic_network: bool
+
+
 class Seen(msgspec.Struct):
-    epochs: dict[str, int] = {}  # grants with a lower epoch are void
+    serials: dict[str, int] = {}  # grants with a lower one are void
     layers: dict[str, Layer] = {}
+    privacy: Privacy | None = None
 
 
 class Witness:
@@ -40,7 +48,11 @@ class Witness:
         try:
             os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=os.path.dirname(path), delete=False) as file:
-                file.write(msgspec.json.encode(Seen(seen.epochs | news.epochs, seen.layers | news.layers)))
+                file.write(
+                    msgspec.json.encode(
+                        Seen(seen.serials | news.serials, seen.layers | news.layers, news.privacy or seen.privacy)
+                    )
+                )
             os.replace(file.name, path)
         except OSError as error:
             logging.getLogger("bide").warning("a restored copy of this store would not be noticed: %s", error)

@@ -44,6 +44,9 @@ class Grant(msgspec.Struct, frozen=True):
     trusted: bool = False
     daemon: bool = False
     interactive: tuple[str, ...] | None = None  # what it may do in the foreground, if the host has said
+    jobs: int = 0
+    periodic: bool = False  # it has a schedule, which can start any of its jobs
+    serial: int = 0  # rises with every change, so that an older copy of it can be told
     update: str | None = None  # the digest of a wider version that awaits consent
 
 

@@ -57,7 +57,7 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     writes_per_day: int | None = None
 
     @classmethod
-    def parse(cls, **given: Any) -> Self:
+    def parse(cls, /, **given: Any) -> Self:
         """From settings as people write them, such as `min_interval="1h", memory="64MiB"`."""
         return cls(**{name: _parse_setting(name, value) for name, value in given.items()})
 

@@ -71,6 +71,7 @@ class Cause(msgspec.Struct, frozen=True, omit_defaults=True):
     due_at: Millis | None = None
     scopes: tuple[str, ...] | None = None
     alert: Alert | None = None
+    period: str | None = None  # the same on every device for the same time of the same rule
     attempt: int | None = None  # of the run that this one reconciles
 
 

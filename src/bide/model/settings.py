@@ -33,4 +33,5 @@ class Settings(msgspec.Struct, frozen=True):
     anonymous: bool = False
     route: str | None = None
     periodic_network: bool = True  # in anonymous mode
+    privacy_serial: int = 0
     overrides: dict[Signal, Override] = {}  # of one device, and stored apart

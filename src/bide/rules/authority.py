@@ -17,6 +17,8 @@ from bide.model.triggers import Calendar, Event, Every, Trigger
 from bide.model.units import DAY, MINUTE, Duration, Millis
 
 STRIKES = 3
+MOST_ATTEMPTS = 20
+"""Of one run, deferrals included, or a run could be a schedule that nobody consented to."""
 THROTTLE = 15 * MINUTE
 
 
@@ -35,6 +37,13 @@ def ceiling(settings: Settings, name: str, requested: int | None = None) -> int:
     bounds = (getattr(policy, name) for _, policy in layers(settings))
     lowest: int = min(bound for bound in (*bounds, requested) if bound is not None)
     return lowest
+
+
+def signed_timeout(settings: Settings) -> Millis | None:
+    """It binds daemons and the foreground too, which the built-in one does not."""
+    return min(
+        (policy.timeout for name, policy in layers(settings) if name != "built-in" and policy.timeout), default=None
+    )
 
 
 def timer_step(settings: Settings) -> Millis:
@@ -81,24 +90,31 @@ def allows(patterns: tuple[str, ...] | None, name: str) -> bool:
     return patterns is None or any(re.fullmatch(re.escape(pattern).replace(r"\*", ".*"), name) for pattern in patterns)
 
 
-def refusals(spec: JobSpec, policy: Policy, periodic: bool = False) -> Iterator[str]:
-    """What in the job's definition this one layer forbids. `periodic`: something else starts it on a schedule."""
+def refusals(spec: JobSpec, policy: Policy, grant: Grant) -> Iterator[str]:
+    """What in the job and its extension this one layer forbids."""
     classes, code = background_classes(spec), spec.sandboxed
     if not allows(policy.extensions, spec.extension or ""):
         yield f"the extension {spec.extension}"
+    if policy.jobs is not None and grant.jobs > policy.jobs:
+        yield f"more than {policy.jobs} jobs in an extension"
+    widest = max((step.max_items for step in (spec.graph.steps if spec.graph else ()) if step.each), default=0)
+    if policy.children is not None and widest > policy.children:
+        yield f"fanning out over more than {policy.children} items"
     yield from (f"{name} work" for name in sorted(classes) if not allows(policy.background, name))
     for permission in code.permissions if code else ():
         if not allows(policy.permissions, permission):
             yield f"the permission {permission}"
-    if policy.periodic_network is False and "network" in classes and (periodic or classes & {"scheduled", "daemon"}):
+    if (
+        policy.periodic_network is False
+        and "network" in classes
+        and (grant.periodic or classes & {"scheduled", "daemon"})
+    ):
         yield "periodic work on the network"
     if policy.min_interval and any((shortest_gap(trigger) or DAY * 999) < policy.min_interval for trigger in spec.on):
         yield f"running more often than every {Duration(policy.min_interval)}"
 
 
-def denials(
-    spec: JobSpec, grant: Grant | None, settings: Settings, now: Millis, periodic: bool = False
-) -> list[Reason]:
+def denials(spec: JobSpec, grant: Grant | None, settings: Settings, now: Millis) -> list[Reason]:
     """Why an extension's job has no authority. It then may not start, go on, call a broker or commit."""
     if grant is None or grant.standing in ("revoked", "needs_consent", "quarantined"):
         return [_standing(spec.extension or "", grant)]
@@ -113,7 +129,7 @@ def denials(
             message = f"a key is pinned for the {name} policy, and that policy {state}"
             found.append(Reason(f"{name}_policy", message, "a fresh policy", since, None, "bide policy apply FILE"))
     for name, policy in layers(settings):
-        for what in refusals(spec, policy, periodic):
+        for what in refusals(spec, policy, grant):
             code_name = f"{name.replace('-', '_')}_policy"
             found.append(Reason(code_name, f"the {name} policy forbids {what}", f"a change of the {name} policy"))
     return found

@@ -54,7 +54,6 @@ class Usage(msgspec.Struct, frozen=True):
     probing: bool = False
     grant: Grant | None = None
     account: Account = Account()
-    periodic: bool = False
 
 
 def reasons(job: JobRecord, queue: Queue, facts: Facts, usage: Usage) -> list[Reason]:
@@ -62,7 +61,7 @@ def reasons(job: JobRecord, queue: Queue, facts: Facts, usage: Usage) -> list[Re
     found = [*_owner(job, queue, facts), *_switches(job, queue, facts)]
     found += privacy_holds(job.spec, facts)
     if job.spec.extension:
-        found += authority.denials(job.spec, usage.grant, facts.settings, facts.now, usage.periodic)
+        found += authority.denials(job.spec, usage.grant, facts.settings, facts.now)
         found += _extension(job.spec, facts, usage)
     if queue.origin is not Origin.FORCED:
         found += unmet_conditions(job.spec, facts)

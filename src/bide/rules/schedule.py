@@ -62,6 +62,13 @@ def pass_times(trigger: Trigger, due_at: Millis, now: Millis) -> tuple[int, Mill
     return count, following
 
 
+def period(trigger: Trigger, following: Millis | None) -> str | None:
+    """A name for the stretch of the schedule that ends at `following`."""
+    if isinstance(trigger, Every) and following is not None:
+        return f"{trigger.interval} {following // trigger.interval}"
+    return f"{trigger.describe()} {following}" if isinstance(trigger, Calendar | At) else None
+
+
 def is_skipped(trigger: Trigger, due_at: Millis, now: Millis) -> bool:
     """Whether the trigger skips missed times, and the latest of its times was missed."""
     if not isinstance(trigger, Timed) or trigger.missed != "skip":

@@ -12,10 +12,8 @@ from bide.model.clock import Clock
 from bide.model.errors import Cancelled, StoreError
 from bide.model.records import Cause
 from bide.model.states import Ending
-from bide.model.triggers import At, Calendar, Every
 from bide.model.units import SECOND, Millis
 from bide.model.work import Batch, CommitRequest, Committed, Ended, Execution, Outcome, Report, Reporter
-from bide.rules.schedule import next_time
 from bide.store.history import USER_UNIQUE
 
 if TYPE_CHECKING:
@@ -25,17 +23,11 @@ _RETRY_COORDINATOR = 30 * SECOND
 _SURELY_NO_EFFECT = (Ending.FAILED, Ending.DEFERRED, Ending.RELEASED, Ending.UNAVAILABLE)
 
 
-def occasion(app: str, batch: Batch, now: Millis) -> str | None:
+def occasion(app: str, batch: Batch) -> str | None:
     """What makes runs on different devices the same run: a unique name, or a period of the job's schedule."""
-    attempt, same = batch.attempts[0], None
-    if attempt.unique and attempt.unique.startswith(USER_UNIQUE):
-        same = attempt.unique
-    elif attempt.cause and msgspec.json.decode(attempt.cause, type=Cause).due_at is not None:
-        for trigger in batch.spec.on:
-            if isinstance(trigger, Every):
-                same = str(now // trigger.interval)
-            elif isinstance(trigger, Calendar | At):
-                same = str(trigger.instant if isinstance(trigger, At) else next_time(trigger, now))
+    attempt = batch.attempts[0]
+    named = attempt.unique if attempt.unique and attempt.unique.startswith(USER_UNIQUE) else None
+    same = named or (msgspec.json.decode(attempt.cause, type=Cause).period if attempt.cause else None)
     return same and hashlib.sha256(f"{app}\0{batch.spec.name}\0{same}".encode()).hexdigest()
 
 

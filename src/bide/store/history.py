@@ -144,9 +144,13 @@ def coarsen(db: Connection, id: int, step: Millis) -> None:
     times = ", ".join(f"{column} = {column} / {int(step)} * {int(step)}" for column in ("started_at", "finished_at"))
     db.run(f"UPDATE bide_attempts SET {times}, effects = NULL, output = NULL WHERE run_id = ?", id)
     db.run(
-        f"""UPDATE bide_runs SET {times}, created_at = created_at / {int(step)} * {int(step)}, ready_at = NULL,
-            expires_at = NULL, payload = NULL, checkpoint = NULL, result = NULL, cause = NULL, progress = NULL,
-            unique_name = NULL, attention = 0 WHERE id = ?""",
+        f"""UPDATE bide_runs SET {times}, created_at = created_at / {int(step)} * {int(step)}, ready_at = NULL
+        WHERE id = ?""",
+        id,
+    )
+    db.run(  # an unknown run may yet be retried
+        """UPDATE bide_runs SET expires_at = NULL, payload = NULL, checkpoint = NULL, result = NULL, cause = NULL,
+            progress = NULL, unique_name = NULL, attention = 0 WHERE id = ? AND state || '' <> 'unknown'""",
         id,
     )
 

@@ -21,7 +21,7 @@ _ALLOWED_CALLS = """
     getpid gettid getuid geteuid getgid getegid getrusage sched_yield
     poll ppoll select pselect6 epoll_create1 epoll_ctl epoll_wait epoll_pwait eventfd2 sendto recvfrom getsockname
 """
-_DATA = ("/etc/ld.so.cache", "/usr/share/zoneinfo", "/dev/null", "/dev/urandom")
+_DATA = ("/etc/ld.so.cache", "/etc/mime.types", "/usr/share/zoneinfo", "/dev/null", "/dev/urandom")
 _PACKAGES = ("site-packages", "dist-packages")
 LANDLOCK_CREATE_RULESET = 444
 

@@ -71,7 +71,7 @@ class _Host:
         return json.loads(body)
 
     def send(self, call: str, /, **arguments: "Any") -> None:
-        body = json.dumps({"call": call, **arguments}, allow_nan=False).encode()
+        body = json.dumps({"call": call, **arguments}, allow_nan=False, ensure_ascii=False).encode(errors="replace")
         self._socket.sendall(len(body).to_bytes(4) + body)
 
     def ask(self, call: str, /, **arguments: "Any") -> "Any":
@@ -83,7 +83,9 @@ class _Host:
 
 
 def _duration(given: "Any") -> "str | None":
-    return f"{given.total_seconds():.3f}s" if hasattr(given, "total_seconds") else given
+    return (
+        f"{given.total_seconds():.3f}s" if hasattr(given, "total_seconds") else given if given is None else str(given)
+    )
 
 
 class Response:
@@ -231,6 +233,14 @@ def _failure(error: BaseException) -> "dict[str, Any]":
     return {"ending": "failed", "error_class": error_class, "kind": type(error).__name__}
 
 
+def _hide_the_machine() -> None:
+    """Parts of the standard library ask for these, and expect an answer that is not a refusal."""
+    if sys.platform != "win32":
+        system = os.uname()
+        anonymous = os.uname_result((system.sysname, "sandbox", "", "", system.machine))
+        os.uname = lambda: anonymous
+
+
 def main() -> None:
     host = _Host(int(sys.argv[1]))
     sys.path.append(os.path.dirname(__file__))
@@ -240,6 +250,7 @@ def main() -> None:
     given = host.receive()
     os.chdir(given["code"])
     os.environ.clear()
+    _hide_the_machine()
     jail.enter(given["code"], given["cpu"], given["memory"])
     host.send("confined")
     sys.modules["bide"] = sys.modules["__main__"]
@@ -253,7 +264,7 @@ def main() -> None:
             end = {"ending": "deferred", "delay": _duration(deferral.delay)}
         host.send("end", **end, state=ctx.state, job_state=ctx.job_state, output=output.getvalue())
     except BaseException as error:
-        host.send("end", **_failure(error), output=output.getvalue().encode(errors="replace").decode())
+        host.send("end", **_failure(error), output=output.getvalue())
     host.receive()  # the host reads its counters, and then kills it
 
 
