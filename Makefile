@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test soak lint bench bench-postgres bench-usage
+.PHONY: demo test test-windows soak lint bench bench-postgres bench-usage
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/outbox/demo.py
@@ -13,15 +13,21 @@ test: $(VENV)/.dev
 soak: $(VENV)/.dev
 	cd tests && $(abspath $(BIN))/python -m support.world 1000000
 
+test-windows:
+	tests/windows/wine -m pytest -m "not posix" $(ARGS)
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy --platform linux
+	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.bench
 	$(BIN)/python bench/runtime.py
 	$(BIN)/python bench/waiting.py
+	$(BIN)/python bench/headless.py
 
 bench-postgres: $(VENV)/.bench
 	$(BIN)/python bench/fleet.py

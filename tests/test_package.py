@@ -17,6 +17,7 @@ PUBLIC = """
     ErrorClass Event Every Explanation Exponential Fail Fixed Group HostSql Idle InvalidInput Job JobInfo LocalNetwork
     Mains NotFound OnAlert Once Online Pool Progress QueueFull Rate Reading Receipt Retry Run RunFailed RunInfo Running
     Sensor Signal Startup State Status StoreBusy StoreError Subscription ThermalBelow Trigger Unmetered Wakeups Watch
+    ServiceError ServiceForm ServiceStatus
     Arrivals Denied ExtensionInfo PolicyInfo Review RouteDown Step StepInfo Workflow
     Weekly Why find_zone local_zone
 """

@@ -28,6 +28,7 @@ from bide.model.errors import (
     QueueFull,
     RouteDown,
     RunFailed,
+    ServiceError,
     StoreBusy,
     StoreError,
 )
@@ -35,6 +36,7 @@ from bide.model.graphs import Step
 from bide.model.limits import Breaker, Budget, Group, Pool, Rate, Wakeups
 from bide.model.records import Alert, Cause
 from bide.model.retry import Continue, Defer, Delays, Exponential, Fail, Fixed, Retry
+from bide.model.service import ServiceForm, ServiceStatus
 from bide.model.states import Ending, State
 from bide.model.triggers import At, Cron, Daily, Event, Every, OnAlert, Once, Startup, Trigger, Watch, Weekly
 from bide.model.units import Duration
@@ -125,6 +127,9 @@ __all__ = [
     "RunInfo",
     "Running",
     "Sensor",
+    "ServiceError",
+    "ServiceForm",
+    "ServiceStatus",
     "Signal",
     "Startup",
     "State",

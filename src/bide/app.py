@@ -38,6 +38,7 @@ from bide.workflow import Workflow
 if TYPE_CHECKING:
     from bide.extending import Extensions
     from bide.governing import Policies, Privacy
+    from bide.service.reconciler import Service
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -133,6 +134,13 @@ class App:
         self._runtime.migrate()
         if self._runtime.coordinator:
             self._runtime.elections.migrate()
+
+    @property
+    def service(self) -> "Service":
+        """The app's registration with the system, which runs its jobs while it is closed."""
+        from bide.service.reconciler import Service
+
+        return Service(self._runtime)
 
     def close(self) -> None:
         """Close idle connections. The app opens new ones if it is used again."""

@@ -77,7 +77,7 @@ class RealDriver:
             )
             return Engine(runtime.store, around, limits, purpose, wake)
 
-        owner = Owner(runtime.store, build, watch_clock, goal)
+        owner = Owner(runtime.store, build, watch_clock, goal, summons=purpose.lifespan is None)
         owner.start()
         return owner
 

@@ -26,7 +26,7 @@ from bide.workflows import showing
 from bide.workflows.course import BUSY
 
 _RESULTS = (State.SUCCEEDED, State.FAILED, State.UNKNOWN, State.CANCELLED, State.EXPIRED)
-_OWNER_CODES = ("no_owner", "no_slot", "owner_stopping")
+_OWNER_CODES = ("no_owner", "no_slot", "owner_stopping", "needs_resident")
 
 
 class Explainer:
@@ -38,6 +38,10 @@ class Explainer:
     @cached_property
     def _readings(self) -> Readings:
         return self._runtime.readings()
+
+    @cached_property
+    def _summoned(self) -> Millis | None:
+        return self._runtime.headless_lifespan()
 
     def sensed(self, signals: Set[Signal], owner: OwnerInfo | None) -> Mapping[Signal, Sensed]:
         """The readings that the owner goes by: its own where it keeps them up to date, or has a sensor that we lack."""
@@ -166,6 +170,7 @@ class Explainer:
             if owner and job.spec.extension:
                 held = (self._catalog.jobs[queue.job_id] for queue, _ in claims.held_by(db, owner.id))
                 facts.busy_for_extensions = sum(other.spec.extension is not None for other in held)
+            facts.summoned = None if owner else self._summoned
             found = (
                 _dated(reason, queue, self._began)
                 for queue in queues

@@ -47,6 +47,16 @@ def valid_tenant(given: str) -> str:
     return name
 
 
+def service_folder(app: str, url: str, location: str) -> str:
+    """Beside a file, where clients knock. A server's is in the app's data folder, under a digest of its address."""
+    if url.startswith(_SQLITE):
+        return os.path.join(f"{location}-bide", "service")
+    import hashlib
+
+    home = os.path.dirname(store_url(app, None, None).removeprefix(_SQLITE))
+    return os.path.join(home, f"service-{hashlib.sha256(location.encode()).hexdigest()[:16]}")
+
+
 def _absolute(path: str | os.PathLike[str]) -> str:
     return os.path.abspath(os.path.expanduser(path))
 

@@ -22,6 +22,7 @@ from bide.model.device import Sensor
 from bide.model.errors import Conflict, InvalidInput, NotFound
 from bide.model.settings import Settings
 from bide.model.spec import JobSpec
+from bide.model.units import Millis
 from bide.model.work import NewRun
 from bide.rules import authority
 from bide.rules.admission import Admission
@@ -50,6 +51,7 @@ class Runtime:
         self.handlers: dict[str, Handler] = {}
         self.clock: Clock = SystemClock()
         self.random = random.random
+        self.host_lifespan: Millis | None = None  # where the app itself is what the system starts, as on Android
         self.own_sensors = tuple(sensors)
         self.system_sensors: Sequence[Sensor] | None = None
         self._declared: dict[str, JobSpec] = {}
@@ -96,6 +98,18 @@ class Runtime:
         import socket
 
         return os.environ.get("BIDE_DEVICE") or socket.gethostname()
+
+    @property
+    def service_folder(self) -> str:
+        return location.service_folder(self.name, self.url, self.store.location)
+
+    def headless_lifespan(self) -> Millis | None:
+        """How long the owners have that the system starts on demand, or None if it starts none."""
+        from bide.system.services import intent as intents
+
+        intent = intents.load(self.service_folder)
+        working = intent and intent.starts_on_demand(self.service_folder)
+        return intents.lifespan(intent.time_limit) if intent and working else self.host_lifespan
 
     def readings(self) -> Readings:
         if self.system_sensors is None:

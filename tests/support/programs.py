@@ -29,9 +29,9 @@ def python_command(function, *arguments):
     return [sys.executable, "-c", f"import runpy, sys; sys.path.insert(0, {tests!r}); {call}", *map(str, arguments)]
 
 
-def run_in_namespaces(function, *arguments):
+def run_in_namespaces(function, *arguments, more=()):
     """Call the function as root of new user, network and mount namespaces, where its changes reach nothing else."""
-    unshare = [require("unshare"), "--map-root-user", "--net", "--mount"]
+    unshare = [require("unshare"), "--map-root-user", "--net", "--mount", *more]
     trial = subprocess.run([*unshare, "true"], capture_output=True, text=True)
     if trial.returncode != 0:
         unavailable(f"namespaces cannot be created: {trial.stderr.strip()}")

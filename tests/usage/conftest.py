@@ -41,7 +41,7 @@ def sim(simulate, collector):
 @pytest.fixture
 def command():
     def run(*words, code=0):
-        done = subprocess.run([sys.executable, "-m", "bide", *map(str, words)], capture_output=True, text=True)
+        done = subprocess.run([sys.executable, "-m", "bide", *map(str, words)], capture_output=True, encoding="utf-8")
         assert done.returncode == code, done.stderr
         return done
 

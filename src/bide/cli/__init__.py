@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import io
 import os
 import sys
 
@@ -20,6 +21,8 @@ _COMMANDS = {
     "ext": "extensions",
     **dict.fromkeys(("policy", "privacy"), "policies"),
     **dict.fromkeys(("export", "import", "recover", "approve"), "moving"),
+    "service": "service",
+    "tray": "tray",
     "usage": "usage",
     **dict.fromkeys(("doctor", "migrate", "completion"), "upkeep"),
 }
@@ -54,6 +57,9 @@ def cli(ctx: click.Context, app: str | None, data_dir: str | None, store: str | 
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr) if sys.platform == "win32" else ():
+        if isinstance(stream, io.TextIOWrapper):  # a pipe there has a code page, which lacks most letters
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     try:
         sys.exit(cli.main(prog_name="bide", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

@@ -10,6 +10,7 @@ import click
 import bide
 from bide.cli import parsing
 from bide.cli.output import clock_time, relative, say
+from bide.cli.service import say_who_runs
 from bide.cli.target import Target, pass_target
 from bide.model.conditions import parse_condition
 from bide.model.retry import parse_retry
@@ -126,8 +127,8 @@ def _describe(target: Target, job: bide.JobInfo, command: bide.Command) -> None:
         for index, line in enumerate(lines):
             say(f"  {'' if index else label:<10} {line}")
     status = target.app.status()
-    if spec.on and not any(not owner.temporary for owner in status.owners):
-        say(f"No owner is running, so nothing will run it. Start one with: {target.hint('bide run')}", "yellow")
+    unowned = spec.on and not any(not owner.temporary for owner in status.owners)
+    say_who_runs(target, "No owner is running, so nothing will run it." if unowned else None, job.name)
     if status.paused or job.paused:
         resume = "bide resume" if status.paused else f"bide resume {shlex.quote(job.name)}"
         say(f"It is paused. Resume it with: {target.hint(resume)}", "yellow")

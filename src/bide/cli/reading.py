@@ -21,6 +21,7 @@ from bide.cli.output import (
     say,
     span,
 )
+from bide.cli.service import say_who_runs
 from bide.cli.target import Target, complete_job, json_option, pass_target
 
 
@@ -37,7 +38,7 @@ def status(target: Target, as_json: bool) -> None:
         role = "A temporary owner" if owner.temporary else "An owner"
         say(f"{role} is running: process {owner.pid} on {owner.device}, since {moment(owner.since, now)}.", "green")
     if not found.owners:
-        say(f"No owner is running, so nothing starts. Start one with: {target.hint('bide run')}", "yellow")
+        say_who_runs(target, "No owner is running, so nothing starts.")
     if found.paused:
         say(f"All jobs are paused. Resume them with: {target.hint('bide resume')}", "yellow")
     say(f"Store: {found.store}\n")

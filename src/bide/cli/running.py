@@ -11,6 +11,7 @@ import click
 import bide
 from bide.cli.output import plain, say, span
 from bide.cli.reading import print_reasons
+from bide.cli.service import say_who_runs
 from bide.cli.target import Target, complete_job, pass_target
 
 HELD = 75  # EX_TEMPFAIL
@@ -74,7 +75,7 @@ def now(target: Target, job: str, detach: bool, force: bool) -> None:
     if detach:
         say(f"Queued run {started.id} of {job}.")
         if not owned:
-            say(f"No owner is running, so it waits. Start one with: {target.hint('bide run')}", "yellow")
+            say_who_runs(target, "No owner is running, so it waits.", job)
         return
     if owners and not owned:
         say(

@@ -15,7 +15,16 @@ from bide.cli.target import Target, json_option, pass_target
 from bide.runners.commands import environment_of
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
-_FAULTS = ("handler_missing", "payload_version", "stuck_thread", "watch_failed", "quarantined", "unknown", "failed")
+_FAULTS = (
+    "handler_missing",
+    "payload_version",
+    "stuck_thread",
+    "watch_failed",
+    "quarantined",
+    "needs_resident",
+    "unknown",
+    "failed",
+)
 
 
 class Finding(msgspec.Struct):
@@ -50,7 +59,11 @@ def _findings(target: Target) -> Iterator[Finding]:
         yield Finding("ok", "store", f"{status.store} is intact")
     for owner in status.owners:
         yield Finding("ok", "owner", f"process {owner.pid} is running on {owner.device}")
-    if not status.owners:
+    service = app.service.status()
+    for form in (form for form in service.forms if form.state != "off"):
+        message = form.problem or f"jobs start {form.precision}"
+        yield Finding("problem" if form.problem else "ok", f"service {form.form}", message)
+    if not status.owners and service.on_demand.state != "on":
         yield Finding("warning", "owner", f"none is running, so nothing starts: {target.hint('bide run')}")
     readings = app.device.read().readings
     unknown = {reading.signal for reading in readings if reading.value is None}

@@ -1,5 +1,6 @@
 """The owner's loop: stand by until the store is ours, then step and wait, in a thread of its own."""
 
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -11,6 +12,11 @@ from bide.engine.work import log
 from bide.model.errors import StoreBusy, StoreError
 from bide.model.units import MINUTE, SECOND, Millis
 from bide.store.base import Ownership, Stop, Store
+
+if sys.platform == "win32":  # where Ctrl+C does not end a wait for a thread's lock
+    from multiprocessing import Event as _InterruptibleEvent
+else:
+    from threading import Event as _InterruptibleEvent
 
 Wake = Callable[[], None]
 Goal = Callable[[Step | None], bool]
@@ -45,14 +51,16 @@ class Owner:
         build: Callable[[Ownership, Wake], Engine],
         watch_clock: Callable[[Wake], Stop | None],
         goal: Goal | None,
+        summons: bool = True,
     ) -> None:
+        self._summons = summons
         self._store, self._build, self._watch_clock, self._goal = store, build, watch_clock, goal
         self._ownership = store.ownership()
         self._bell = Doorbell()
         self._grace: Millis | None = None
         self._stepped = False
         self._error: BaseException | None = None
-        self._done = threading.Event()
+        self._done = _InterruptibleEvent()
         self._started = threading.Event()
         self.standing_by = not self._ownership.take()
 
@@ -85,6 +93,8 @@ class Owner:
             self._error = error
         finally:
             self._ownership.release()
+            if self._summons and not self.standing_by:  # for what this owner leaves undone
+                self._ownership.summon()
             self._done.set()
             self._started.set()
 
@@ -109,6 +119,8 @@ class Owner:
             engine = self._build(self._ownership, self._bell.ring)
             stack.callback(engine.close)
             self._ownership.listen(self._bell.ring)  # before the first step, so that no nudge falls between
+            if self._summons:  # clients will not knock now, so the service must watch for this owner's death
+                self._ownership.summon()
             stop_watching = self._watch_clock(self._bell.ring)
             if stop_watching:
                 stack.callback(stop_watching)

@@ -75,6 +75,7 @@ class Purpose(NamedTuple):
     only: frozenset[int] | None = None
     draining: bool = False
     import_path: str | None = None
+    lifespan: Millis | None = None  # of a headless owner, which stops what is running after this long
 
 
 class Surroundings(NamedTuple):

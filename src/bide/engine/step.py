@@ -68,10 +68,12 @@ class Engine:
         self._unsure = False  # whether the last step failed, and may or may not have committed
         self._stop_at: Millis | None = None
         self._flexible = False
+        self._ends_at = None if purpose.lifespan is None else around.clock.awake() + purpose.lifespan
 
     def step(self) -> Step:
         """Settle what has ended, fire what is due and start what may. Safe to call again if it raises."""
         awake = self._clock.awake()
+        self._count_down(awake)
         self._take_reports(awake)
         self._supervise(awake)
         self._inbox.apply_commits(self._store, self._work, self._around.host)
@@ -128,6 +130,12 @@ class Engine:
         work.grants, work.flows = self._around.grants, self._around.flows
         return work
 
+    def _count_down(self, awake: Millis) -> None:
+        if self._ends_at is not None:
+            self._info = replace(self._info, lifespan=self._purpose.lifespan, time_left=max(0, self._ends_at - awake))
+            if awake >= self._ends_at:
+                self.stop(0)
+
     def _take_reports(self, awake: Millis) -> None:
         for slot in self._inbox.sort(awake):
             self._claimer.note_pace(slot, awake)
@@ -160,7 +168,7 @@ class Engine:
         self._publish(work)
         self.membership.keep_lease(work, awake, needed=bool(claimed or self.slots.active))
         idle = not (claimed or self.slots.active or work.again or (others_busy and not self._info.temporary))
-        if idle and not self._info.temporary and (not self._info.stopping or work.stuck):
+        if idle and not self._info.temporary and self._ends_at is None and (not self._info.stopping or work.stuck):
             for request in drains:
                 meta.remove_request(work.db, request)
         if any(job.spec.extension for job, _, _ in claimed):
@@ -218,7 +226,7 @@ class Engine:
         if self._purpose.import_path:
             work.db.exclusive()
             meta.set_import_path(work.db, self._purpose.import_path)
-        if not self._info.temporary:
+        if not self._info.temporary and self._ends_at is None:  # or each headless run would fire them
             firing.fire_at_start(work)
 
     def _advance(self, work: Work, outlook: Outlook, awake: Millis, hurried: bool) -> bool:
@@ -317,6 +325,7 @@ class Engine:
             self._supervise(awake),
             self._sensing.follow(self._claimer.awaited, settings, self._flexible, work.now, awake),
             self._watches.maintain(),
+            None if self._ends_at is None or self._info.stopping else max(0, self._ends_at - awake),
             self._inbox.progress_due_in(awake),
             None if work.wake_at is None else max(0, work.wake_at - work.now),
         )

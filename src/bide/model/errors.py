@@ -39,6 +39,10 @@ class StoreBusy(StoreError):
     """The store is locked or out of reach for now. The same call may succeed later."""
 
 
+class ServiceError(BideError):
+    """The system did not register or remove a service. The intent is kept, and `service.status()` shows the rest."""
+
+
 class RunFailed(BideError):
     """The run that was waited for ended without a result."""
 

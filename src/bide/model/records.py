@@ -96,6 +96,8 @@ class OwnerInfo(msgspec.Struct):
     followed: frozenset[Signal] = frozenset()  # the readings that are being kept up to date
     unwatched: dict[str, str] = {}  # paths that are checked by interval, and why
     wakeups_held: dict[str, Millis] = {}  # groups that have spent their budget, and until when
+    lifespan: Millis | None = None  # of a headless owner: how long it had at its start, and how long it still has
+    time_left: Millis | None = None
 
 
 class Reason(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -13,7 +13,7 @@ from bide.model.records import JobRecord, OwnerInfo, Queue, Reason
 from bide.model.settings import Settings
 from bide.model.spec import JobSpec
 from bide.model.states import Origin, Priority
-from bide.model.units import Millis
+from bide.model.units import SECOND, Millis, roughly
 from bide.rules import authority
 from bide.rules.readings import spell
 from bide.rules.throttles import Circuit, Window
@@ -41,6 +41,7 @@ class Facts(msgspec.Struct):
     owner: OwnerInfo | None
     busy: int
     busy_for_extensions: int = 0
+    summoned: Millis | None = None  # the lifespan of the headless owner that the system starts when there is none
 
 
 class Usage(msgspec.Struct, frozen=True):
@@ -165,6 +166,11 @@ def _forcing(spec: JobSpec) -> str:
 
 def _owner(job: JobRecord, queue: Queue, facts: Facts) -> Iterator[Reason]:
     spec, owner = job.spec, facts.owner
+    if owner is None and facts.summoned is not None:
+        message = "no owner is running: the system is to start one when a run is due, at a time of its choosing"
+        yield Reason("no_owner", message, "the system starting one", override="bide run")
+        yield from _time_limit(spec, facts.summoned, facts.summoned)
+        return
     if owner is None:
         yield Reason("no_owner", "no owner is running, so nothing starts", "an owner starting", override="bide run")
         return
@@ -181,11 +187,31 @@ def _owner(job: JobRecord, queue: Queue, facts: Facts) -> Iterator[Reason]:
     if job.device not in (None, owner.device):
         message = f"it was added on {job.device}, and no owner is running there"
         yield Reason("other_device", message, f"an owner starting on {job.device}")
+    if owner.lifespan is not None:
+        yield from _time_limit(spec, owner.lifespan, owner.time_left or 0)
     if owner.stopping:
         yield Reason("owner_stopping", "the owner is shutting down", "the next owner", passing=True)
     if facts.busy >= owner.concurrency and spec.graph is None:
         message = f"all {owner.concurrency} of the owner's slots are taken"
         yield Reason("no_slot", message, "an attempt ending", override="bide run --concurrency N", passing=True)
+
+
+def needs_resident(spec: JobSpec, lifespan: Millis) -> bool:
+    """Whether even a headless owner that has only just started might have to cut a run short, and leave it unknown."""
+    return not spec.idempotent and spec.timeout + spec.stop_grace > lifespan - min(5 * SECOND, lifespan // 10)
+
+
+def _time_limit(spec: JobSpec, lifespan: Millis, left: Millis) -> Iterator[Reason]:
+    if needs_resident(spec, lifespan):
+        message = (
+            f"it needs the resident form: it is not idempotent, and with a timeout of {spec.timeout} "
+            f"it might outlast the {roughly(lifespan)} that a headless run has"
+        )
+        release = "a resident owner, or a shorter timeout"
+        yield Reason("needs_resident", message, release, override="bide service install --resident")
+    elif not spec.idempotent and spec.timeout + spec.stop_grace > left:
+        message = "it might outlast what is left of this headless run"
+        yield Reason("owner_ending", message, "the next owner", passing=True)
 
 
 def _switches(job: JobRecord, queue: Queue, facts: Facts) -> Iterator[Reason]:

@@ -1,9 +1,9 @@
 """Running a program as an attempt."""
 
 import os
-import shutil
 import signal
 import subprocess
+import sys
 import threading
 import time
 
@@ -16,6 +16,7 @@ from bide.model.records import Cause
 from bide.model.states import Ending
 from bide.model.units import Millis
 from bide.model.work import Batch, Ended, Outcome, Progressed, Reporter
+from bide.runners.programs import arguments, was_killed
 from bide.runners.tail import Tail
 from bide.runners.trees import SAMPLE_EVERY, Guardian, Meter, Tree, describe_exit
 
@@ -27,17 +28,9 @@ def environment_of(command: Command) -> dict[str, str]:
     env = {**command.inherited, **(_read_env_file(command.env_file) if command.env_file else {}), **command.env}
     if not os.path.isdir(command.cwd):
         raise InvalidInput(f"the working folder {command.cwd} does not exist: create it, or add the job from another")
-    program = command.argv[0]
-    if command.shell:
-        return env
-    if os.sep in program:
-        path = os.path.join(command.cwd, program)
-        if not shutil.which(path):
-            problem = "is not executable: chmod +x it" if os.path.isfile(path) else "does not exist: check its path"
-            raise InvalidInput(f"the program {os.path.normpath(path)} {problem}")
-    elif not shutil.which(program, path=env.get("PATH", os.defpath)):
-        remedy = "use --shell to run a line of shell" if " " in program else "install it, or give its full path"
-        raise InvalidInput(f"the program {program!r} was not found on the job's PATH: {remedy}")
+    if sys.platform == "win32":  # where a variable's name has no case
+        env = {name.upper(): value for name, value in env.items()}
+    arguments(command, env)
     return env
 
 
@@ -106,12 +99,19 @@ class CommandExecution:
 
     def _start(self) -> Tree | None:
         command = self._command
-        argv = ["/bin/sh", "-c", command.describe()] if command.shell else command.argv
         env = environment_of(command) | self._variables()
+        argv = arguments(command, env)
         with self._guard:
             if not self._stopping:
-                pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "bufsize": 0}
-                self._tree = Tree(self._guardian, argv, env, cwd=command.cwd, **pipes)
+                self._tree = Tree(
+                    self._guardian,
+                    argv,
+                    env,
+                    cwd=command.cwd,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                    bufsize=0,
+                )
         return self._tree
 
     def _variables(self) -> dict[str, str]:
@@ -129,7 +129,7 @@ class CommandExecution:
             self._exited = True
         if self._stopping:  # a shell dies of the signal at once, but what it started may still be tidying up
             self._over.wait()
-        if self._stopping or overrun or tree.process.returncode < 0:
+        if self._stopping or overrun or was_killed(tree.process.returncode):
             tree.kill()
         code = tree.end()
         reader.join(1)  # a daemon that it started may keep the pipe open
@@ -140,7 +140,7 @@ class CommandExecution:
         elif code in self._command.ok_exit:
             outcome.ending, outcome.result = Ending.SUCCEEDED, str(code)
         else:
-            outcome.ending, outcome.error = Ending.FAILED if code > 0 else Ending.DIED, describe_exit(code)
+            outcome.ending, outcome.error = Ending.DIED if was_killed(code) else Ending.FAILED, describe_exit(code)
 
     def _wait(self, tree: Tree) -> str | None:
         if self._batch.spec.budget.metered:

@@ -1,6 +1,5 @@
 """The framed protocol between an owner and a worker: a kind, a length, and MessagePack."""
 
-import socket
 import struct
 import threading
 from typing import Any
@@ -9,6 +8,7 @@ import msgspec
 
 from bide.model.work import MAX_BATCH, Attempt, Cleaning, Commit, Committed, Outcome, Progressed
 from bide.runners.handlers import Brief, Target
+from bide.runners.wires import Wire
 
 LARGEST_FRAME = 3 * MAX_BATCH
 RECALL, STOP = "recall", "stop"
@@ -41,7 +41,7 @@ _encode = msgspec.msgpack.Encoder().encode
 
 
 class Channel:
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: Wire) -> None:
         self._socket = connection
         self._received = bytearray()
         self._sending = threading.Lock()

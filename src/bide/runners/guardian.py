@@ -16,6 +16,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import psutil
 
+assert sys.platform != "win32"  # where a Job Object does this
+
 MARK_VARIABLE = "BIDE_TREE"
 _PATIENCE = 5.0
 

@@ -2,14 +2,13 @@
 
 import json
 import os
-import select
-import socket
 import subprocess
 import sys
 import time
 from contextlib import suppress
 
 from bide import descriptors
+from bide.runners import programs, wires
 from bide.runners.frames import Channel, Loaded
 from bide.runners.handlers import Handler
 from bide.runners.trees import Guardian, Tree
@@ -21,17 +20,18 @@ _LINGER = (5.0, 60.0)  # an idle worker stays for this long: the longer, the mor
 
 class Worker:
     def __init__(self, guardian: Guardian) -> None:
-        ours, theirs = socket.socketpair()
+        if hasattr(sys, "getandroidapilevel"):
+            raise OSError("an Android app has no Python program to start")
+        ours, theirs = wires.pair()
         reading, writing = os.pipe()
         self.channel, self._orders = Channel(ours), descriptors.own(writing)
         self.loaded: set[str] = set()
         self.linger = _LINGER[0]
-        self._readable = select.poll()
-        self._readable.register(ours, select.POLLIN)
+        self._wire, passed = ours, (theirs.fileno(), wires.passable(reading))
         path = json.dumps([os.path.abspath(entry) for entry in sys.path])
-        argv = [sys.executable, "-c", _START, path, str(theirs.fileno()), str(reading)]
+        argv = [programs.python(), "-c", _START, path, *map(str, passed)]
         try:
-            self.tree = Tree(guardian, argv, os.environ, pass_fds=(theirs.fileno(), reading))
+            self.tree = Tree(guardian, argv, os.environ, pass_fds=passed)
         except OSError:
             ours.close()
             descriptors.close(writing)
@@ -41,10 +41,10 @@ class Worker:
             os.close(reading)
 
     def has_news(self, within: float) -> bool:
-        return bool(self._readable.poll(max(0.0, within) * 1000))
+        return wires.is_readable(self._wire, max(0.0, within))
 
     def order(self, order: str, slot: int) -> None:
-        with suppress(BrokenPipeError):
+        with suppress(OSError):  # it has died, which Windows reports as EINVAL
             os.write(self._orders, f"{order} {slot}\n".encode())
 
     def load(self, handler: Handler) -> str | None:

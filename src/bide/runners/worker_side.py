@@ -1,7 +1,6 @@
 """What a worker process does: load handlers, and run the batches that it is sent."""
 
 import os
-import socket
 import sys
 import threading
 import time
@@ -12,6 +11,7 @@ from typing import Any, TextIO
 from bide.model.clock import Clock
 from bide.model.units import Millis
 from bide.model.work import Attempt, Cleaning, Commit, Committed, Outcome, Progressed
+from bide.runners import wires
 from bide.runners.frames import STOP, Assignment, Channel, Declined, Loaded
 from bide.runners.handlers import Brief, Handler, Target
 from bide.runners.tail import Tail
@@ -147,16 +147,12 @@ class WorkerLink:
 
 
 def serve(socket_number: int, orders_number: int, load: Callable[[Target], Handler], clock: Clock) -> None:
-    for descriptor in (socket_number, orders_number):
-        os.set_inheritable(descriptor, False)
-    channel = Channel(socket.socket(fileno=socket_number))
-    # The owner learns of this worker's death from the end of the socket, so no child may hold it open.
-    os.register_at_fork(after_in_child=channel.close)
+    channel, orders_number = Channel(wires.inherited(socket_number)), wires.passed_for_reading(orders_number)
     link = WorkerLink(channel, clock)
     threading.Thread(target=link.obey, args=(os.fdopen(orders_number),), daemon=True).start()
     for name in ("stdout", "stderr"):
         if stream := getattr(sys, name):
-            stream.reconfigure(line_buffering=True)
+            stream.reconfigure(line_buffering=True, errors="backslashreplace")
             setattr(sys, name, _Tee(stream, link.keep_output))
     handlers: dict[str, Handler] = {}
     while True:

@@ -150,6 +150,9 @@ class Ownership(ABC):
     @abstractmethod
     def release(self) -> None: ...
 
+    def summon(self) -> None:  # noqa: B027
+        """Have the on-demand service, if there is one, look at the store again."""
+
     @property
     @abstractmethod
     def descriptor(self) -> int | None:
@@ -159,6 +162,8 @@ class Ownership(ABC):
 class Store(ABC):
     location: str
     """Where it is, fit to be shown."""
+    on_nudge: Callable[[], None] | None = None
+    """Called in each transaction of this process that nudges, for a system that must be asked to start an owner."""
     shared = False
 
     @abstractmethod

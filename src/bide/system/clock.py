@@ -10,12 +10,17 @@ from collections.abc import Callable
 
 from bide.model.units import Millis
 
+if sys.platform == "win32":
+    from bide.win32.kernel import awake_milliseconds
+
 
 class SystemClock:
     def wall(self) -> Millis:
         return time.time_ns() // 1_000_000
 
     def awake(self) -> Millis:
+        if sys.platform == "win32":
+            return awake_milliseconds()
         return time.monotonic_ns() // 1_000_000
 
     def elapsed(self) -> Millis:
@@ -24,13 +29,14 @@ class SystemClock:
         elif sys.platform == "darwin":  # noqa: RET505 - mypy reads only this form as a platform test
             return time.clock_gettime_ns(time.CLOCK_MONOTONIC) // 1_000_000  # which counts sleep there
         else:
-            return self.awake()
+            return time.monotonic_ns() // 1_000_000  # which counts sleep on Windows
 
 
 def watch_clock(changed: Callable[[], None]) -> Callable[[], None] | None:
     """Call `changed` on each resume and each setting of the clock. Returns how to stop, or None where it cannot."""
-    timer = _cancellable_timer() if sys.platform == "linux" else None
-    if timer is None:
+    if sys.platform != "linux":
+        return None
+    if (timer := _cancellable_timer()) is None:
         return None
     reading, writing = os.pipe()
 
@@ -58,17 +64,19 @@ def watch_clock(changed: Callable[[], None]) -> Callable[[], None] | None:
     return stop
 
 
-def _cancellable_timer() -> int | None:
-    """A timerfd that never expires. The kernel cancels it whenever UTC moves against the monotonic clock."""
-    import ctypes
+if sys.platform == "linux":
 
-    libc = ctypes.CDLL(None)
-    timer: int = libc.timerfd_create(time.CLOCK_REALTIME, os.O_CLOEXEC)
-    if timer < 0:
-        return None
-    never = (ctypes.c_long * 4)(0, 0, min(sys.maxsize, 2**33), 0)
-    absolute_and_cancel_on_set = 0b11
-    if libc.timerfd_settime(timer, absolute_and_cancel_on_set, never, None) < 0:
-        os.close(timer)
-        return None
-    return timer
+    def _cancellable_timer() -> int | None:
+        """A timerfd that never expires. The kernel cancels it whenever UTC moves against the monotonic clock."""
+        import ctypes
+
+        libc = ctypes.CDLL(None)
+        timer: int = libc.timerfd_create(time.CLOCK_REALTIME, os.O_CLOEXEC)
+        if timer < 0:
+            return None
+        never = (ctypes.c_long * 4)(0, 0, min(sys.maxsize, 2**33), 0)
+        absolute_and_cancel_on_set = 0b11
+        if libc.timerfd_settime(timer, absolute_and_cancel_on_set, never, None) < 0:
+            os.close(timer)
+            return None
+        return timer

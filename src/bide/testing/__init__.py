@@ -1,5 +1,6 @@
 """A simulator that drives the real engine and a real store, in time that passes only when told to."""
 
+from bide.testing.android import AndroidSimulator
 from bide.testing.simulator import Simulator
 
-__all__ = ["Simulator"]
+__all__ = ["AndroidSimulator", "Simulator"]

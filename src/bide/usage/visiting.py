@@ -17,6 +17,7 @@ from bide.usage import documents, lines
 from bide.usage.adapter import Call, File, NotUnderstood
 from bide.usage.batch import Cursor, Signature
 from bide.usage.lines import BAD_JSON, READ, Buffer, Kind, Stream
+from bide.usage.opening import open_log
 from bide.usage.sightings import Sightings
 
 T = TypeVar("T")
@@ -158,7 +159,7 @@ class FileVisit:
     @contextmanager
     def _opened(self, compressed: bool) -> Iterator[Iterator[tuple[Kind, Buffer]]]:
         with ExitStack() as stack:
-            raw = stack.enter_context(open(self._path, "rb", buffering=0))
+            raw = stack.enter_context(open_log(self._path))
             offset = self._cursor.offset
             if self._was_rewritten(compressed) or (
                 not compressed and _anchor(raw.fileno(), offset) != self._before.anchor
@@ -215,7 +216,7 @@ class FileVisit:
     def document(self, kind: type[T]) -> T | None:
         self._begin_document()
         data = bytearray()
-        with open(self._path, "rb", buffering=0) as stream:
+        with open_log(self._path) as stream:
             while len(data) <= LONGEST_DOCUMENT and (chunk := stream.read(READ)):
                 self._ctx.check()
                 data += chunk

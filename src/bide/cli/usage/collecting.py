@@ -52,8 +52,9 @@ def enable(target: Target, every: str | None, watch: bool | None) -> None:
     say(f"Collecting every {settings.interval}{watching} and whenever an owner starts, from {count}:")
     for source in sources:
         say(one_line(f"  {source.name}: {source.root}" + (f" ({source.rule})" if source.rule else "")))
-    if any(not owner.temporary for owner in target.app.status().owners):
-        for source in sources:  # the owner has had its start already
+    on_demand = target.app.service.desired() and target.app.service.status().on_demand.state == "on"
+    if on_demand or any(not owner.temporary for owner in target.app.status().owners):
+        for source in sources:  # the owner has had its start already, and a headless run has none
             target.app.get(f"usage/{source.name}").now()
     else:
         start = f"{target.hint('bide run')} or {target.hint('bide service install')}"

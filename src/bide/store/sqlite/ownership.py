@@ -1,17 +1,21 @@
 """The one owner of a SQLite store is whoever holds its lock file. The system frees it when that process ends."""
 
 import contextlib
-import fcntl
 import os
 import threading
 from collections.abc import Callable
 
 from bide import descriptors
+from bide.launch import KNOCKS
 from bide.store.base import Ownership
-from bide.store.sqlite import bells, standby
+from bide.store.sqlite import bells, locks, standby
 
 OWNER_BELL, FOLLOWER_PREFIX = "owner", "follower-"
 _CLIENTS_TURN = 0.003
+
+
+def knocks_in(folder: str) -> str:
+    return os.path.join(folder, "service", KNOCKS)
 
 
 class FileOwnership(Ownership):
@@ -29,14 +33,12 @@ class FileOwnership(Ownership):
         return self._lock
 
     def _open(self) -> int:
-        return descriptors.own(os.open(os.path.join(self._folder, "lock"), os.O_RDWR | os.O_CREAT, 0o600))
+        return locks.open_file(os.path.join(self._folder, "lock"))
 
     def take(self) -> bool:
         if self._lock is None:
             descriptor = self._open()
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            if not locks.take(descriptor, wait=False):
                 descriptors.close(descriptor)
                 return False
             self._lock = descriptor
@@ -48,7 +50,7 @@ class FileOwnership(Ownership):
 
     def _wait_for_lock(self) -> int:
         descriptor = self._open()
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        locks.take(descriptor, wait=True)
         return descriptor
 
     def _receive(self, lock: int) -> None:
@@ -83,8 +85,11 @@ class FileOwnership(Ownership):
             followers += (os.path.join(self._folder, name) for name in names)
         for path in [path for path in followers if not bells.ring(path, bells.WRITTEN)]:
             followers.remove(path)
-            with contextlib.suppress(FileNotFoundError):
+            with contextlib.suppress(OSError):
                 os.unlink(path)
+
+    def summon(self) -> None:
+        bells.knock(knocks_in(self._folder))
 
     def release(self) -> None:
         if self._bell:

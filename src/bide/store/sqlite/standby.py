@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable
 
-from bide import descriptors
+from bide.store.sqlite import locks
 
 Taker = Callable[[int], None]
 
@@ -32,7 +32,7 @@ def _wait(name: str, acquire: Callable[[], int]) -> None:
         descriptor = acquire()
         with _guard:
             takers = _waiting[name]
-            (takers.pop(0) if takers else descriptors.close)(descriptor)
+            (takers.pop(0) if takers else locks.release)(descriptor)
             if not takers:
                 del _waiting[name]
                 return

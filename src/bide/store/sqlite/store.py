@@ -15,7 +15,7 @@ from bide.store.base import Connection, Ownership, Stop, Store
 from bide.store.meta import OwnerRecord
 from bide.store.sqlite import bells
 from bide.store.sqlite.dialect import SqliteConnection, is_busy, store_error
-from bide.store.sqlite.ownership import FOLLOWER_PREFIX, OWNER_BELL, FileOwnership
+from bide.store.sqlite.ownership import FOLLOWER_PREFIX, OWNER_BELL, FileOwnership, knocks_in
 from bide.store.sqlite.pool import Pool
 
 OLDEST_SQLITE = (3, 35)
@@ -36,6 +36,7 @@ class SqliteStore(Store):
         self.location = os.path.realpath(path)  # two names for one file must meet at one lock
         self._folder = f"{self.location}-bide"
         self._owner_bell = os.path.join(self._folder, OWNER_BELL)
+        self._knocks = knocks_in(self._folder)
         self._app, self._clock, self._patience = app, clock, patience
         self._pool = Pool(self._connect)
         self._writer: int | None = None
@@ -109,7 +110,10 @@ class SqliteStore(Store):
         self._pool.close_idle()
 
     def _nudge(self) -> None:
-        bells.ring(self._owner_bell, bells.WRITTEN)
+        if not bells.ring(self._owner_bell, bells.WRITTEN):
+            bells.knock(self._knocks)
+        if self.on_nudge:
+            self.on_nudge()
 
     def _make_bell_folder(self) -> None:
         with self.read(), self._explained():

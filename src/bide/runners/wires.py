@@ -1,0 +1,89 @@
+"""The two-way stream under a Channel: a socket pair, or on Windows, where sockets are not inherited, a pipe."""
+
+import os
+import sys
+from typing import Protocol
+
+
+class Wire(Protocol):
+    def sendall(self, data: bytes, /) -> None: ...
+
+    def recv(self, most: int, /) -> bytes: ...
+
+    def fileno(self) -> int:
+        """What a child is passed, and gives to `inherited`."""
+
+    def close(self) -> None: ...
+
+
+if sys.platform == "win32":
+    import msvcrt
+    from multiprocessing.connection import Pipe, PipeConnection
+
+    class _Pipe:
+        def __init__(self, connection: "PipeConnection[bytes, bytes]") -> None:
+            self.connection = connection
+
+        def fileno(self) -> int:
+            return self.connection.fileno()
+
+        def close(self) -> None:
+            self.connection.close()
+
+        def sendall(self, data: bytes, /) -> None:
+            self.connection.send_bytes(data)
+
+        def recv(self, most: int, /) -> bytes:
+            """A whole message, which the Channel limits once it has read the header."""
+            try:
+                return self.connection.recv_bytes()
+            except EOFError:
+                return b""
+
+    def pair() -> tuple[Wire, Wire]:
+        ours, theirs = Pipe()
+        return _Pipe(ours), _Pipe(theirs)
+
+    def inherited(number: int) -> Wire:
+        os.set_handle_inheritable(number, False)
+        return _Pipe(PipeConnection(number))
+
+    def is_readable(wire: Wire, within: float) -> bool:
+        assert isinstance(wire, _Pipe)
+        try:
+            return wire.connection.poll(within)
+        except BrokenPipeError:  # the end can be read too
+            return True
+
+    def passable(descriptor: int) -> int:
+        return msvcrt.get_osfhandle(descriptor)
+
+    def passed_for_reading(number: int) -> int:
+        os.set_handle_inheritable(number, False)
+        return msvcrt.open_osfhandle(number, os.O_RDONLY)
+
+else:
+    import select
+    import socket
+
+    def pair() -> tuple[Wire, Wire]:
+        return socket.socketpair()
+
+    def inherited(number: int) -> Wire:
+        """The other side learns of this process's death from the end of the stream, so no child may hold it open."""
+        os.set_inheritable(number, False)
+        wire = socket.socket(fileno=number)
+        os.register_at_fork(after_in_child=wire.close)
+        return wire
+
+    def is_readable(wire: Wire, within: float) -> bool:
+        poller = select.poll()
+        poller.register(wire, select.POLLIN)
+        return bool(poller.poll(within * 1000))
+
+    def passable(descriptor: int) -> int:
+        return descriptor
+
+    def passed_for_reading(number: int) -> int:
+        os.set_inheritable(number, False)
+        return number

@@ -1,0 +1,75 @@
+"""When the engine will next have something to do, worked out from the store once no owner is there to say."""
+
+from typing import NamedTuple
+
+from bide.engine.admitting import Admitter
+from bide.engine.wakeups import Planner
+from bide.engine.work import BATCH, Work
+from bide.explaining import Explainer
+from bide.model.device import Signal
+from bide.model.records import OwnerInfo
+from bide.model.spec import JobSpec
+from bide.model.triggers import Watch
+from bide.model.units import Millis
+from bide.rules.admission import earliest
+from bide.rules.eligibility import condition_signals
+from bide.runtime import Runtime
+from bide.store import claims, meta
+from bide.store.base import Connection
+from bide.store.meta import OwnerRecord
+
+
+class Awaited(NamedTuple):
+    """A job with a run that only the state of the device holds back."""
+
+    needed: frozenset[Signal]  # by its conditions
+    unmet: frozenset[Signal]
+
+
+class Forecast(NamedTuple):
+    """A step is of use from `opens_at`, and wanted by `wake_at`."""
+
+    now: Millis
+    opens_at: Millis | None
+    wake_at: Millis | None
+    awaited: frozenset[Awaited]
+    owned: bool  # another owner is at work, and could die without a word
+
+
+def has_local_owner(runtime: Runtime, db: Connection) -> bool:
+    """Those on a shared store's other devices do not run this one's commands."""
+    return any(not db.shared or owner.info.device == runtime.device for owner in runtime.owners(db))
+
+
+class Forecaster(Explainer):
+    def forecast(self, db: Connection, owner: OwnerInfo) -> Forecast:
+        """For an owner like this one. In a write transaction, it includes all that an earlier owner was nudged for."""
+        runtime, catalog = self._runtime, self._catalog
+        catalog.load(db)
+        work = Work(db, catalog, Admitter(runtime.limits.max_pending), runtime.random, runtime.clock.wall())
+        now, outlook, awaited = work.now, meta.outlook(db), set[Awaited]()
+        times = [outlook.deadline, *(now + trigger.fallback for trigger in self._watches())]
+        times += (now for request in meta.requests(db, BATCH) if request.run is not None)
+        for queue in claims.queues(db):
+            job = catalog.jobs[queue.job_id]
+            holds = self._holds(db, job, [queue], [OwnerRecord(0, now, None, owner)])
+            if all(hold.signals or hold.until or hold.passing for hold in holds):  # else it waits for a person
+                if unmet := frozenset(signal for hold in holds for signal in hold.signals):
+                    awaited.add(Awaited(self._needed(job.spec), unmet))
+                else:
+                    times.append(max([now, *(hold.until or now for hold in holds)]))
+        opens_at, wake_at = (
+            earliest(Planner(runtime.limits.wakeups).plan(work, outlook, on_mains=eager), *times)
+            for eager in (True, False)
+        )
+        return Forecast(now, opens_at, wake_at, frozenset(awaited), has_local_owner(runtime, db))
+
+    def _needed(self, spec: JobSpec) -> frozenset[Signal]:
+        return condition_signals(spec, self._catalog.settings)
+
+    def _watches(self) -> list[Watch]:
+        """Nothing watches files between headless runs. Each run looks for what has changed since the last."""
+        if self._catalog.settings.paused_at is not None:
+            return []
+        unpaused = (job for job in self._catalog.watchers if job.paused_at is None)
+        return [trigger for job in unpaused for trigger in job.spec.on if isinstance(trigger, Watch)]

@@ -1,0 +1,129 @@
+"""The process that the system starts: it imports the app that a service's intent names, and is its owner."""
+
+import importlib
+import logging
+import os
+import re
+import signal
+import sys
+import time
+from contextlib import closing, suppress
+from logging.handlers import RotatingFileHandler
+
+import msgspec
+
+from bide import launch
+from bide.app import App
+from bide.driving import Session
+from bide.engine.ports import GRACE
+from bide.model.errors import BideError, InvalidInput
+from bide.model.service import Form
+from bide.model.units import Millis
+from bide.runtime import Runtime
+from bide.service.headless import Headless
+from bide.service.processes import Traces
+from bide.system import services
+from bide.system.services import intent as intents
+from bide.system.services.intent import Intent
+
+log = logging.getLogger("bide")
+
+
+class _Stopper:
+    """Stops the owner on the system's signal or on `uninstall`, even if that comes before the owner has started."""
+
+    def __init__(self) -> None:
+        self.asked = False
+        self._session: Session | None = None
+
+    def stop(self, *_: object) -> None:
+        self.asked = True
+        if self._session:
+            self._session.stop(GRACE)
+
+    def see_out(self, session: Session) -> None:
+        self._session = session
+        if self.asked:
+            self.stop()
+        session.wait()
+
+
+class _Lines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return _without_passwords(super().format(record))
+
+
+def _without_passwords(text: str) -> str:
+    return re.sub(r"(://[^:/@\s]*:)\S*@|(password=)[^&\s]*", lambda found: found[2] or f"{found[1]}@", text)
+
+
+def serve(folder: str, form: Form, began: float) -> int:
+    """Return the exit code. A system starts a failed process again."""
+    if (intent := intents.load(folder)) is None or form not in intent.forms or intent.folder != folder:
+        return 0
+    traces, stopper = Traces(folder, form), _Stopper()
+    handler = RotatingFileHandler(traces.log, maxBytes=2**20, backupCount=1, encoding="utf-8", errors="replace")
+    handler.setFormatter(_Lines("%(asctime)s %(message)s"))
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stopper.stop)
+    try:
+        with closing(traces.listen(stopper.stop)), closing(_load(intent)) as app:
+            if form in app.service.desired():  # it may have been turned off before the bell was up
+                traces.note_failure(None)
+                if form == "resident":
+                    stopper.see_out(app._owning.driver.start(app._owning.purpose(), None, workers=True))
+                else:
+                    _do_what_is_due(app, intent, stopper, round((time.monotonic() - began) * 1000))
+    except Exception as error:
+        traces.note_failure(_cause(error))
+        log.error("%s", _cause(error), exc_info=not isinstance(error, BideError))
+        return 1
+    return 0
+
+
+def _do_what_is_due(app: App, intent: Intent, stopper: _Stopper, spent: Millis) -> None:
+    headless = Headless(app._owning, max(0, intents.lifespan(intent.time_limit) - spent), workers=True)
+    if session := headless.begin():
+        stopper.see_out(session)
+    if not stopper.asked:
+        at = headless.next_start()
+        services.registration(intent.launch("on-demand")).arm(at, app._runtime.clock.wall())
+        launch.set_alarm(intent.folder, at / 1000)
+
+
+def _load(intent: Intent) -> App:
+    with suppress(OSError):  # few apps depend on the folder that they were installed from
+        os.chdir(intent.working_folder)
+    os.environ.update(intent.variables)
+    sys.path[:0] = [entry for entry in intent.source.search if entry not in sys.path]
+    module, _, attribute = intent.source.import_path.partition(":")
+    Runtime.importing = True
+    try:
+        app = getattr(importlib.import_module(module), attribute, None)
+    finally:
+        Runtime.importing = False
+    if not isinstance(app, App):
+        raise InvalidInput(f"importing {module} does not make the app {attribute!r}: make it at module level")
+    app.configure(store=intent.store, import_path=intent.source.import_path)
+    return app
+
+
+def _cause(error: Exception) -> str:
+    text = str(error) if isinstance(error, BideError) else f"{type(error).__name__}: {error}"
+    return _without_passwords(" ".join(text.split()))
+
+
+def main() -> int | str:
+    if sys.argv[1] != "--trial":
+        return serve(launch.folder_from(sys.argv[1]), "resident", time.monotonic())
+    try:
+        _load(msgspec.json.decode(sys.stdin.buffer.read(), type=Intent))
+    except Exception as error:
+        return _cause(error)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

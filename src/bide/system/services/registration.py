@@ -1,0 +1,93 @@
+"""What a system must supply so that it can start Bide, and what is the same on all of them."""
+
+import os
+import subprocess
+import time
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from bide.model.errors import ServiceError
+from bide.model.service import Actual, Form
+from bide.model.units import Millis
+
+STOP_PATIENCE = 30
+"""Seconds between a system's request to stop and its kill: an owner's grace, and then its attempts'."""
+_SHARING_PATIENCE = 2.0
+
+
+class Launch(NamedTuple):
+    """One form of one store's service. The program is given `folder` after its `arguments`, and nothing else."""
+
+    form: Form
+    name: str
+    marker: str
+    python: str
+    arguments: tuple[str, ...]
+    folder: str
+    time_limit: Millis
+
+    @property
+    def argv(self) -> list[str]:
+        return [self.python, *self.arguments, self.folder]
+
+
+class Found(NamedTuple):
+    actual: Actual
+    detail: str | None = None
+
+
+class Registration(ABC):
+    """Its methods raise ServiceError. The reconciler never registers over, or removes, what `look` calls foreign."""
+
+    system: str
+    precision: str
+
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+
+    @abstractmethod
+    def look(self) -> Found:
+        """What the system has under our name. It changes nothing."""
+
+    @abstractmethod
+    def register(self) -> None: ...
+
+    @abstractmethod
+    def remove(self) -> None: ...
+
+    def arm(self, at: Millis, now: Millis) -> None:  # noqa: B027
+        """Ask for a start at this time. A system that starts one each minute need not be told."""
+
+
+def call(*argv: str, check: bool = True) -> subprocess.CompletedProcess[str]:
+    try:
+        done = subprocess.run(
+            argv, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=3 * STOP_PATIENCE
+        )
+    except FileNotFoundError:
+        raise ServiceError(f"this system has no {argv[0]}: start `bide run` with its own service manager") from None
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise ServiceError(f"{argv[0]} did not answer ({error}): try again") from error
+    if check and done.returncode:
+        raise ServiceError(f"`{' '.join(argv[:3])}` failed: {done.stderr.strip() or f'exit code {done.returncode}'}")
+    return done
+
+
+def write_whole(path: str, content: bytes) -> None:
+    """A reader sees the old content or the new, also after a power cut. Only this user can read it."""
+    folder, name = os.path.split(path)
+    draft = os.path.join(folder, f".{name}.{os.urandom(4).hex()}")
+    with open(draft, "xb", opener=lambda file, flags: os.open(file, flags, 0o600)) as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    deadline = time.monotonic() + _SHARING_PATIENCE
+    while True:
+        try:
+            os.replace(draft, path)
+            return
+        except PermissionError:  # on Windows, for as long as a reader or a virus scanner has either file open
+            if time.monotonic() > deadline:
+                os.unlink(draft)
+                raise
+            time.sleep(0.01)

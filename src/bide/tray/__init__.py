@@ -1,0 +1,1 @@
+"""The tray icon: an owner with a face. Only `icon` needs Qt."""

@@ -1,0 +1,52 @@
+"""An app's state in a few words."""
+
+from typing import Literal, NamedTuple
+
+from bide.model.states import State
+from bide.model.views import JobInfo, Status
+
+Mood = Literal["idle", "running", "waiting", "paused", "attention"]
+
+
+class Glance(NamedTuple):
+    mood: Mood
+    headline: str
+    paused: bool = False
+    jobs: tuple[tuple[str, str], ...] = ()  # those that can be run by hand: a name and where it stands
+
+
+def glance(status: Status) -> Glance:
+    troubled = [job for job in status.jobs if _needs_attention(job)]
+    running = [job for job in status.jobs if job.counts.get(State.RUNNING)]
+    held = [job for job in status.jobs if job.held]
+    mood: Mood
+    if troubled:
+        mood, headline = "attention", f"Needs attention: {_names(troubled)}"
+    elif status.paused:
+        mood, headline = "paused", "Paused"
+    elif running:
+        mood, headline = "running", f"Running {_names(running)}"
+    elif held:
+        mood, headline = "waiting", f"{_names(held[:1])}: {held[0].held[0]}"
+    elif upcoming := [(job.next_times[0], job.name) for job in status.jobs if job.next_times and not job.paused]:
+        at, name = min(upcoming)
+        mood, headline = "idle", f"Next: {name}, {at.astimezone():%a %d %b %H:%M}"  # not relative, which would go stale
+    else:
+        mood, headline = "idle", "Nothing is scheduled"
+    by_hand = tuple((job.name, _standing(job)) for job in status.jobs if job.spec.payload)
+    return Glance(mood, headline, status.paused, by_hand)
+
+
+def _needs_attention(job: JobInfo) -> bool:
+    failed = job.last is not None and job.last.state is State.FAILED and job.last.origin != "enqueue"
+    return job.quarantined or job.overdue or failed or any(map(job.counts.get, (State.FAILED, State.UNKNOWN)))
+
+
+def _standing(job: JobInfo) -> str:
+    if job.counts.get(State.RUNNING):
+        return "running"
+    return "held" if job.held else job.last.state.value if job.last else "not yet run"
+
+
+def _names(jobs: list[JobInfo]) -> str:
+    return jobs[0].name + (f" and {len(jobs) - 1} more" if len(jobs) > 1 else "")
