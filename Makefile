@@ -14,7 +14,7 @@ soak: $(VENV)/.dev
 	cd tests && $(abspath $(BIN))/python -m support.world 1000000
 
 test-windows:
-	tests/windows/wine -m pytest -m "not posix" $(ARGS)
+	tests/windows/wine -m pytest -p no:cacheprovider $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

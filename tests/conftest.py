@@ -1,9 +1,17 @@
 import pytest
+from support.platforms import OTHER_SYSTEMS_FILES, lacking
 from support.postgres import Postgres, find_programs
 from support.programs import unavailable
 from support.project import Project
 
 import bide
+
+collect_ignore_glob = OTHER_SYSTEMS_FILES
+
+
+def pytest_runtest_setup(item):
+    if need := lacking(item.originalname):
+        pytest.skip(f"it needs POSIX {need}")
 
 
 @pytest.fixture(autouse=True)

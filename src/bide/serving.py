@@ -106,7 +106,7 @@ def _load(intent: Intent) -> App:
         Runtime.importing = False
     if not isinstance(app, App):
         raise InvalidInput(f"importing {module} does not make the app {attribute!r}: make it at module level")
-    app.configure(store=intent.store, import_path=intent.source.import_path)
+    app.configure(store=intent.store, tenant=intent.tenant, import_path=intent.source.import_path)
     return app
 
 

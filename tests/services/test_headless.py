@@ -111,6 +111,14 @@ def test_one_that_never_fits_is_left_for_the_resident_form_and_why_says_so(decla
     assert run.state == "succeeded"
 
 
+def test_a_workflow_whose_steps_fit_is_seen_through(declare, visit, app):
+    flow = app.workflow("flow")
+    flow.step(declare("second", idempotent=False, timeout="1m"), after=[flow.step(declare("first"))])
+    run = flow.start()
+    visit()
+    assert run.state == "succeeded"
+
+
 def test_beside_an_owner_it_only_watches_for_that_owners_death(declare, visit, sim, app):
     sim.restart()
     declare().options(delay="1m").enqueue()

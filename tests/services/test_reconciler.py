@@ -109,6 +109,14 @@ def test_a_leftover_trigger_does_nothing(jobs, system, project, form):
     assert "leftover" in states(jobs.app)
 
 
+def test_a_tenant_has_a_service_of_its_own(jobs, system, project):
+    untenanted = jobs.mark.enqueue(text="nobody's").id
+    jobs.app.configure(tenant="acme")
+    assert jobs.mark.enqueue(text="acme's").id == untenanted
+    jobs.app.service.install("on-demand")
+    assert (system.start().wait(30), project.notes()) == (0, ["acme's"])
+
+
 def test_a_start_with_nothing_due_does_not_even_import_the_app(jobs, system, project):
     with open(jobs.__file__, "a") as file:
         file.write("note('imported', 'imports')")

@@ -108,6 +108,15 @@ def test_a_command_that_crashes_or_overruns_is_unknown(app):
     assert (run.state, endings(run)) == ("unknown", ["timed_out"])
 
 
+def test_an_extension_runs_if_it_is_trusted(app, tmp_path):
+    (folder := tmp_path / "x").mkdir()
+    (folder / "bide-extension.toml").write_text('id = "x"\nversion = "1.0.0"\n[jobs.main]\nhandler = "code_:main"')
+    (folder / "code_.py").write_text("def main(ctx): return 7")
+    app.extensions.install(app.extensions.review(folder), trusted=True)
+    (info,) = app.finish([app.get("x/main").now()])
+    assert (info.state, info.error) == ("succeeded", None)
+
+
 def test_a_job_object_limits_memory():
     import ctypes
 

@@ -198,7 +198,11 @@ def _owner(job: JobRecord, queue: Queue, facts: Facts) -> Iterator[Reason]:
 
 def needs_resident(spec: JobSpec, lifespan: Millis) -> bool:
     """Whether even a headless owner that has only just started might have to cut a run short, and leave it unknown."""
-    return not spec.idempotent and spec.timeout + spec.stop_grace > lifespan - min(5 * SECOND, lifespan // 10)
+    return _might_outlast(spec, lifespan - min(5 * SECOND, lifespan // 10))
+
+
+def _might_outlast(spec: JobSpec, length: Millis) -> bool:
+    return not spec.idempotent and spec.graph is None and spec.timeout + spec.stop_grace > length
 
 
 def _time_limit(spec: JobSpec, lifespan: Millis, left: Millis) -> Iterator[Reason]:
@@ -209,7 +213,7 @@ def _time_limit(spec: JobSpec, lifespan: Millis, left: Millis) -> Iterator[Reaso
         )
         release = "a resident owner, or a shorter timeout"
         yield Reason("needs_resident", message, release, override="bide service install --resident")
-    elif not spec.idempotent and spec.timeout + spec.stop_grace > left:
+    elif _might_outlast(spec, left):
         message = "it might outlast what is left of this headless run"
         yield Reason("owner_ending", message, "the next owner", passing=True)
 

@@ -1,7 +1,10 @@
 """The two-way stream under a Channel: a socket pair, or on Windows, where sockets are not inherited, a pipe."""
 
 import os
+import socket
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Protocol
 
 
@@ -62,9 +65,15 @@ if sys.platform == "win32":
         os.set_handle_inheritable(number, False)
         return msvcrt.open_osfhandle(number, os.O_RDONLY)
 
+    @contextmanager
+    def handed_over(end: socket.socket) -> Iterator[tuple[int, Callable[[int], object]]]:
+        """For a child that needs a real socket: what to pass it, and what to call with its process id."""
+        reading, writing = os.pipe()
+        with open(reading, "rb"), open(writing, "wb") as pipe:
+            yield passable(reading), lambda pid: pipe.write(end.share(pid))
+
 else:
     import select
-    import socket
 
     def pair() -> tuple[Wire, Wire]:
         return socket.socketpair()
@@ -87,3 +96,7 @@ else:
     def passed_for_reading(number: int) -> int:
         os.set_inheritable(number, False)
         return number
+
+    @contextmanager
+    def handed_over(end: socket.socket) -> Iterator[tuple[int, Callable[[int], object]]]:
+        yield end.fileno(), lambda pid: None

@@ -94,7 +94,7 @@ class Service:
         runtime = self._runtime
         variables = {name: os.environ[name] for name in ("BIDE_HOME", "BIDE_DEVICE") if name in os.environ}
         source = locating.source_of(runtime)
-        return Intent(runtime.name, runtime.url, runtime.service_folder, source, os.getcwd(), variables)
+        return Intent(runtime.name, runtime.url, runtime.tenant, runtime.service_folder, source, os.getcwd(), variables)
 
 
 def _checked(form: Form) -> Form:

@@ -64,19 +64,19 @@ def watch_clock(changed: Callable[[], None]) -> Callable[[], None] | None:
     return stop
 
 
-if sys.platform == "linux":
+def _cancellable_timer() -> int | None:
+    """A timerfd that never expires. The kernel cancels it whenever UTC moves against the monotonic clock."""
+    if sys.platform != "linux":
+        return None
+    import ctypes
 
-    def _cancellable_timer() -> int | None:
-        """A timerfd that never expires. The kernel cancels it whenever UTC moves against the monotonic clock."""
-        import ctypes
-
-        libc = ctypes.CDLL(None)
-        timer: int = libc.timerfd_create(time.CLOCK_REALTIME, os.O_CLOEXEC)
-        if timer < 0:
-            return None
-        never = (ctypes.c_long * 4)(0, 0, min(sys.maxsize, 2**33), 0)
-        absolute_and_cancel_on_set = 0b11
-        if libc.timerfd_settime(timer, absolute_and_cancel_on_set, never, None) < 0:
-            os.close(timer)
-            return None
-        return timer
+    libc = ctypes.CDLL(None)
+    timer: int = libc.timerfd_create(time.CLOCK_REALTIME, os.O_CLOEXEC)
+    if timer < 0:
+        return None
+    never = (ctypes.c_long * 4)(0, 0, min(sys.maxsize, 2**33), 0)
+    absolute_and_cancel_on_set = 0b11
+    if libc.timerfd_settime(timer, absolute_and_cancel_on_set, never, None) < 0:
+        os.close(timer)
+        return None
+    return timer

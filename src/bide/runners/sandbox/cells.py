@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import msgspec
 
+from bide.runners import wires
 from bide.runners.sandbox import confinement
 from bide.runners.trees import Guardian, Tree
 
@@ -28,10 +29,11 @@ class Cell:
         self._socket, theirs = socket.socketpair()
         env = {"SYSTEMROOT": os.environ["SYSTEMROOT"]} if sys.platform == "win32" else {}
         interpreter = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
-        with theirs:
-            argv = [interpreter, "-I", "-S", "-B", "-X", "utf8", _GUEST, str(theirs.fileno())]
-            silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-            self.tree = Tree(guardian, argv, env, cwd=os.sep, pass_fds=(theirs.fileno(),), **silent)
+        with theirs, wires.handed_over(theirs) as (number, started):
+            argv = [interpreter, "-I", "-S", "-B", "-X", "utf8", _GUEST, str(number)]
+            nowhere = subprocess.DEVNULL
+            self.tree = Tree(guardian, argv, env, cwd=os.sep, pass_fds=(number,), stdout=nowhere, stderr=nowhere)
+            started(self.tree.process.pid)
         self._reader = self._socket.makefile("rb")
         with suppress(OSError):  # that it has died shows when it is used
             self.send(confinement.plan())

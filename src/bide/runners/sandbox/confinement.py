@@ -85,7 +85,8 @@ def _runtime_files(libraries: frozenset[str]) -> list[str]:
 
 @functools.cache
 def _seccomp_filter() -> bytes:
-    assert sys.platform == "linux"
+    if sys.platform != "linux":
+        raise OSError("only Linux has seccomp")
     import fcntl
     import termios
 

@@ -61,7 +61,13 @@ _ERRORS = {"denied": Denied, "invalid": InvalidInput, "transport": ConnectionErr
 
 class _Host:
     def __init__(self, number: int) -> None:
-        self._socket = socket.socket(fileno=number)
+        if sys.platform == "win32":  # the number is a pipe, which brings the socket
+            import msvcrt
+
+            with open(msvcrt.open_osfhandle(number, os.O_RDONLY), "rb") as pipe:
+                self._socket = socket.fromshare(pipe.read())
+        else:
+            self._socket = socket.socket(fileno=number)
         self._reader = self._socket.makefile("rb")
 
     def receive(self) -> "Any":

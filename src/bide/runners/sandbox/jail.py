@@ -35,8 +35,7 @@ class Jail:
                 self._allow(path, _READ_FILE | (_READ_DIR if os.path.isdir(path) else 0))
 
     def enter(self, code: str, cpu_seconds: float, memory: int) -> None:
-        if sys.platform != "win32":
-            _set_limits(cpu_seconds, memory)
+        _set_limits(cpu_seconds, memory)
         if "seatbelt" in self._plan:
             _enter_seatbelt(self._plan["seatbelt"], os.path.realpath(code))
         if "abi" in self._plan:
@@ -49,7 +48,8 @@ class Jail:
             self._call("prctl", _SET_SECCOMP, _SECCOMP_FILTER, described, 0, 0)
 
     def _allow(self, path: str, rights: int) -> None:
-        assert sys.platform == "linux"
+        if sys.platform != "linux":
+            raise OSError("only Linux has Landlock")
         descriptor = os.open(path, os.O_PATH)
         self._call("syscall", _ADD_RULE, self._ruleset, 1, struct.pack("=Qi", rights, descriptor), 0)
         os.close(descriptor)
@@ -63,7 +63,8 @@ class Jail:
 
 def _set_limits(cpu_seconds: float, memory: int) -> None:
     """The host's meter acts sooner. These hold even if it is slow to look."""
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        return
     import resource
 
     limits = {

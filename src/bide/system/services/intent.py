@@ -30,6 +30,7 @@ class Source(msgspec.Struct, frozen=True):
 class Intent(msgspec.Struct, frozen=True):
     app: str
     store: str  # its address, which may hold a password
+    tenant: str | None
     folder: str
     source: Source
     working_folder: str

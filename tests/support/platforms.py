@@ -1,0 +1,17 @@
+"""Tests that are written in terms of one kind of system. tests/windows has Windows's counterparts."""
+
+import sys
+
+_LINUX_FILES = ["system/test_sensors_bus.py", "system/test_sensors_routes.py", "system/test_sensors_sysfs.py"]
+_POSIX_FILES = ["processes/*", "system/*", "cli/*", "extensions/*", "test_package.py"]
+_POSIX_TESTS = {
+    "test_sigkill_at_any_point": "signals",
+    "test_a_file_truncated_under_a_workers_mapping_costs_only_that_attempt": "mapped logs",
+}
+
+OTHER_SYSTEMS_FILES = {"linux": [], "win32": _POSIX_FILES}.get(sys.platform, _LINUX_FILES)
+
+
+def lacking(test):
+    """What the test needs and this system does not have."""
+    return _POSIX_TESTS.get(test) if sys.platform == "win32" else None
