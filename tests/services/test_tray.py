@@ -36,7 +36,7 @@ def started():
 @pytest.fixture
 def screen(started, monkeypatch):
     server = started(
-        "Xvfb", "-displayfd", "1", "-screen", "0", "640x480x24", "-nolisten", "tcp", stdout=subprocess.PIPE
+        "Xvfb", "-displayfd", "1", "-screen", "0", "640x480x24", "-nolisten", "tcp", "-noreset", stdout=subprocess.PIPE
     )
     monkeypatch.setenv("DISPLAY", f":{server.stdout.readline().strip()}")
     monkeypatch.setenv("QT_QPA_PLATFORM", "xcb")

@@ -124,7 +124,7 @@ def test_a_newer_store_is_refused_untouched(app):
 @pytest.mark.parametrize("offset", [0, 4096])
 def test_a_damaged_store_is_named_and_left_alone(project, offset):
     project.options = ["--data-dir", "data"]
-    project.bide("add", "job", "--", "true")
+    project.bide("add", "job", "--", sys.executable)
     path = project.folder / "data" / "bide.db"
     damaged = path.read_bytes()[:offset] + b"\xff" * (path.stat().st_size - offset)
     path.write_bytes(damaged)

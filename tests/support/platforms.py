@@ -5,6 +5,9 @@ import sys
 _LINUX_FILES = ["system/test_sensors_bus.py", "system/test_sensors_routes.py", "system/test_sensors_sysfs.py"]
 _POSIX_FILES = ["processes/*", "system/*", "cli/*", "extensions/*", "test_package.py"]
 _POSIX_TESTS = {
+    "test_odd_things_among_the_logs_do_no_harm": "named pipes",
+    "test_the_store_is_private_and_synced": "file modes",
+    "test_the_lock_follows_the_files_real_path": "symbolic links",
     "test_sigkill_at_any_point": "signals",
     "test_a_file_truncated_under_a_workers_mapping_costs_only_that_attempt": "mapped logs",
 }

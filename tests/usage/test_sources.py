@@ -73,7 +73,7 @@ def test_a_disabled_or_removed_source_keeps_its_history(collector, home, tmp_pat
         collector.remove_source("claude")
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root may read anything")
+@pytest.mark.skipif(os.name == "nt" or os.geteuid() == 0, reason="root may read anything")
 def test_a_folder_that_may_not_be_read_is_reported_and_the_rest_is_read(collector, home):
     write(transcript(home), response("a"))
     closed = write(transcript(home, "../closed/b"), response("b")).parent.resolve()
@@ -86,7 +86,7 @@ def test_a_folder_that_may_not_be_read_is_reported_and_the_rest_is_read(collecto
     assert collected(collector) == (2, 20)
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root may write anywhere")
+@pytest.mark.skipif(os.name == "nt" or os.geteuid() == 0, reason="root may write anywhere")
 def test_a_database_in_a_read_only_folder(collector, home):
     db = logs.OpenCode(home)
     db.put(a=logs.message(1, 5))

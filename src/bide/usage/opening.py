@@ -1,27 +1,48 @@
-"""Opening an agent's file without getting in the agent's way."""
+"""Looking at an agent's file without getting in the agent's way."""
 
+import os
 import sys
 from io import FileIO
 
 if sys.platform == "win32":
     import ctypes
     import msvcrt
-    import os
     from ctypes.wintypes import DWORD, HANDLE, LPCWSTR, LPVOID
 
-    _GENERIC_READ, _SHARE_ALL, _OPEN_EXISTING = 0x80000000, 0x7, 3
-    _create_file = ctypes.WinDLL("kernel32", use_last_error=True).CreateFileW
-    _create_file.restype, _create_file.argtypes = HANDLE, (LPCWSTR, DWORD, DWORD, LPVOID, DWORD, DWORD, HANDLE)
+    _GENERIC_READ, _READ_ATTRIBUTES, _SHARE_ALL, _OPEN_EXISTING, _BASIC_INFO = 0x80000000, 0x80, 0x7, 3, 0
+    _UNIX_EPOCH = 116_444_736_000_000_000  # in ticks of 100 ns since 1601
+    _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+    _kernel.CreateFileW.restype = HANDLE
+    _kernel.CreateFileW.argtypes = (LPCWSTR, DWORD, DWORD, LPVOID, DWORD, DWORD, HANDLE)
+
+    def _failure(path: str) -> OSError:
+        code = ctypes.get_last_error()
+        return OSError(None, ctypes.FormatError(code), path, code)
+
+    def _open(path: str, access: int) -> int:
+        handle: int = _kernel.CreateFileW(path, access, _SHARE_ALL, None, _OPEN_EXISTING, 0, None)
+        if handle == HANDLE(-1).value:
+            raise _failure(path)
+        return handle
 
     def open_log(path: str) -> FileIO:
         """`open` would keep the agent from moving or deleting it, and report a sharing violation as a denial."""
-        handle = _create_file(path, _GENERIC_READ, _SHARE_ALL, None, _OPEN_EXISTING, 0, None)
-        if handle == HANDLE(-1).value:
-            code = ctypes.get_last_error()
-            raise OSError(None, ctypes.FormatError(code), path, code)
-        return FileIO(msvcrt.open_osfhandle(handle, os.O_RDONLY | os.O_NOINHERIT))
+        return FileIO(msvcrt.open_osfhandle(_open(path, _GENERIC_READ), os.O_RDONLY | os.O_NOINHERIT))
+
+    def changed_at(path: str, found: os.stat_result) -> int:
+        """In nanoseconds. Here `st_ctime` is when the file was made, which a rewrite does not move."""
+        handle, info = HANDLE(_open(path, _READ_ATTRIBUTES)), (ctypes.c_int64 * 5)()  # made, read, written, changed
+        try:
+            if not _kernel.GetFileInformationByHandleEx(handle, _BASIC_INFO, info, ctypes.sizeof(info)):
+                raise _failure(path)
+        finally:
+            _kernel.CloseHandle(handle)
+        return max(0, int(info[3]) - _UNIX_EPOCH) * 100  # FAT keeps none, and gives zero
 
 else:
 
     def open_log(path: str) -> FileIO:
         return FileIO(path)
+
+    def changed_at(path: str, found: os.stat_result) -> int:
+        return found.st_ctime_ns

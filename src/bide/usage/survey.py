@@ -11,6 +11,7 @@ import bide
 from bide.usage import records
 from bide.usage.adapter import Adapter, File
 from bide.usage.batch import Signature
+from bide.usage.opening import changed_at
 from bide.usage.records import SourceRecord
 
 _MOST_FORGOTTEN = 10_000  # at a time, as a batch has a limit
@@ -50,7 +51,7 @@ def signature(file: File) -> Signature:
             pass
         else:
             beside = (companion.st_size, companion.st_mtime_ns) if companion.st_size else None
-    return Signature(str(found.st_ino), found.st_size, found.st_mtime_ns, found.st_ctime_ns, beside)
+    return Signature(str(found.st_ino), found.st_size, found.st_mtime_ns, changed_at(file.path, found), beside)
 
 
 def survey(app: bide.App, adapter: Adapter, source: SourceRecord, check: Callable[[], None] = lambda: None) -> Survey:
