@@ -1,9 +1,17 @@
 import pytest
+from support.platforms import OTHER_SYSTEMS_FILES, lacking
 from support.postgres import Postgres, find_programs
 from support.programs import unavailable
 from support.project import Project
 
 import bide
+
+collect_ignore_glob = OTHER_SYSTEMS_FILES
+
+
+def pytest_runtest_setup(item):
+    if need := lacking(item.originalname):
+        pytest.skip(f"it needs POSIX {need}")
 
 
 @pytest.fixture(autouse=True)
@@ -11,7 +19,9 @@ def _private_home(tmp_path, monkeypatch):
     """No test may touch the real user's data, bus or zone."""
     for name in ("BIDE_APP", "BIDE_STORE", "XDG_DATA_HOME", "XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_STATE_HOME"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.delenv("XDG_RUNTIME_DIR", raising=False)
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
     monkeypatch.setenv("BIDE_HOME", str(tmp_path / "bide-home"))
     monkeypatch.setenv("DBUS_SYSTEM_BUS_ADDRESS", f"unix:path={tmp_path}/no-bus")
     monkeypatch.setenv("DBUS_SESSION_BUS_ADDRESS", f"unix:path={tmp_path}/no-bus")
