@@ -6,6 +6,8 @@ import time
 
 from subjects import FOLDER, STORE, mark, names
 
+CHAINS = 5
+
 
 def pgqueuer_drain(count):
     import asyncpg
@@ -54,6 +56,19 @@ def dbos_fill(count):
 
 def dbos_drain(count):
     dbos_queue(count, listening=True)
+
+
+def dbos_chain(length):
+    dbos = start_dbos()
+    step = dbos.step(name="step")(lambda number: number)
+    chain = dbos.workflow(name="chain")(lambda: [step(number) for number in range(length)][-1])
+    dbos.launch()
+    chain()
+    began = time.perf_counter()
+    for _ in range(CHAINS):
+        chain()
+    print((time.perf_counter() - began) / CHAINS)
+    dbos.destroy()
 
 
 if __name__ == "__main__":

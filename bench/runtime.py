@@ -1,4 +1,4 @@
-"""Bide beside SqliteHuey, both fully synced. Linux only; counting syncs needs strace."""
+"""Bide beside SqliteHuey and DBOS, all fully synced. Linux only; counting or slowing syncs needs strace."""
 
 import shutil
 import statistics
@@ -6,7 +6,7 @@ import time
 
 from harness import Trial, at_rest, interleaved, run_parts, show, show_ratio
 
-ENQUEUES, RUNS = 5000, 20_000
+ENQUEUES, RUNS, DBOS_RUNS = 5000, 20_000, 1500
 
 
 def once(*words):
@@ -37,18 +37,51 @@ def enqueue():
     roles = ("huey_enqueue", "enqueue", "enqueue_many")
     rates = interleaved({role: lambda role=role: once(role, ENQUEUES) for role in roles})
     show("huey: enqueue", f"{rates['huey_enqueue']:,.0f}/s")
-    show_ratio("Single enqueue", rates["enqueue"], rates["huey_enqueue"], "huey", 0.8)
-    show_ratio("enqueue_many", rates["enqueue_many"], rates["huey_enqueue"], "huey")
+    show_ratio("Single enqueue", rates["enqueue"], rates["huey_enqueue"], "huey", 0.9)
+    show_ratio("enqueue_many", rates["enqueue_many"], rates["huey_enqueue"], "huey", 6)
+
+
+def dbos_drain():
+    with Trial() as trial:
+        for role in ("dbos_fill", "dbos_drain"):
+            trial.run(trial.role(role, DBOS_RUNS, script="peers.py"))
+        return trial.drain_rate(DBOS_RUNS)
 
 
 def drain():
     cases = [(job, where) for job in ("idempotent", "plain") for where in ("threads", "workers")]
-    measures = {workers: lambda workers=workers: huey_drain(workers) for workers in (1, 4)}
+    measures = {workers: lambda workers=workers: huey_drain(workers) for workers in (1, 4)} | {"DBOS": dbos_drain}
     rates = interleaved(measures | {case: lambda case=case: bide_drain(*case) for case in cases})
     show("huey: drain with 1 and with 4 threads (the better counts)", f"{rates[1]:,.0f}/s, {rates[4]:,.0f}/s")
-    for job, where in cases:
-        kind, least = ("idempotent", 2) if job == "idempotent" else ("not idempotent", 0.5)
-        show_ratio(f"Drain, {kind}, in {where}", rates[job, where], max(rates[1], rates[4]), "huey", least)
+    show("DBOS on SQLite: drain", f"{rates['DBOS']:,.0f}/s")
+    for job, kind, least in (("idempotent", "idempotent", 4), ("plain", "not idempotent", 1)):
+        show_ratio(f"Drain, {kind}, in threads", rates[job, "threads"], max(rates[1], rates[4]), "huey", least)
+        show_ratio(f"Drain, {kind}, in workers", rates[job, "workers"], rates[job, "threads"], "threads", 0.8)
+    show_ratio("Drain, not idempotent, in threads", rates["plain", "threads"], rates["DBOS"], "DBOS", 20)
+
+
+def slowed_drain(count, fill, drain):
+    with Trial() as trial:
+        trial.do(*fill, count)
+        syncs = "fsync,fdatasync"
+        slowly = ["-e", f"trace={syncs}", "-e", f"inject={syncs}:delay_exit=2000", "-o", str(trial.folder / "syncs")]
+        trial.run(["strace", "-f", "--seccomp-bpf", *slowly, *trial.role(*drain)])
+        return trial.drain_rate(count)
+
+
+def slow_disk():
+    if not shutil.which("strace"):
+        show("A slow disk", "not measured: strace is missing")
+        return
+    rates = interleaved(
+        {
+            "huey": lambda: slowed_drain(1000, ["huey_enqueue"], ["huey_drain", 1]),
+            "idempotent": lambda: slowed_drain(RUNS, ["fill", "idempotent"], ["drain"]),
+            "plain": lambda: slowed_drain(2000, ["fill", "plain"], ["drain"]),
+        }
+    )
+    show_ratio("With 2 ms added to each sync: drain, idempotent", rates["idempotent"], rates["huey"], "huey", 10)
+    show_ratio("With 2 ms added to each sync: drain, not idempotent", rates["plain"], rates["huey"], "huey")
 
 
 def count_syncs(trial, argv):
@@ -79,7 +112,7 @@ def latency():
         with Trial() as trial, trial.background(trial.role("serve") if where == "threads" else trial.bide("run", "-q")):
             time.sleep(1)
             delay = 1000 * statistics.median(trial.do("start_delays", 200))
-        show(f"Start after another process's enqueue, median, in {where}", f"{delay:.1f} ms", "<= 10 ms", delay <= 10)
+        show(f"Start after another process's enqueue, median, in {where}", f"{delay:.1f} ms", "< 3 ms", delay < 3)
     for job, kind, count in (("idempotent", "idempotent", 200_000), ("plain", "not idempotent", 30_000)):
         with Trial() as trial:
             trial.do("fill", job, count)
@@ -95,8 +128,8 @@ def idle():
         with trial.background(trial.bide("run", "-q")) as owner:
             switches, resident = at_rest(owner)
     show("An idle owner: context switches in 30 s", str(switches), "0", switches == 0)
-    show("An idle owner: resident", f"{resident:.1f} MiB", "<= 35 MiB", resident <= 35)
+    show("An idle owner: resident", f"{resident:.1f} MiB", "<= 30 MiB", resident <= 30)
 
 
 if __name__ == "__main__":
-    run_parts([enqueue, drain, syncs, latency, idle])
+    run_parts([enqueue, drain, slow_disk, syncs, latency, idle])

@@ -42,6 +42,11 @@ def blocked(ctx: bide.Context) -> None:
     raise AssertionError("the benchmark sets the device to battery")
 
 
+@app.job(template=True)
+def daily(ctx: bide.Context) -> None:
+    pass
+
+
 def names(count):
     return ["first", *[""] * (count - 2), "last"]
 
@@ -87,6 +92,15 @@ def fill(job, count):
 def fill_blocked(count):
     app.device.set(power="battery")
     blocked.enqueue_many({} for _ in range(int(count)))
+
+
+def add_schedules(count):
+    for number in range(int(count)):
+        app.add(f"daily {number}", daily, on=bide.Every("24h"))
+
+
+def fill_and_wait(count):
+    idempotent.enqueue_many({} for _ in range(int(count)))[-1].wait()
 
 
 def drain_some(count):
