@@ -87,6 +87,7 @@ class App:
         self._runtime.tenant, self._runtime.coordinator = tenant and valid_tenant(tenant), coordinator
         self._runtime.place(data_dir, store)
         self._owning = Owning(self._runtime)
+        self._workflows: dict[str, Workflow] = {}
         self.tables = Tables(self._runtime)
         self.device = Device(self._runtime)
         self._notify = self.job(name=alerts.HANDLER, template=True, on=OnAlert(), essential=True, timeout="1m")(
@@ -163,7 +164,9 @@ class App:
 
     def workflow(self, name: str, **options: Unpack[JobOptions]) -> Workflow:
         """Declare a workflow, and add its steps to what this returns. Its settings say when a run of it may begin."""
-        return declaring.workflow(self._owning, name, options)
+        workflow = declaring.workflow(self._owning, name, options)
+        self._workflows[workflow.name] = workflow
+        return workflow
 
     def webhook(self, name: str, *, secret: Secret, **options: Unpack[JobOptions]) -> Job[[str, Any], int]:
         """Declare a job that posts signed webhooks: `enqueue(url, body)`. `secret` may be a function of the URL."""
@@ -189,7 +192,7 @@ class App:
         """A job by name, whoever defined it."""
         with self._runtime.read() as db:
             spec = jobs.named(db, name).spec
-        return Job(self._owning, spec, self._runtime.handlers.get(str(spec.handler)))
+        return self._workflows.get(spec.name) or Job(self._owning, spec, self._runtime.handlers.get(str(spec.handler)))
 
     def remove(self, name: str, *, running: Literal["finish", "cancel"] = "finish") -> list[RunInfo]:
         """Remove a job and cancel its pending runs. Returns those running, which finish or are cancelled."""

@@ -1,13 +1,12 @@
 """Whatever we parse is either understood or refused with one of our own errors."""
 
-import random
-import re
 import socket
 from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
 import pytest
+from support.mutating import mutations
 
 import bide
 from bide.cli.parsing import instant
@@ -26,41 +25,6 @@ from bide.runners.commands import environment_of
 from bide.runners.frames import Channel
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
-PIECES = [
-    *(
-        b"",
-        b"0",
-        b"-1",
-        b"1e999",
-        b"9" * 30,
-        b"null",
-        b"true",
-        b'""',
-        b"[]",
-        b"{}",
-        b"[[",
-        b"*",
-        b"/",
-        b"-",
-        b",",
-        b":",
-    ),
-    *(b"$", b"\0", b"\xff", b"\n", b" ", "²٣é".encode(), b"\\u0000", b"\\ud800", b"=", b"..", b"x" * 300),
-]
-
-
-def mutations(sample, count=1500):
-    """Seeded: a byte changed, a stretch cut or doubled, or a word swapped for something awkward."""
-    chance, words = random.Random(sample), [match.span() for match in re.finditer(rb'"[^"]*"|\w+', sample)]
-    for _ in range(count):
-        start = chance.randrange(len(sample))
-        start, end = chance.choice([(start, start + chance.randint(0, 4)), chance.choice(words), chance.choice(words)])
-        other = sample[slice(*chance.choice(words))]
-        yield (
-            sample[:start]
-            + chance.choice([*PIECES, other, other, chance.randbytes(1), sample[start:end] * 2])
-            + sample[end:]
-        )
 
 
 def fuzz(parse, sample, refusals=(bide.BideError,), count=1500):

@@ -45,7 +45,7 @@ def response(id, output=10, *, at=NOON, model="claude-haiku-4-5", usage=None, **
         "content": [{"type": "text", "text": "a private thought"}],
         "usage": {"input_tokens": 1, "output_tokens": output, **(usage or {})},
     }
-    return {"type": "assistant", "timestamp": at, "sessionId": "s", "cwd": "/work", "message": message, **line}
+    return {"type": "assistant", "timestamp": at, "sessionId": "s", "cwd": "/code", "message": message, **line}
 
 
 def prompt(length):
@@ -61,7 +61,7 @@ def codex(kind, at=NOON, **payload):
 
 
 def opening(id, **meta):
-    return text(codex("session_meta", id=id, cwd="/work", **meta), codex("turn_context", model="gpt-5.4"))
+    return text(codex("session_meta", id=id, cwd="/code", **meta), codex("turn_context", model="gpt-5.4"))
 
 
 def used(output):
@@ -109,7 +109,7 @@ class OpenCode:
                 CREATE TABLE part (id TEXT PRIMARY KEY, message_id, data);
                 CREATE INDEX part_of_message ON part (message_id);
                 CREATE TABLE session (id TEXT PRIMARY KEY, directory, version);
-                INSERT INTO session VALUES ('s', '/work', '{version}');
+                INSERT INTO session VALUES ('s', '/code', '{version}');
             """)
 
     def run(self, sql, *rows):

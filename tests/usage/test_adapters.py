@@ -126,10 +126,10 @@ def test_gemini_keeps_the_last_copy_across_formats_and_folders(collector, home):
     header = {"sessionId": "s", "lastUpdated": "2029-12-21T00:00:00Z"}
     changes = [{"$set": {"messages": [reply("c", 100)]}}, {"$rewindTo": "a"}]
     path = write(logs.chat(home), header, reply("a", 9), reply("b", None), reply("b", 30), *changes, reply("b", 20))
-    (path.parents[1] / ".project_root").write_text("/work/app\n")
+    (path.parents[1] / ".project_root").write_text("/code/app\n")
     assert collected(collector) == (3, 129)
     (row,) = collector.report(None, by=["project", "conversation"]).rows
-    assert (row.labels, row.input, row.cache_read) == ({"project": "/work/app", "conversation": "s"}, 180, 120)
+    assert (row.labels, row.input, row.cache_read) == ({"project": "/code/app", "conversation": "s"}, 180, 120)
 
 
 def test_a_gemini_document_caught_half_written_is_read_when_it_is_whole(collector, home):
@@ -188,7 +188,7 @@ def test_the_tables_of_opencode_2(collector, home):
     data = {key: logs.message(1, 5)[key] for key in ("time", "tokens")} | {"model": {"id": "m", "providerID": "p"}}
     db.run("INSERT INTO session_message VALUES ('a', 's', 1, 1, ?)", (json.dumps(data),))
     assert collected(collector) == (1, 5)
-    assert collector.report(None, by=["model", "project"]).rows[0].labels == {"model": "m", "project": "/work"}
+    assert collector.report(None, by=["model", "project"]).rows[0].labels == {"model": "m", "project": "/code"}
 
 
 def test_a_live_database_is_read_through_its_log_and_left_as_it_was(collector, home):

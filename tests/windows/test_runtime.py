@@ -122,8 +122,9 @@ def test_a_job_object_limits_memory():
 
     if hasattr(ctypes.windll.ntdll, "wine_get_version"):
         pytest.skip("Wine accepts a Job Object's limits and ignores them")
-    argv = [sys.executable, "-c", "bytearray(2**29)"]
-    tree = Tree(Guardian(None), argv, bide.Command("x").inherited, job_limit=bide.Budget(memory="128MiB"))
+    argv = [sys.executable, "-c", "import time; time.sleep(1); bytearray(2**29)"]
+    tree = Tree(Guardian(None), argv, bide.Command("x").inherited)
+    tree.limit(memory=2**27, cpu_milliseconds=60_000)
     assert (tree.process.wait(), tree.end()) == (1, 1)
 
 

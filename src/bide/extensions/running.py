@@ -2,6 +2,7 @@
 
 import logging
 import re
+import sys
 import tempfile
 import threading
 import time
@@ -123,6 +124,8 @@ class Sandboxing:
                 return
             self._cell, process = cell, psutil.Process(cell.tree.process.pid)
             self._cpu_before = _cpu_of(process)
+            if sys.platform == "win32":  # elsewhere the guest sets such limits on itself
+                cell.tree.limit(process.memory_info().vms + self._ceiling("memory"), self._ceiling("cpu") + 1000)
             threading.Thread(target=self._talk, args=(cell, folder), name="bide-broker", daemon=True).start()
             while not self._over.wait(1.0 if self._daemon else SAMPLE_EVERY):
                 if overrun := self._overrun(process):

@@ -11,7 +11,6 @@ from contextlib import suppress
 from typing import Any
 
 from bide import descriptors
-from bide.model.limits import Budget
 from bide.runners import guardian
 
 assert sys.platform != "win32"
@@ -79,16 +78,7 @@ class Guardian:
 
 
 class Tree:
-    def __init__(
-        self,
-        keeper: Guardian,
-        argv: Sequence[str],
-        env: Mapping[str, str],
-        *,
-        job_limit: Budget | None = None,
-        **options: Any,
-    ) -> None:
-        """Only Windows enforces a `job_limit`. A Meter holds a tree to a budget on every system."""
+    def __init__(self, keeper: Guardian, argv: Sequence[str], env: Mapping[str, str], **options: Any) -> None:
         self._keeper, self._mark = keeper, os.urandom(8).hex()
         keeper.expect(self._mark)
         try:

@@ -5,8 +5,6 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from bide.model.limits import Budget
-
 assert sys.platform == "win32"
 
 from bide.win32.jobs import Job, send_break
@@ -23,24 +21,18 @@ class Guardian:
 
 
 class Tree:
-    def __init__(
-        self,
-        keeper: Guardian,
-        argv: Sequence[str],
-        env: Mapping[str, str],
-        *,
-        job_limit: Budget | None = None,
-        **options: Any,
-    ) -> None:
-        """Past `job_limit`, allocations fail (memory) or the tree is killed (CPU time in user mode)."""
-        limit = job_limit or Budget()
-        self._keeper, self._job = keeper, Job(limit.memory, limit.cpu)
+    def __init__(self, keeper: Guardian, argv: Sequence[str], env: Mapping[str, str], **options: Any) -> None:
+        self._keeper, self._job = keeper, Job()
         try:
             self.process = self._job.start(argv, env, **options)
         except BaseException:
             self._job.close()
             raise
         keeper.jobs.add(self._job)
+
+    def limit(self, memory: int, cpu_milliseconds: int) -> None:
+        """Past these, allocations fail or the tree is killed. CPU time is in user mode, and counts from now."""
+        self._job.limit(memory, cpu_milliseconds)
 
     def signal(self, number: int) -> None:
         """Every signal is Ctrl+Break."""

@@ -52,17 +52,18 @@ class _Members(ctypes.Structure):
 
 
 class Job:
-    def __init__(self, memory: int | None, cpu_milliseconds: int | None) -> None:
-        limits = _Limits(job_memory=memory or 0)
-        limits.basic.job_time = (cpu_milliseconds or 0) * 10_000
-        limits.basic.flags = (
-            _KILL_ON_CLOSE
-            | _NO_CRASH_DIALOG
-            | (_LIMIT_MEMORY if memory else 0)
-            | (_LIMIT_TIME if cpu_milliseconds else 0)
-        )
+    def __init__(self) -> None:
         self._guard = threading.Lock()
         self._handle: int | None = _create(None, None)
+        self._set(_Limits(), 0)
+
+    def limit(self, memory: int, cpu_milliseconds: int) -> None:
+        limits = _Limits(job_memory=memory)
+        limits.basic.job_time = cpu_milliseconds * 10_000
+        self._set(limits, _LIMIT_MEMORY | _LIMIT_TIME)
+
+    def _set(self, limits: _Limits, flags: int) -> None:
+        limits.basic.flags = _KILL_ON_CLOSE | _NO_CRASH_DIALOG | flags
         _configure(self._handle, _EXTENDED_LIMITS, ctypes.byref(limits), ctypes.sizeof(limits))
 
     def start(
