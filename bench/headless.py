@@ -1,5 +1,6 @@
 """What the on-demand form costs when the system starts it, against the start of a bare Python program."""
 
+import os
 import subprocess
 import sys
 import time
@@ -21,6 +22,7 @@ def headless():
         app.add("nightly", bide.Command("true"), on=bide.Every("24h"), timeout="1m")
         # The intent alone, so that nothing is registered with this machine's system.
         here = app.service._here()
+        os.makedirs(here.folder)
         intents.save(replace(here, forms={"on-demand"}))
         start = here.launch("on-demand").argv
 
