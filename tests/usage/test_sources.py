@@ -27,7 +27,9 @@ def test_the_agents_variables_replace_the_default_roots(collector, home, tmp_pat
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", f"{other}/.claude, {third}/.claude")
     monkeypatch.setenv("CODEX_HOME", f"{other}/.codex")
     monkeypatch.setenv("GEMINI_CLI_HOME", str(other))
-    monkeypatch.setenv("OPENCODE_DB", str(db.path.rename(other / "mine ?#%.sqlite")))
+    monkeypatch.setenv(
+        "OPENCODE_DB", str(db.path.rename(other / ("mine #%.sqlite" if os.name == "nt" else "mine ?#%.sqlite")))
+    )
     assert collected(collector) == (5, 1113)
     assert [source.name for source in collector.sources()] == ["claude", "claude-2", "codex", "gemini", "opencode"]
 
