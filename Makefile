@@ -13,8 +13,12 @@ test: $(VENV)/.dev
 soak: $(VENV)/.dev
 	cd tests && $(abspath $(BIN))/python -m support.world 1000000
 
+# Under Wine a process takes seconds to start, so the tests that start hundreds are left to a real Windows.
+WINDOWS_TESTS ?= tests/windows tests/behaviour tests/model tests/store tests/services tests/usage \
+	$(addprefix --ignore=tests/,services/test_reconciler.py usage/test_command.py usage/test_known_totals.py usage/test_properties.py)
+
 test-windows:
-	tests/windows/wine -m pytest -p no:cacheprovider $(ARGS)
+	tests/windows/wine -m pytest -p no:cacheprovider $(WINDOWS_TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
