@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-windows soak lint bench bench-postgres bench-usage
+.PHONY: demo test test-windows soak lint bench bench-postgres bench-usage bench-dashboard
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/outbox/demo.py
@@ -37,6 +37,9 @@ bench-postgres: $(VENV)/.bench
 
 bench-usage: $(VENV)/.base
 	$(BIN)/python bench/usage.py
+
+bench-dashboard: $(VENV)/.dev
+	$(BIN)/python bench/dashboard.py
 
 $(VENV)/.base: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

@@ -42,6 +42,7 @@ from bide.model.triggers import At, Cron, Daily, Event, Every, OnAlert, Once, St
 from bide.model.units import Duration
 from bide.model.views import (
     Arrivals,
+    Counters,
     DeviceReading,
     DeviceState,
     Explanation,
@@ -53,6 +54,7 @@ from bide.model.views import (
     RunInfo,
     Status,
     StepInfo,
+    Upcoming,
     Why,
 )
 from bide.model.work import Progress
@@ -82,6 +84,7 @@ __all__ = [
     "Conflict",
     "Context",
     "Continue",
+    "Counters",
     "Cron",
     "Daily",
     "Defer",
@@ -142,6 +145,7 @@ __all__ = [
     "ThermalBelow",
     "Trigger",
     "Unmetered",
+    "Upcoming",
     "Wakeups",
     "Watch",
     "Weekly",

@@ -1,12 +1,12 @@
 """The app: a set of jobs, and the store that keeps their runs."""
 
 import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
-from bide import alerts, declaring
+from bide import alerts, declaring, observing
 from bide.context import Context
 from bide.declaring import FunctionOptions
 from bide.device import Device
@@ -21,12 +21,12 @@ from bide.model.device import Sensor
 from bide.model.errors import Conflict, InvalidInput
 from bide.model.limits import Wakeups
 from bide.model.retry import Exponential
-from bide.model.spec import JobOptions
+from bide.model.spec import JobOptions, JobSpec
 from bide.model.states import State
 from bide.model.triggers import OnAlert, valid_scope
 from bide.model.units import SECOND, Duration, DurationLike, one_of, to_datetime, valid_name, whole_number
 from bide.model.value import instance_of
-from bide.model.views import Arrivals, Explanation, RunInfo, Status
+from bide.model.views import Arrivals, Counters, Explanation, RunInfo, Status, Upcoming
 from bide.owning import Owning, Running
 from bide.run import Run
 from bide.runtime import Runtime
@@ -305,13 +305,30 @@ class App:
                 raise jobs.missing(db, job)
             return history.newest(db, ids, states, whole_number(limit, "limit"), before)
 
-    def status(self) -> Status:
-        """The owners, and where each job stands."""
-        return Explainer(self._runtime).status()
+    def definitions(self) -> list[JobSpec]:
+        """Every job's definition, by name."""
+        with self._runtime.read() as db:
+            return sorted((job.spec for job in jobs.changed_since(db, -1) if not job.removal), key=lambda s: s.name)
 
-    def why(self, name: str) -> Explanation:
-        """Every reason why the job is not running now."""
-        return Explainer(self._runtime).why(name)
+    def status(self, *, only: Collection[str] | None = None, count_to: int | None = None) -> Status:
+        """The owners, and where each job stands, or `only` some. Each count stops at `count_to`, if that is given."""
+        return Explainer(self._runtime, _count_to(count_to)).status(only)
+
+    def why(self, name: str, *, count_to: int | None = None, discreet: bool = False) -> Explanation:
+        """Every reason why the job is not running now. If `discreet`, it gives only the gist of each error."""
+        return Explainer(self._runtime, _count_to(count_to)).why(name, discreet)
+
+    def upcoming(self, within: DurationLike = "24h") -> list[Upcoming]:
+        """What falls due within that time, soonest first. A job's times are thinned to one in each 96th of it."""
+        return observing.upcoming(self._runtime, Duration.parse(within, "within", least=SECOND))
+
+    def counters(self) -> Counters:
+        """Totals that pruning does not lower, with nothing about any one job or run."""
+        return observing.counters(self._runtime)
+
+    def follow(self, changed: Callable[[], None]) -> Callable[[], None]:
+        """Call `changed`, from another thread, when jobs, runs or owners may have changed. Returns how to stop."""
+        return self._runtime.store.follow(changed)
 
     def check_store(self) -> list[str]:
         """What is wrong with the store, if anything. It reads all of it."""
@@ -325,3 +342,7 @@ class App:
 
 def _concurrency(given: int | None) -> int | None:
     return None if given is None else whole_number(given, "concurrency", most=MOST_CONCURRENCY)
+
+
+def _count_to(given: int | None) -> int | None:
+    return None if given is None else whole_number(given, "count_to")

@@ -1,7 +1,7 @@
 """Saying where jobs stand and why they have not run, by the same rule that the engine obeys."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Collection, Iterator, Mapping, Set
 from functools import cached_property
 from heapq import merge
 from itertools import islice
@@ -30,8 +30,8 @@ _OWNER_CODES = ("no_owner", "no_slot", "owner_stopping", "needs_resident")
 
 
 class Explainer:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, runtime: Runtime, count_to: int | None = None) -> None:
+        self._runtime, self._count_to = runtime, count_to
         self._catalog = Catalog(runtime.device)
         self._began = runtime.clock.wall()
 
@@ -54,7 +54,7 @@ class Explainer:
         theirs = {signal: entry for signal, entry in owner.sensed.items() if signal in owner.followed}
         return {**owner.sensed, **self._readings.sensed, **theirs}
 
-    def status(self) -> Status:
+    def status(self, only: Collection[str] | None = None) -> Status:
         with self._runtime.read() as db:
             self._catalog.load(db)
             owners = self._runtime.owners(db)
@@ -66,7 +66,11 @@ class Explainer:
                     Owner(info.pid, info.device, to_datetime(since), info.concurrency, info.temporary)
                     for _, since, _, info in owners
                 ],
-                jobs=[self._info(db, job, owners) for _, job in sorted(self._catalog.named.items())],
+                jobs=[
+                    self._info(db, job, owners)
+                    for name, job in sorted(self._catalog.named.items())
+                    if only is None or name in only
+                ],
             )
 
     def info(self, name: str) -> JobInfo:
@@ -86,7 +90,7 @@ class Explainer:
             quarantined=job.quarantined_at is not None,
             needs_review=job.review_at is not None,
             next_times=[to_datetime(time) for time in _next_times(its_timers, now, 3)],
-            counts=history.open_counts(db, job.id),
+            counts=history.open_counts(db, job.id, self._count_to),
             last=next(iter(history.newest(db, [job.id], _RESULTS, 1)), None),
             held=[hold.message for hold in holds],
             stage=next((showing.stage(showing.steps_of(db, run.id)) for run in _running_workflows(db, job, 1)), None),
@@ -94,12 +98,12 @@ class Explainer:
             overdue=not paused and bool(due) and now - min(due) >= job.spec.overdue,
         )
 
-    def why(self, name: str) -> Explanation:
+    def why(self, name: str, discreet: bool = False) -> Explanation:
         with self._runtime.read() as db:
             self._catalog.load(db)
             job, now, living = jobs.named(db, name), db.now(), self._runtime.owners(db)
             owners = _residents(living)
-            its_timers, counts = timers.of_job(db, job.id), history.open_counts(db, job.id)
+            its_timers, counts = timers.of_job(db, job.id), history.open_counts(db, job.id, self._count_to)
             queues = claims.queues(db, job.id)
             found = self._holds(db, job, queues or [_next_queue(job, now)], owners)
             if not queues:  # nothing is due, so only lasting reasons are of interest
@@ -107,7 +111,7 @@ class Explainer:
                 found += _not_due(job, its_timers, counts, now)
             if living and not owners:
                 found = [_only_temporary(reason, living[0]) for reason in found]
-            found += _about_runs(db, job, counts, living)
+            found += _about_runs(db, job, counts, living, self._count_to, discreet)
             found += self._about_steps(db, job, owners)
             for owner in owners:
                 found += _about_owner(db, job, owner.info)
@@ -238,10 +242,19 @@ def _not_due(job: JobRecord, its_timers: list[Timer], counts: Mapping[State, int
 
 
 def _about_runs(
-    db: Connection, job: JobRecord, counts: Mapping[State, int], living: list[OwnerRecord]
+    db: Connection,
+    job: JobRecord,
+    counts: Mapping[State, int],
+    living: list[OwnerRecord],
+    count_to: int | None,
+    discreet: bool,
 ) -> Iterator[Reason]:
     def others(state: State) -> str:
-        return f" (and {counts[state] - 1:,} more)" if counts[state] > 1 else ""
+        at_least = "at least " if counts[state] == count_to else ""
+        return f" (and {at_least}{counts[state] - 1:,} more)" if counts[state] > 1 else ""
+
+    def error(run: RunInfo) -> str | None:
+        return run.gist if discreet else run.error
 
     def instant(run: RunInfo) -> Millis:
         return to_millis(run.finished_at or run.started_at or run.created_at)
@@ -257,8 +270,8 @@ def _about_runs(
             "running", message, "that attempt ending", instant(run), None, f"bide cancel {run.id}", passing=True
         )
     for state in (State.RETRY_SCHEDULED, State.WAITING):
-        if counts.get(state) and (next_run := history.next_due(db, job.id, state)) and next_run.due_at:
-            words = "is delayed" if state is State.WAITING else f"waits to be retried ({next_run.error})"
+        if counts.get(state) and (next_run := history.next_due(db, job.id, state, counts[state])) and next_run.due_at:
+            words = "is delayed" if state is State.WAITING else f"waits to be retried ({error(next_run)})"
             message, until = f"run {next_run.id}{others(state)} {words}", to_millis(next_run.due_at)
             code = "delayed" if state is State.WAITING else "retry_scheduled"
             yield Reason(code, message, "that time coming", instant(next_run), until, f"bide retry {next_run.id}")
@@ -266,7 +279,10 @@ def _about_runs(
         if counts.get(state):
             run = history.run(db, history.needing_attention(db, job.id, state))
             words = "may or may not have had its effect" if state is State.UNKNOWN else "failed"
-            message, override = f"run {run.id}{others(state)} {words}: {run.error}", f"bide resolve {run.id} --as retry"
+            message, override = (
+                f"run {run.id}{others(state)} {words}: {error(run)}",
+                f"bide resolve {run.id} --as retry",
+            )
             yield Reason(
                 state.value, message, "resolving it as succeeded, failed or retry", instant(run), None, override
             )

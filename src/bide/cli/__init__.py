@@ -24,6 +24,7 @@ _COMMANDS = {
     "service": "service",
     "tray": "tray",
     "usage": "usage",
+    "ui": "ui",
     **dict.fromkeys(("doctor", "migrate", "completion"), "upkeep"),
 }
 

@@ -23,7 +23,7 @@ class _Lines(logging.Formatter):
         return plain(super().format(record))
 
 
-def _show_log(level: int) -> None:
+def show_log(level: int) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Lines("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     log.addHandler(handler)
@@ -31,7 +31,7 @@ def _show_log(level: int) -> None:
     log.propagate = False
 
 
-def _interrupt_on_termination() -> None:
+def interrupt_on_termination() -> None:
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         number = getattr(signal, name, None)
         if number and (name != "SIGHUP" or signal.getsignal(number) is not signal.SIG_IGN):  # as under nohup
@@ -47,8 +47,8 @@ def _interrupt_on_termination() -> None:
 def run(target: Target, until_idle: bool, concurrency: int | None, grace: str, quiet: bool) -> None:
     """Run jobs as they fall due. If another owner is running, stand by to take over."""
     app = target.app
-    _show_log(logging.WARNING if quiet else logging.INFO)
-    _interrupt_on_termination()
+    show_log(logging.WARNING if quiet else logging.INFO)
+    interrupt_on_termination()
     with suppress(KeyboardInterrupt):
         if until_idle:
             app.drain(workers=True, concurrency=concurrency, grace=grace)
@@ -81,9 +81,9 @@ def now(target: Target, job: str, detach: bool, force: bool) -> None:
         say(
             f"Process {owners[0].pid} is a temporary owner, busy with other work, so this may wait.", "yellow", err=True
         )
-    _show_log(logging.ERROR)
+    show_log(logging.ERROR)
     logging.getLogger("bide.extensions.output").setLevel(logging.DEBUG)  # it is not stored, so show it to its author
-    _interrupt_on_termination()
+    interrupt_on_termination()
     try:
         (info,) = app.finish([started], workers=True, on_change=_tell_of_retries)
     except KeyboardInterrupt:

@@ -34,11 +34,23 @@ class Finding(msgspec.Struct):
 
 
 @click.command()
+@click.option(
+    "--bundle",
+    metavar="[FILE]",
+    is_flag=False,
+    flag_value="bide-support.json",
+    help="Also write a file for a bug report, with no payload, secret, output or path. Default: bide-support.json.",
+)
 @json_option
 @pass_target
-def doctor(target: Target, as_json: bool) -> None:
+def doctor(target: Target, bundle: str | None, as_json: bool) -> None:
     """Check the store, the owner, the sensors and each job. Exits with 1 if something is broken."""
     findings = list(_findings(target))
+    if bundle is not None:
+        from bide.cli.support import write_bundle
+
+        write_bundle(target.app, bundle)
+        findings.append(Finding("ok", "bundle", f"{bundle} is written; it names your jobs and extensions"))
     if as_json:
         print_json(findings)
     else:

@@ -95,6 +95,8 @@ class Owner:
             self._ownership.release()
             if self._summons and not self.standing_by:  # for what this owner leaves undone
                 self._ownership.summon()
+            with suppress(OSError):  # the store's folder may be gone
+                self._ownership.announce()  # that it has no owner now
             self._done.set()
             self._started.set()
 

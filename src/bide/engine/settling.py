@@ -8,7 +8,7 @@ import msgspec
 from bide.engine import firing
 from bide.engine.slots import Finished
 from bide.engine.work import Work
-from bide.model.errors import ErrorClass, InvalidInput, NotFound, QueueFull
+from bide.model.errors import ErrorClass, InvalidInput, NotFound, QueueFull, gist
 from bide.model.records import Cause, JobRecord, Queue
 from bide.model.states import ACTIVE, PENDING, Ending, State
 from bide.model.units import Millis, roughly
@@ -17,9 +17,11 @@ from bide.rules import settlement
 from bide.rules.authority import coarse_delay
 from bide.rules.settlement import Settlement
 from bide.rules.throttles import Circuit
-from bide.store import claims, extensions, jobs, meta, pending
+from bide.store import claims, counters, extensions, jobs, meta, pending
 from bide.store.base import as_json
 from bide.store.pending import RunRef
+
+_PLAIN_SUCCESSES = counters.attempts("host", Ending.SUCCEEDED, None)
 
 
 def settle_all(work: Work, batches: list[Finished]) -> None:
@@ -44,6 +46,7 @@ def settle_all(work: Work, batches: list[Finished]) -> None:
             work.log(logging.INFO, "%s: %d runs succeeded", job.spec.name, len(successes))
     if plain:
         claims.succeed_plainly(work.db, plain)
+        work.counted[_PLAIN_SUCCESSES] += sum(map(len, plain.values()))
 
 
 def _touches_shared_things(work: Work, finished: Finished) -> bool:
@@ -84,6 +87,7 @@ def settle(work: Work, job: JobRecord, queue: Queue, attempt: Attempt, outcome: 
         db.exclusive()
         name = f"breaker {spec.breaker.name}"
         meta.save_document(db, name, meta.document(db, name, Circuit).after(outcome, spec.breaker, work.now))
+    _count(work, job, outcome, to)
     _tell(work, job, attempt, outcome, to)
     _follow_up(work, job, queue, attempt, outcome, to)
 
@@ -142,6 +146,14 @@ def store_changes(work: Work, job: JobRecord, attempt: Attempt, changes: Changes
         db.nudge()
 
 
+def _count(work: Work, job: JobRecord, outcome: Outcome, to: Settlement) -> None:
+    kind = "extension" if job.spec.extension else "host"
+    work.counted[counters.attempts(kind, outcome.ending, outcome.error_class)] += 1
+    work.counted[counters.RETRIES] += to.state is State.RETRY_SCHEDULED
+    if outcome.used:
+        work.counted.update({counters.CPU: outcome.used.cpu, counters.NETWORK: outcome.used.network})
+
+
 def _tell(work: Work, job: JobRecord, attempt: Attempt, outcome: Outcome, to: Settlement) -> None:
     name, cause = job.spec.name, f": {outcome.error}" if outcome.error else ""
     words = {
@@ -153,7 +165,9 @@ def _tell(work: Work, job: JobRecord, attempt: Attempt, outcome: Outcome, to: Se
     }.get(to.state, f"{to.state}{cause}")
     message = f"{name}: run {attempt.run} {words}"
     kind = settlement.alert_kind(job.spec, to.state)
-    work.log(logging.WARNING if kind else logging.INFO, "%s", message)
+    # A log travels further than the store does, and a handler's own words may quote its arguments.
+    discreet = f": {gist(outcome.error, outcome.error_class)}" if outcome.error else ""
+    work.log(logging.WARNING if kind else logging.INFO, "%s", message.replace(cause, discreet))
     if kind:
         firing.raise_alert(work, kind, job, message, attempt.run)
 

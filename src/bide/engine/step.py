@@ -32,7 +32,7 @@ from bide.model.units import Millis
 from bide.model.work import Batch
 from bide.rules.admission import earliest
 from bide.rules.authority import next_expiry
-from bide.store import claims, flows, meta, pending
+from bide.store import claims, counters, flows, meta, pending
 from bide.store.base import Connection, Store
 from bide.store.meta import Outlook
 
@@ -173,6 +173,8 @@ class Engine:
                 meta.remove_request(work.db, request)
         if any(job.spec.extension for job, _, _ in claimed):
             work.wake_by(next_expiry(self._catalog.settings, work.now))
+        work.counted[counters.WAKEUPS] += bool(work.woken_for)
+        counters.add(work.db, work.owner, work.counted)  # last, so that its rows are locked only for the commit
         return claimed, idle
 
     def _catch_up(self, work: Work, awake: Millis, elapsed: Millis) -> Outlook:

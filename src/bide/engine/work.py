@@ -1,6 +1,7 @@
 """One step's transaction, and what its parts tell each other."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import Protocol
@@ -73,6 +74,7 @@ class Work:
         self.advanced = False  # some run has moved on, so that what is still due is not merely locked
         self.wake_at: Millis | None = None
         self.woken_for: list[tuple[int, bool]] = []  # jobs whose time had come, and whether it was an exact one
+        self.counted: Counter[str] = Counter()
         # A step can roll back, so whatever changes memory or speaks to the world waits for its commit.
         self.afterwards: list[Callable[[], None]] = []
 

@@ -33,6 +33,7 @@ HEARTBEAT_MISSED, DAEMON_IDLE = 5 * MINUTE, 15 * MINUTE
 _ERRORS = ((Denied, "denied"), (InvalidInput, "invalid"), (ConnectionError, "transport"))
 log = logging.getLogger("bide")
 output_log = logging.getLogger("bide.extensions.output")
+output_log.setLevel(output_log.level or logging.INFO)  # it may quote secrets, so DEBUG on a parent must not let it out
 
 
 class ExtensionRunner:

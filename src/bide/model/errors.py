@@ -1,5 +1,6 @@
 """The errors that Bide raises, and the exceptions with which a handler steers its run."""
 
+import re
 from enum import StrEnum
 
 
@@ -69,3 +70,14 @@ class ErrorClass(StrEnum):
     @property
     def retryable(self) -> bool:
         return self in (ErrorClass.TRANSPORT, ErrorClass.RATE_LIMIT, ErrorClass.INTERNAL)
+
+
+_IMPERSONAL = re.compile(r"^[\w.]*(?:Error|Exception|Timeout|Exit)(?=:|$)|^exited with code \d+$|could not start(?=:)")
+
+
+def gist(error: str, error_class: ErrorClass | None) -> str:
+    """An error without the words that a handler chose, since they may quote its arguments."""
+    if error_class is None:  # Bide's own words, which quote others only after a colon
+        return error.partition(": ")[0]
+    found = _IMPERSONAL.search(error)
+    return found[0] if found else f"{error_class.replace('_', ' ')} error"

@@ -5,7 +5,7 @@ from datetime import datetime
 import msgspec
 
 from bide.model.device import Level, Signal
-from bide.model.errors import ErrorClass
+from bide.model.errors import ErrorClass, gist
 from bide.model.settings import DevicePolicy
 from bide.model.spec import JobSpec
 from bide.model.states import Ending, State
@@ -34,6 +34,13 @@ class RunInfo(msgspec.Struct, frozen=True):
     due_at: datetime | None
     started_at: datetime | None
     finished_at: datetime | None
+    error_class: ErrorClass | None
+    extension: str | None
+
+    @property
+    def gist(self) -> str | None:
+        """The kind of its error, without the handler's own words."""
+        return self.error and gist(self.error, self.error_class)
 
 
 class Receipt(msgspec.Struct, frozen=True):
@@ -121,6 +128,25 @@ class Explanation(msgspec.Struct, frozen=True):
     @property
     def codes(self) -> list[str]:
         return [reason.code for reason in self.reasons]
+
+
+class Upcoming(msgspec.Struct, frozen=True):
+    """When a job's triggers will fire, and when its delayed runs and retries fall due."""
+
+    job: str
+    triggers: list[datetime]
+    runs: list[datetime]
+
+
+class Counters(msgspec.Struct, frozen=True):
+    """Sums over the store's whole life. `attempts` is by "host" or "extension", ending and class of error."""
+
+    attempts: dict[tuple[str, Ending, ErrorClass | None], int]
+    retries: int
+    wakeups: int  # steps in which a trigger or a delayed run fell due
+    extension_cpu: int  # in milliseconds
+    extension_network: int  # in bytes
+    due_since: datetime | None  # no sum: when the longest wait at the head of a queue began
 
 
 class DeviceReading(msgspec.Struct, frozen=True):

@@ -191,7 +191,7 @@ class Store(ABC):
 
     @abstractmethod
     def follow(self, changed: Callable[[], None]) -> Stop:
-        """Call `changed`, from another thread, whenever an owner announces a change."""
+        """Call `changed`, from another thread, whenever an owner announces a change, or a client makes one."""
 
     @abstractmethod
     def living(self, db: Connection, owners: Sequence["OwnerRecord"]) -> list["OwnerRecord"]:

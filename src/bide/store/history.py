@@ -20,13 +20,22 @@ USER_UNIQUE = "="
 """Starts the stored form of a user's unique name, so that it cannot meet one of Bide's own."""
 
 _SELECT = """SELECT run.id, job.name, run.state, attempts, spent, origin, priority, key, unique_name, parent, cause,
-    attention, error, progress, created_at, due_at, started_at, finished_at, step
+    attention, error, progress, created_at, due_at, started_at, finished_at, step, job.extension,
+    (SELECT max(error_class) FROM bide_attempts AS attempt
+        WHERE run.error IS NOT NULL AND run_id = run.id AND attempt.error = run.error)
     FROM bide_runs AS run JOIN bide_jobs AS job ON job.id = run.job_id"""
+
+_MANY = 1000
+_OPEN = {
+    State.READY: "state = 'ready' AND queue BETWEEN ? AND ?",
+    **{state: f"{in_states(state)} AND job_id = ?" for state in (State.RETRY_SCHEDULED, State.RUNNING, State.WAITING)},
+    **{state: f"attention = 1 AND job_id = ? AND state = '{state}'" for state in (State.FAILED, State.UNKNOWN)},
+}
 
 
 def _info(row: Row) -> RunInfo:
     id, job, state, attempts, spent, origin, priority, key, unique, parent, cause, attention, error = row[:13]
-    progress, created_at, due_at, started_at, finished_at, step = row[13:]
+    progress, created_at, due_at, started_at, finished_at, step, extension, error_class = row[13:]
     return RunInfo(
         *(id, job, State(state), attempts, spent, Origin(origin).name.lower(), Priority(priority).name.lower(), key),
         unique=unique[1:] if unique and unique.startswith(USER_UNIQUE) else None,
@@ -40,6 +49,8 @@ def _info(row: Row) -> RunInfo:
         due_at=optional_datetime(due_at),
         started_at=optional_datetime(started_at),
         finished_at=optional_datetime(finished_at),
+        error_class=error_class and ErrorClass(error_class),
+        extension=extension,
     )
 
 
@@ -65,20 +76,27 @@ def newest(
             _info(row) for row in db.rows(f"{_SELECT} WHERE run.id < ? ORDER BY run.id DESC LIMIT ?", before, limit)
         ]
     ids: list[int] = []
-    page = "AND id < ? ORDER BY id DESC LIMIT ?"
     for job in db.column("SELECT id FROM bide_jobs") if jobs is None else jobs:
-        for state in states:
-            if state is not State.READY:
-                ids += db.column(
-                    f"SELECT id FROM bide_runs WHERE {in_states(state)} AND job_id = ? {page}", job, before, limit
-                )
-                continue
-            for queue in claims.queues(db, job):
-                ids += db.column(
-                    f"SELECT id FROM bide_runs WHERE state = 'ready' AND queue = ? {page}", queue.key, before, limit
-                )
+        ranges = [(in_states(state), "job_id", job) for state in states if state is not State.READY]
+        if State.READY in states:
+            ranges += (("state = 'ready'", "queue", queue.key) for queue in claims.queues(db, job))
+        ids += _last_ids(db, ranges, before, limit)
+    if not ids:
+        return []
     rows = db.rows(f"{_SELECT} WHERE run.id IN {{ids}} ORDER BY run.id DESC", db.ids(nlargest(limit, ids)))
     return [_info(row) for row in rows]
+
+
+def _last_ids(db: Connection, ranges: list[tuple[str, str, int]], before: int, limit: int) -> list[int]:
+    """The last ids in each range of an index, in one round trip."""
+    # Given an equality, PostgreSQL may walk the primary key instead. Without one, SQLite would not seek to `before`.
+    seek = "{0} BETWEEN ? AND ? AND id < ? ORDER BY {0} DESC," if db.shared else "{0} = ? AND id < ? ORDER BY"
+    parts = [
+        f"SELECT id FROM (SELECT id FROM bide_runs WHERE {test} AND {seek.format(column)} id DESC LIMIT ?) AS last"
+        for test, column, _ in ranges
+    ]
+    values = (value for _, _, key in ranges for value in (*[key] * (1 + db.shared), before, limit))
+    return db.column(" UNION ALL ".join(parts), *values) if parts else []
 
 
 def receipts(db: Connection, id: int) -> list[Receipt]:
@@ -101,25 +119,26 @@ def receipts(db: Connection, id: int) -> list[Receipt]:
     ]
 
 
-def open_counts(db: Connection, job: int) -> dict[State, int]:
-    """How many of the job's runs are active or need attention, by state."""
-    others = in_states(State.WAITING, State.RETRY_SCHEDULED, State.RUNNING)
-    rows = db.rows(
-        f"""SELECT 'ready', count(*) FROM bide_runs WHERE state = 'ready' AND queue BETWEEN ? AND ?
-        UNION ALL SELECT state, count(*) FROM bide_runs WHERE {others} AND job_id = ? GROUP BY state
-        UNION ALL SELECT state, count(*) FROM bide_runs WHERE attention = 1 AND job_id = ? GROUP BY state""",
-        *(*queue_range(job), job, job),
-    )
-    return {State(state): count for state, count in rows if count}
+def open_counts(db: Connection, job: int, most: int | None = None) -> dict[State, int]:
+    """How many of the job's runs are active or need attention, by state. Each count stops at `most`."""
+    source = "bide_runs WHERE {}" if most is None else f"(SELECT 1 FROM bide_runs WHERE {{}} LIMIT {int(most)}) AS runs"
+    counts = ", ".join(f"(SELECT count(*) FROM {source.format(test)})" for test in _OPEN.values())
+    (row,) = db.rows(f"SELECT {counts}", *queue_range(job), *[job] * (len(_OPEN) - 1))
+    return {state: count for state, count in zip(_OPEN, row, strict=True) if count}
 
 
-def next_due(db: Connection, job: int, state: State) -> RunInfo | None:
-    id = db.value(
-        f"""SELECT id FROM bide_runs WHERE {in_states(state)} AND job_id = ? AND due_at + 0 > 0
-        ORDER BY due_at + 0 LIMIT 1""",
-        job,
-    )
+def next_due(db: Connection, job: int, state: State, among: int) -> RunInfo | None:
+    """Of a few runs, all are looked at. One of many is sooner met by going through the store's due times."""
+    few = f"{in_states(state)} AND job_id = ? AND due_at + 0 > 0 ORDER BY due_at + 0"
+    many = f"due_at IS NOT NULL AND job_id + 0 = ? AND state || '' = '{state}' ORDER BY due_at"
+    id = db.value(f"SELECT id FROM bide_runs WHERE {few if among < _MANY else many} LIMIT 1", job)
     return run(db, id) if id else None
+
+
+def due_between(db: Connection, start: Millis, end: Millis, limit: int) -> list[tuple[int, Millis]]:
+    """The job and the time of the first runs that fall due."""
+    query = "SELECT job_id, due_at FROM bide_runs WHERE due_at >= ? AND due_at < ? ORDER BY due_at LIMIT ?"
+    return db.rows(query, start, end, limit)
 
 
 def nth_newest(db: Connection, job: int, state: State, n: int) -> int:

@@ -86,11 +86,11 @@ class Collector:
 
         return collect(self._setup(), quick, workers, on_progress)
 
-    def sources(self) -> list[Source]:
-        """Find sources, and see how far behind each is without reading it."""
-        from bide.usage.manual import look
+    def sources(self, *, look: bool = True) -> list[Source]:
+        """Find sources, and see how far behind each is without reading it. Unless `look`, only say what is stored."""
+        from bide.usage import manual
 
-        return look(self._setup())
+        return manual.look(self._setup()) if look else manual.as_stored(self._setup())
 
     def report(
         self,

@@ -59,6 +59,10 @@ def look(setup: Setup) -> list[Source]:
     return _views(setup, _unread(setup), {})
 
 
+def as_stored(setup: Setup) -> list[Source]:
+    return _views(setup, {}, {})
+
+
 def _unread(setup: Setup) -> dict[int, int | None]:
     """For each source that is read: how many bytes it is behind, or None if a collection would change nothing."""
     settings, found = setup.settings(), dict[int, int | None]()

@@ -7,7 +7,7 @@ import msgspec
 
 from bide.engine import firing, settling
 from bide.engine.work import Work
-from bide.model.errors import BideError, InvalidInput
+from bide.model.errors import BideError, InvalidInput, gist
 from bide.model.graphs import MAX_JOINED, Step
 from bide.model.states import State
 from bide.model.units import format_size
@@ -192,7 +192,8 @@ class Conductor:
             flows.forget_data(db, flow.id)
         settling.close_pending(work, run, state, error)
         message = f"{job.spec.name}: run {run.id} {state}{f': {error}' if error else ''}"
-        work.log(logging.WARNING if state is State.FAILED else logging.INFO, "%s", message)
+        discreet = message.replace(error, gist(error, None)) if error else message
+        work.log(logging.WARNING if state is State.FAILED else logging.INFO, "%s", discreet)
         if state is State.FAILED:
             firing.raise_alert(work, "failed", job, message, run.id)
 

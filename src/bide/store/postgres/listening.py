@@ -4,7 +4,7 @@ import os
 import selectors
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import psycopg
@@ -18,8 +18,9 @@ _LONGEST_RETRY = 2.0
 class Listener:
     """Returns once it listens, or has failed to for the first time."""
 
-    def __init__(self, server: Server, channel: str, name: str, heard: Callable[[], None]) -> None:
-        self._server, self._channel, self._name, self._heard = server, channel, name, heard
+    def __init__(self, server: Server, channels: Sequence[str], name: str, heard: Callable[[], None]) -> None:
+        self._server, self._name, self._heard = server, name, heard
+        self._listens = "; ".join(f"LISTEN {channel}" for channel in channels)
         self._closing, self._closed = socket.socketpair()
         self._tried = threading.Event()
         self._thread = threading.Thread(target=self._run, name="bide-listener", daemon=True)
@@ -32,7 +33,7 @@ class Listener:
             while not _readable([self._closed], pause):
                 pause = min(_LONGEST_RETRY, 0.05 + pause * 1.5)
                 with suppress(psycopg.Error, OSError), self._server.connect(application_name=self._name) as connection:
-                    connection.execute(f"SET idle_session_timeout = 0; LISTEN {self._channel}".encode())
+                    connection.execute(f"SET idle_session_timeout = 0; {self._listens}".encode())
                     pause = 0.05
                     self._listen(connection)
                 self._tried.set()
@@ -76,7 +77,7 @@ class SharedOwnership(Ownership):
         taken()
 
     def listen(self, nudged: Callable[[], None]) -> None:
-        self._listener = Listener(self._server, self._channel, self.presence, nudged)
+        self._listener = Listener(self._server, (self._channel,), self.presence, nudged)
 
     def announce(self) -> None:
         """Each step's commit does."""

@@ -96,7 +96,7 @@ class PostgresStore(Store):
         return SharedOwnership(self._server, self._nudges)
 
     def follow(self, changed: Callable[[], None]) -> Stop:
-        return Listener(self._server, self._changes, "bide follower", changed).close
+        return Listener(self._server, (self._changes, self._nudges), "bide follower", changed).close
 
     def living(self, db: Connection, owners: Sequence[OwnerRecord]) -> list[OwnerRecord]:
         present = set(db.column("SELECT application_name FROM pg_stat_get_activity(NULL)")) if owners else set()

@@ -41,6 +41,7 @@ class SqliteStore(Store):
         self._pool = Pool(self._connect)
         self._writer: int | None = None
         self._checked = False
+        self._unheard = False  # the open transaction nudged no owner, so none will announce it
 
     def migrate(self) -> None:
         with self.read():
@@ -112,6 +113,7 @@ class SqliteStore(Store):
     def _nudge(self) -> None:
         if not bells.ring(self._owner_bell, bells.WRITTEN):
             bells.knock(self._knocks)
+            self._unheard = True
         if self.on_nudge:
             self.on_nudge()
 
@@ -219,9 +221,9 @@ class _Transaction:
         return db
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        store, db = self._store, self._db
+        store, db, unheard = self._store, self._db, False
         if self._patience is not None:
-            store._writer = None
+            store._writer, unheard, store._unheard = None, store._unheard, False
         try:
             if error is None:
                 db.run("COMMIT")
@@ -236,3 +238,6 @@ class _Transaction:
             store._pool.give_back(db)
         if error is not None:
             store._explain(error)
+        elif unheard:
+            with suppress(OSError):  # it is committed, whoever hears of it
+                FileOwnership(store._folder).announce()

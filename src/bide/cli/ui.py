@@ -1,0 +1,39 @@
+"""`bide ui`."""
+
+import logging
+import threading
+from contextlib import suppress
+
+import click
+
+from bide.cli.output import say
+from bide.cli.running import interrupt_on_termination, show_log
+from bide.cli.target import Target, pass_target
+
+
+@click.command()
+@click.option("--port", metavar="N", type=click.IntRange(0, 65535), default=0, help="Default: any free one.")
+@click.option("--no-open", is_flag=True, help="Only print the address.")
+@pass_target
+def ui(target: Target, port: int, no_open: bool) -> None:
+    """Open the dashboard, which only you can reach, until interrupted."""
+    try:
+        from bide.web import Server
+    except ModuleNotFoundError as error:
+        raise click.ClickException(f"the dashboard needs {error.name}: install Bide with its `ui` extra") from error
+    if target.is_own:  # every event of this app's is one that the user emits, so consent is enough
+        target.app.extensions.event("*")
+    target.app.time()  # a store that cannot be used says so here, not in a browser
+    show_log(logging.INFO)
+    interrupt_on_termination()
+    server = Server(target.app, port=port, hint=target.hint)
+    with suppress(KeyboardInterrupt), server:
+        say(f"The dashboard of {target.app.name} is at {server.url}")
+        say(f"Its token is also in {server.token_file}. Interrupt to stop.")
+        if not no_open:  # a browser in the terminal would not return until it is closed
+            threading.Thread(target=server.open, daemon=True).start()
+        while not threading.Event().wait(3600):
+            """Only an interrupt ends this."""
+    for name, errand in server.errands.items():
+        say(f"Waiting for {name} to end. Interrupt again to abandon it.", "yellow", err=True)
+        errand.join()

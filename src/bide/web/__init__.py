@@ -1,0 +1,7 @@
+"""The dashboard and its metrics, as a view over the public API. It needs the extra `ui`. See docs/dashboard.md."""
+
+from bide.web.dashboard import Dashboard
+from bide.web.metrics import Metrics
+from bide.web.serving import Server
+
+__all__ = ["Dashboard", "Metrics", "Server"]

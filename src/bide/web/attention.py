@@ -1,0 +1,68 @@
+"""What a person should look at, worst first."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import bide
+from bide import State
+from bide.web.formats import counted, extension_path, job_path
+
+_ORDER = ("unknown", "quarantined", "failed", "interrupted", "overdue", "needs_review")
+
+
+class Concern(NamedTuple):
+    kind: str
+    subject: str
+    path: str
+    message: str
+    run: bide.RunInfo | None = None
+    resumable: bool = False
+
+
+def concerns(app: bide.App, status: bide.Status, extensions: list[bide.ExtensionInfo]) -> list[Concern]:
+    found = [concern for job in status.jobs if not job.spec.extension for concern in _of_job(app, job)]
+    found += (concern for extension in extensions for concern in _of_extension(extension, status))
+    return sorted(found, key=lambda concern: _ORDER.index(concern.kind))
+
+
+def awaiting(app: bide.App, job: str, state: State) -> bide.RunInfo | None:
+    """A recent run that waits for a person."""
+    return next((run for run in app.runs(job, state=state, limit=5) if run.needs_attention), None)
+
+
+def _of_job(app: bide.App, job: bide.JobInfo) -> Iterator[Concern]:
+    about, last = (job.name, job_path(job.name)), job.last
+    for state, words in ((State.UNKNOWN, "may or may not have had its effect"), (State.FAILED, "failed")):
+        if amount := job.counts.get(state):
+            run = awaiting(app, job.name, state)
+            message = f"Run {run.id} {words}: {run.gist or 'no cause is known'}." if run else ""
+            if amount > 1 or not run:
+                message += f" {counted(amount, 'run')} {'await' if amount > 1 else 'awaits'} your decision."
+            yield Concern(state, *about, message, run)
+    # An enqueued run is counted above until it is dealt with, and a step's failure is its workflow's.
+    if last and last.state is State.FAILED and last.origin != "enqueue" and not job.counts.get(State.FAILED):
+        yield Concern("failed", *about, f"Its latest run failed: {last.gist or 'resolved as failed'}.", last)
+    if job.quarantined:
+        yield Concern("quarantined", *about, "A run keeps killing its process, so nothing starts.", resumable=True)
+    if job.interrupted:
+        yield Concern("interrupted", *about, f"{counted(job.interrupted, 'run')} lost an owner. The next recovers it.")
+    if job.overdue:
+        yield Concern("overdue", *about, f"Due for over {job.spec.overdue}: {'; '.join(job.held) or 'no owner came'}.")
+    if job.needs_review:
+        yield Concern("needs_review", *about, "It was imported or recovered, and runs only once it is approved.")
+
+
+def _of_extension(extension: bide.ExtensionInfo, status: bide.Status) -> Iterator[Concern]:
+    about = extension.id, extension_path(extension.id)
+    jobs = [job for job in status.jobs if job.spec.extension == extension.id]
+    if any(job.counts.get(State.UNKNOWN) for job in jobs):
+        yield Concern("unknown", *about, "A run of this extension may or may not have had its effect.")
+    if extension.standing == "quarantined" or any(job.quarantined for job in jobs):
+        yield Concern("quarantined", *about, "This extension kept overrunning its limits, and is held.")
+    if any(job.last and job.last.state is State.FAILED for job in jobs):
+        yield Concern("failed", *about, "The latest run of one of this extension's jobs failed.")
+    if any(job.overdue for job in jobs) and extension.standing == "enabled":
+        yield Concern("overdue", *about, "A job of this extension has been held for long.")
+    if extension.update_waits or extension.standing == "needs_consent":
+        what = "An update asks for more, and" if extension.update_waits else "This extension"
+        yield Concern("needs_review", *about, f"{what} awaits your consent.")

@@ -1,0 +1,141 @@
+// Pages work without this. It keeps one up to date in place, and sends its forms without leaving it.
+const main = document.querySelector("main");
+const toast = document.getElementById("toast");
+const live = document.getElementById("live");
+const DAY = 86400000;
+let changes, ticking, going, fading, refreshing, again, skew;
+
+const parse = async (response) => new DOMParser().parseFromString(await response.text(), "text/html");
+
+// Changes only what differs, so that focus, selection, scrolling and what has been typed all stay.
+function morph(old, fresh) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (name === "open" || value === old.getAttribute(name)) continue;
+    value === null ? old.removeAttribute(name) : old.setAttribute(name, value);
+  }
+  const key = (node) => node.getAttribute?.("id") ?? node.nodeName; // a form's field can shadow its `id`
+  const spare = Map.groupBy(old.childNodes, key);
+  const pairs = [...fresh.childNodes].map((node) => [spare.get(key(node))?.shift(), node]);
+  for (const nodes of spare.values()) nodes.forEach((node) => node.remove());
+  let place = old.firstChild;
+  for (const [match, node] of pairs) {
+    if (match) morph(match, node);
+    if (match && match === place) place = place.nextSibling;
+    else if (match?.contains(document.activeElement)) {
+      while (place !== match) { // moving it would lose the focus, so what is in its way moves instead
+        const passed = place;
+        place = place.nextSibling;
+        passed.remove();
+      }
+      place = match.nextSibling;
+    } else old.insertBefore(match ?? node, place);
+  }
+}
+
+function refresh() {
+  again = true;
+  return (refreshing ??= (async () => {
+    while (again) {
+      again = false;
+      const response = await fetch(location.href).catch(() => null);
+      const page = response && (await parse(response));
+      const fresh = page?.getElementById("main");
+      if (!fresh?.dataset.now) return show("lost", "Not connected");
+      morph(main, fresh);
+      document.title = page.title;
+      arrive();
+    }
+  })().finally(() => (refreshing = null)));
+}
+
+// An owner that was killed announces nothing, so the page looks once more when something should have started.
+function arrive() {
+  const now = Date.parse(main.dataset.now);
+  const wait = Date.parse(main.dataset.staleAt) - now;
+  skew = now - Date.now();
+  clearTimeout(going);
+  if (wait > 0 && !document.hidden) going = setTimeout(refresh, Math.min(wait + 2000, DAY));
+}
+
+function relative(millis) {
+  const seconds = Math.max(1, Math.floor(Math.abs(millis) / 1000));
+  const parts = [[seconds / 86400, "d"], [(seconds / 3600) % 24, "h"], [(seconds / 60) % 60, "m"]];
+  const first = parts.findIndex(([amount]) => amount >= 1);
+  const shown = first < 0 ? [[seconds, "s"]] : parts.slice(first, first + 2).filter(([amount]) => amount >= 1);
+  const length = shown.map(([amount, unit]) => Math.floor(amount) + unit).join(" ");
+  return millis > 0 ? `in ${length}` : `${length} ago`;
+}
+
+function tick() {
+  for (const time of main.querySelectorAll("time[data-relative]")) {
+    const words = relative(Date.parse(time.dateTime) - Date.now() - skew);
+    if (time.textContent !== words) time.textContent = words;
+  }
+}
+
+function show(state, words) {
+  live.className = state;
+  if (live.textContent !== words) live.textContent = words;
+}
+
+// A hidden tab holds no connection and runs no timer.
+function follow() {
+  changes?.close();
+  clearInterval(ticking);
+  clearTimeout(going);
+  if (document.hidden || document.getElementById("outcome")) return;
+  ticking = setInterval(tick, 1000);
+  changes = new EventSource(document.body.dataset.changes);
+  changes.onerror = () => show("lost", "Not connected");
+  changes.onmessage = () => {
+    show("on", "Live");
+    refresh();
+  };
+}
+
+function tell(ok, ...content) {
+  const close = Object.assign(document.createElement("button"), { textContent: "×", ariaLabel: "Close" });
+  const words = document.createElement("p");
+  close.onclick = () => toast.replaceChildren();
+  words.append(...content);
+  toast.className = ok ? "succeeded" : "failed";
+  toast.replaceChildren(words, close);
+  clearTimeout(fading);
+  if (ok) fading = setTimeout(close.onclick, 8000);
+}
+
+const sending = new WeakSet();
+document.addEventListener("submit", async (event) => {
+  const form = event.target;
+  if (form.method !== "post") return;
+  event.preventDefault();
+  const [action, body] = [form.action, new URLSearchParams(new FormData(form))];
+  if (sending.has(form) || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
+  sending.add(form);
+  const response = await fetch(action, { method: "POST", body }).catch(() => null);
+  const page = response && (await parse(response));
+  const outcome = page?.getElementById("outcome")?.childNodes;
+  await refresh();
+  form.reset();
+  sending.delete(form);
+  if (outcome) tell(response.ok, ...outcome);
+  else tell(false, response ? `That was not done: ${page.body.textContent.slice(0, 200)}` : "The dashboard did not answer. Is it still running?");
+});
+
+document.addEventListener("keydown", (event) => {
+  const search = main.querySelector("input[type=search]");
+  if (event.key === "Escape") toast.replaceChildren();
+  if (event.key === "/" && search && !event.target.matches("input, select")) {
+    event.preventDefault();
+    search.select();
+  }
+});
+
+document.addEventListener("visibilitychange", follow);
+arrive();
+follow();
