@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import pytest
 from click.testing import CliRunner
 from support.project import eventually
@@ -16,6 +17,7 @@ from bide.cli import cli
 from bide.system import services
 from bide.system.services import intent as intents
 from bide.system.services.registration import Found, Registration
+from bide.web import Server
 
 
 class System:
@@ -225,3 +227,25 @@ def test_add_and_why_say_that_a_job_needs_the_resident_form(system, tmp_path):
     assert json.loads(run("service", "status", "--json"))["needs_resident"] == ["long"]
     assert "will not start" not in run("service", "install", "--time-limit", "25h")
     assert intents.load(str(tmp_path.resolve() / "bide.db-bide" / "service")).forms == {"on-demand"}
+
+
+def test_the_dashboards_switches_show_what_is_desired_beside_what_is_so(jobs, system):
+    def turn(name, value):
+        return client.post("/do/set", data={"name": name, "value": value})
+
+    with Server(jobs.app) as server, httpx.Client(trust_env=False, verify=False) as client:
+        client.base_url, client.headers["Authorization"] = server.url.partition("?")[0], f"Bearer {server.token}"
+        system.refuses = True
+        assert "Start at login is saved as on, but is not in effect: access is denied" in turn("login", "on").text
+        page = client.get("/settings").text
+        assert 'aria-checked="true" aria-label="Start at login"' in page
+        assert "Needs repair: access is denied" in page
+        assert "Try again" in page
+        assert "needs repair" in client.get("/").text
+        system.refuses = False
+        assert [turn(*change).status_code for change in (("login", "on"), ("exit", "on"), ("login", "off"))] == [
+            200
+        ] * 3
+        assert states(jobs.app) == ["off", "on"]
+        assert "Registered with stand-in; jobs start whenever" in client.get("/settings").text
+        assert "No owner is running" not in client.get("/").text + client.get("/jobs").text

@@ -1,10 +1,12 @@
 """The tray, clicked on a virtual screen."""
 
 import os
+import re
 import subprocess
 import sys
 from contextlib import ExitStack
 
+import httpx
 import pytest
 from support.programs import require
 from support.project import eventually, is_gone
@@ -63,10 +65,10 @@ def menus():
 
 
 def choose(row):
-    """The rows are the state, pause or resume, run now, and Exit."""
+    """The rows are the state, the dashboard, pause or resume, run now, and Exit."""
     eventually(lambda: not menus())
     xdotool("mousemove", 12, 12, "click", 3)
-    click(eventually(menus)[0], row, 4)
+    click(eventually(menus)[0], row, 5)
 
 
 @on_x11
@@ -75,16 +77,21 @@ def test_each_entry_of_the_menu(project, screen, started):
     assert "this desktop has no tray" in project.bide("tray", expect=1)
     started("trayer", "--edge", "top", "--align", "left", "--height", "24", stderr=subprocess.DEVNULL)
     eventually(lambda: windows("trayer"))
-    tray = project.start_bide("tray")
+    (browser := project.folder / "browser").write_text('#!/bin/sh\ncat "${1#file://}" > opened\n')
+    browser.chmod(0o700)
+    tray = project.start_bide("tray", env={**os.environ, "BROWSER": str(browser)})
     eventually(lambda: windows("bide") and jobs.app.status().owners)
 
-    choose(2)
-    click(eventually(lambda: menus()[1:] or (menus() and click(menus()[0], 2, 4)))[0])
-    (worker,) = eventually(project.notes)
     choose(1)
-    eventually(lambda: jobs.app.status().paused)
-    eventually(lambda: choose(1) or not jobs.app.status().paused)
+    address = re.search(r"url=([^\"]+)", eventually(lambda: project.notes("opened"))[0])[1]
+    assert "Overview" in httpx.get(address, follow_redirects=True, trust_env=False).text
     choose(3)
+    click(eventually(lambda: menus()[1:] or (menus() and click(menus()[0], 3, 5)))[0])
+    (worker,) = eventually(project.notes)
+    choose(2)
+    eventually(lambda: jobs.app.status().paused)
+    eventually(lambda: choose(2) or not jobs.app.status().paused)
+    choose(4)
     assert (tray.wait(20), is_gone(worker), jobs.app.runs()[0].state) == (0, True, "ready")
 
 

@@ -2,10 +2,14 @@
 
 import os
 import sys
+from contextlib import ExitStack
+from functools import cache
 
 import click
 
+from bide import Conflict
 from bide.cli.target import Target, pass_target
+from bide.cli.ui import server_for
 
 
 @click.command()
@@ -19,4 +23,11 @@ def tray(target: Target) -> None:
     except ImportError as error:
         remedy = "install Bide with its `tray` extra" if error.name == "PySide6" else "install that library"
         raise click.ClickException(f"the tray needs Qt ({error}): {remedy}") from error
-    show(target.app)
+    with ExitStack() as stack:
+        dashboard = cache(lambda: stack.enter_context(server_for(target)))  # started when it is first asked for
+
+        def open_dashboard() -> None:
+            if not dashboard().open():
+                raise Conflict("no browser could be opened: `bide ui` prints the dashboard's address")
+
+        show(target.app, open_dashboard)

@@ -3,12 +3,27 @@
 import logging
 import threading
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import click
 
+from bide import Conflict
 from bide.cli.output import say
 from bide.cli.running import interrupt_on_termination, show_log
 from bide.cli.target import Target, pass_target
+
+if TYPE_CHECKING:
+    from bide.web import Server
+
+
+def server_for(target: Target, port: int = 0) -> "Server":
+    try:
+        from bide.web import Server
+    except ModuleNotFoundError as error:
+        raise Conflict(f"the dashboard needs {error.name}: install Bide with its `ui` extra") from error
+    if target.is_own:  # every event of this app's is one that the user emits, so consent is enough
+        target.app.extensions.event("*")
+    return Server(target.app, port=port, hint=target.hint)
 
 
 @click.command()
@@ -17,16 +32,10 @@ from bide.cli.target import Target, pass_target
 @pass_target
 def ui(target: Target, port: int, no_open: bool) -> None:
     """Open the dashboard, which only you can reach, until interrupted."""
-    try:
-        from bide.web import Server
-    except ModuleNotFoundError as error:
-        raise click.ClickException(f"the dashboard needs {error.name}: install Bide with its `ui` extra") from error
-    if target.is_own:  # every event of this app's is one that the user emits, so consent is enough
-        target.app.extensions.event("*")
+    server = server_for(target, port)
     target.app.time()  # a store that cannot be used says so here, not in a browser
     show_log(logging.INFO)
     interrupt_on_termination()
-    server = Server(target.app, port=port, hint=target.hint)
     with suppress(KeyboardInterrupt), server:
         say(f"The dashboard of {target.app.name} is at {server.url}")
         say(f"Its token is also in {server.token_file}. Interrupt to stop.")

@@ -57,13 +57,14 @@ def _label(text: str) -> str:
 class Tray(QObject):
     changed, seen, refused, ended = Signal(), Signal(object), Signal(str), Signal()
 
-    def __init__(self, app: App) -> None:
+    def __init__(self, app: App, open_dashboard: Callable[[], None]) -> None:
         super().__init__()
         self._app, self._shown, self._looking = app, Glance("idle", "Starting"), threading.Lock()
         self._menu = menu = QMenu()
         self._headline = menu.addAction("")
         self._headline.setEnabled(False)
         menu.addSeparator()
+        menu.addAction("Open the &dashboard", lambda: self._act(open_dashboard))
         self._pause = menu.addAction("", lambda: self._act(app.resume if self._shown.paused else app.pause))
         self._jobs = menu.addMenu("Run &now")
         menu.addSeparator()
@@ -126,13 +127,13 @@ class Tray(QObject):
             action.setText(_label(f"{name} ({standing})"))
 
 
-def show(app: App) -> None:
+def show(app: App, open_dashboard: Callable[[], None]) -> None:
     """Run the app's jobs, or stand by for the owner that does, until Exit is chosen."""
     qt = QApplication([f"bide-{app.name}"])
     qt.setQuitOnLastWindowClosed(False)
     if not QSystemTrayIcon.isSystemTrayAvailable():
         raise Conflict("this desktop has no tray: on GNOME, add the AppIndicator extension; or use `bide run`")
-    tray = Tray(app)
+    tray = Tray(app, open_dashboard)
     tray.ended.connect(qt.quit)
     with ExitStack() as stack:
         # Python handles a signal only when it runs, and an idle Qt would never let it.
@@ -143,7 +144,7 @@ def show(app: App) -> None:
         notifier.activated.connect(lambda: woken.recv(64))
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: QTimer.singleShot(0, qt.quit))
-        stack.callback(app._runtime.store.follow(tray.changed.emit))
+        stack.callback(app.follow(tray.changed.emit))
         owner = stack.enter_context(app.running(workers=True, grace=_GRACE))
         threading.Thread(target=_end_with, args=(owner, tray), daemon=True).start()
         tray.changed.emit()

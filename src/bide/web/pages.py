@@ -54,6 +54,7 @@ def jobs(site: Site, given: Given) -> Page:
     groups = {name: list(filter(test, matching)) for name, test in _JOB_FILTERS.items()}
     return {
         "status": status,
+        "on_demand": "on-demand" in site.app.service.desired(),
         "groups": groups,
         "show": show,
         "sought": sought,

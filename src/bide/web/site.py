@@ -41,7 +41,8 @@ class Site:
 
     def see_through(self, run: bide.Run[Any]) -> None:
         """As `bide now` does: with no owner at work, be one for this run alone."""
-        if self._stand_in and all(owner.temporary for owner in self.status(only=()).owners):
+        unowned = all(owner.temporary for owner in self.status(only=()).owners)
+        if self._stand_in and unowned:
             self.start(f"run {run.id}", lambda: self.app.finish([run], workers=True, wait_for_retries=False))
 
     def start(self, name: str, errand: Callable[[], object]) -> None:
