@@ -104,11 +104,19 @@ def _alike(
     book: PriceBook,
 ) -> Iterator[tuple[Key, Offer, int, int, Sequence[int]]]:
     """Sums of the buckets that share a row of the report and a price. Only one UTC day of them is held at a time."""
-    query = f"""SELECT quarter, band, span, calls, input, output, cache_read, cache_write, cache_write_1h, reasoning,
-        searches, provider, model, speed{"".join(f", {LABELS[name]}" for name in by)}
-        FROM usage_buckets CROSS JOIN usage_labels ON id = label WHERE quarter >= ? AND quarter < ?
-        {"".join(f" AND coalesce({LABELS[name]}, 'unknown') = ?" for name in only)} ORDER BY quarter"""
+    wanted = " AND ".join(f"coalesce({LABELS[name]}, 'unknown') = ?" for name in only)
+    query = f"""SELECT quarter, band, span, label, calls, input, output, cache_read, cache_write, cache_write_1h,
+        reasoning, searches FROM usage_buckets WHERE quarter >= ? AND quarter < ?
+        {wanted and f"AND label + 0 IN (SELECT id FROM usage_labels WHERE {wanted})"} ORDER BY quarter"""
+    naming = (
+        f"SELECT {', '.join(['provider, model, speed', *map(LABELS.__getitem__, by)])} FROM usage_labels WHERE id = ?"
+    )
     groups: defaultdict[tuple[str, Key, int, int], list[Sequence[int]]] = defaultdict(list)
+
+    @lru_cache(1024)  # a join would make the same strings again for each bucket
+    def named(label: int) -> tuple[Key, bool]:
+        names = sql.execute(naming, (label,)).fetchone()
+        return names, names[:3] in book.changing_within_a_day
 
     def flush() -> Iterator[tuple[Key, Offer, int, int, Sequence[int]]]:
         for (when, (provider, model, speed, *labels), quarter, band), found in groups.items():
@@ -123,6 +131,6 @@ def _alike(
             midnight = quarter - quarter % QUARTERS_A_DAY
         if row[2] and (first := period_of(quarter - row[2])) != when:
             when = f"{first}/{when}"
-        priced_at = quarter if row[11:14] in book.changing_within_a_day else midnight
-        groups[when, row[11:], priced_at, row[1]].append(row[3:11])
+        names, changing = named(row[3])
+        groups[when, names, quarter if changing else midnight, row[1]].append(row[4:])
     yield from flush()
