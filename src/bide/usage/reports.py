@@ -123,12 +123,14 @@ def _alike(
             yield (when, *labels), (provider, model, speed), quarter, band, list(map(sum, zip(*found, strict=True)))
         groups.clear()
 
-    midnight = 0
+    midnight, all_day = 0, None
     for row in sql.execute(query, (*quarters, *map(shown, only.values()))):
-        quarter, when = row[0], period_of(row[0])
+        quarter = row[0]
         if quarter >= midnight + QUARTERS_A_DAY:
             yield from flush()
             midnight = quarter - quarter % QUARTERS_A_DAY
+            all_day = period_of(midnight) if period_of(midnight) == period_of(midnight + QUARTERS_A_DAY - 1) else None
+        when = all_day or period_of(quarter)
         if row[2] and (first := period_of(quarter - row[2])) != when:
             when = f"{first}/{when}"
         names, changing = named(row[3])
