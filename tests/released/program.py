@@ -90,7 +90,7 @@ def main():
         lines = subprocess.run(argv, check=True, capture_output=True, text=True).stdout.splitlines()
         dumps["postgres"] = [line for line in lines if line and not line.startswith(("--", "\\", "SET "))]
         for dialect, lines in dumps.items():
-            dump = "\n".join(lines).replace(folder, "/home/user").replace(socket.gethostname(), "laptop")
+            dump = "\n".join(lines).replace(folder, "/home/user").replace(f'"{socket.gethostname()}"', '"laptop"')
             (HERE / f"{dialect}_{VERSION}.sql").write_text(dump + "\n", "utf-8")
 
 
