@@ -114,8 +114,8 @@ def side_by_side(home: Path, rounds: int) -> None:
         wall, cpu = (statistics.median(sample[column] for sample in taken) for column in (0, 1))
         print(f"{name:28}{wall:8.2f}{cpu:8.2f}{max(sample.peak for sample in taken) / MIB:10.0f}{ratios[name]:8.2f}")
     peak = max(sample.peak for name, taken in samples.items() if name.startswith("bide") for sample in taken)
-    verdict("First collection", ratios["bide: first collection"], 1.5, "x")
-    verdict("Report with nothing new", ratios["bide: report, nothing new"], 0.3, "x")
+    verdict("First collection", ratios["bide: first collection"], 1.1, "x")
+    verdict("Report with nothing new", ratios["bide: report, nothing new"], 0.25, "x")
     verdict("Largest process", peak / MIB, allowance / MIB, " MiB")
 
 
