@@ -13,9 +13,9 @@ from bide.engine.facts import facts_at, usage_of
 from bide.model.device import Signal
 from bide.model.records import JobRecord, OwnerInfo, Queue, Reason, Sensed, Timer
 from bide.model.states import Origin, State
-from bide.model.triggers import Debounced, Timed, Watch
+from bide.model.triggers import Debounced, Startup, Timed, Watch
 from bide.model.units import Millis, optional_datetime, to_datetime, to_millis
-from bide.model.views import Explanation, JobInfo, Owner, RunInfo, Status, Why
+from bide.model.views import Explanation, JobInfo, Owner, RunInfo, Status, StepInfo, Why
 from bide.rules import eligibility, schedule
 from bide.runtime import Runtime
 from bide.store import claims, history, jobs, meta, timers
@@ -109,6 +109,8 @@ class Explainer:
             if not queues:  # nothing is due, so only lasting reasons are of interest
                 found = [reason for reason in found if not reason.passing]
                 found += _not_due(job, its_timers, counts, now)
+            if not owners and self._summoned is not None:
+                found += _unseen_on_demand(job)
             if living and not owners:
                 found = [_only_temporary(reason, living[0]) for reason in found]
             found += _about_runs(db, job, counts, living, self._count_to, discreet)
@@ -141,7 +143,7 @@ class Explainer:
                         "step_unknown", message, "resolving it", since, None, f"bide resolve {run.id} --as retry"
                     )
                     continue
-                until, override = run.due_at and to_millis(run.due_at), step.awaits and f"bide emit {step.awaits}"
+                until, override = run.due_at and to_millis(run.due_at), step.awaits and _emitting(job, step)
                 yield Reason("step", message, "that step ending", since, until or None, override, passing=True)
                 for queue in claims.queues_of_runs(db, [run.id]):
                     for hold in self._holds(db, self._catalog.jobs[queue.job_id], [queue], owners):
@@ -193,6 +195,24 @@ def _dated(reason: Reason, queue: Queue, first_looked: Millis) -> Reason:
 
 def _running_workflows(db: Connection, job: JobRecord, limit: int) -> list[RunInfo]:
     return history.newest(db, [job.id], [State.RUNNING], limit) if job.spec.graph else []
+
+
+def _emitting(job: JobRecord, step: StepInfo) -> str:
+    """The scope is given as its template, since the real one holds an argument."""
+    scope = (
+        next((each.scope for each in job.spec.graph.steps if each.name == step.name), None) if job.spec.graph else None
+    )
+    return shlex.join(["bide", "emit", str(step.awaits), *(["--scope", scope] if scope else [])])
+
+
+def _unseen_on_demand(job: JobRecord) -> Iterator[Reason]:
+    release, override = "a resident owner", "bide service install --resident"
+    for trigger in job.spec.on:
+        if isinstance(trigger, Startup):
+            yield Reason("needs_resident", "a headless run fires no trigger at its start", release, override=override)
+        elif isinstance(trigger, Watch):
+            message = f"between headless runs, {trigger.path} is checked only every {trigger.fallback}"
+            yield Reason("watch_failed", message, release, override=override)
 
 
 def _only_temporary(reason: Reason, owner: OwnerRecord) -> Reason:

@@ -110,7 +110,7 @@ class Runtime:
 
         intent = intents.load(self.service_folder)
         working = intent and intent.starts_on_demand(self.service_folder)
-        return intents.lifespan(intent.time_limit) if intent and working else self.host_lifespan
+        return intent.working_time() if intent and working else self.host_lifespan
 
     def readings(self) -> Readings:
         if self.system_sensors is None:
@@ -248,7 +248,7 @@ class Runtime:
     def refuse_while_importing(self) -> None:
         if self.importing:
             raise Conflict(
-                "the module starts the app or enqueues when it is imported, and each worker imports it: "
+                "the module starts the app, enqueues or changes its service when it is imported, as each worker does: "
                 "move that under `if __name__ == '__main__':`"
             )
 

@@ -76,7 +76,7 @@ def serve(folder: str, form: Form, began: float) -> int:
                     stopper.see_out(app._owning.driver.start(app._owning.purpose(), None, workers=True))
                 else:
                     _do_what_is_due(app, intent, stopper, round((time.monotonic() - began) * 1000))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         traces.note_failure(_cause(error))
         log.error("%s", _cause(error), exc_info=not isinstance(error, BideError))
         return 1
@@ -84,7 +84,8 @@ def serve(folder: str, form: Form, began: float) -> int:
 
 
 def _do_what_is_due(app: App, intent: Intent, stopper: _Stopper, spent: Millis) -> None:
-    headless = Headless(app._owning, max(0, intents.lifespan(intent.time_limit) - spent), workers=True)
+    intent.note_start(spent)
+    headless = Headless(app._owning, intent.working_time(), workers=True)
     if session := headless.begin():
         stopper.see_out(session)
     if not stopper.asked:
@@ -110,7 +111,7 @@ def _load(intent: Intent) -> App:
     return app
 
 
-def _cause(error: Exception) -> str:
+def _cause(error: BaseException) -> str:
     text = str(error) if isinstance(error, BideError) else f"{type(error).__name__}: {error}"
     return _without_passwords(" ".join(text.split()))
 
@@ -120,7 +121,7 @@ def main() -> int | str:
         return serve(launch.folder_from(sys.argv[1]), "resident", time.monotonic())
     try:
         _load(msgspec.json.decode(sys.stdin.buffer.read(), type=Intent))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         return _cause(error)
     return 0
 

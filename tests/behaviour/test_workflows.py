@@ -141,6 +141,7 @@ def test_a_step_waits_for_a_delay_or_its_own_event_without_a_slot(app, sim, step
     sim.restart()
     assert (early.state, late.state, late.steps()[1].awaits) == ("succeeded", "running", "paid")
     assert {run.job for run in app.runs(state="running")} == {"order"}
+    assert "bide emit paid --scope 'order/$number'" in {reason.override for reason in app.why("order").reasons}
     app.emit("paid", scope="order/2/card")
     assert late.wait().finished_at == START + timedelta(hours=2)
     assert ("step 'ship' expired" in never.wait().error, log.count("ship")) == (True, 2)

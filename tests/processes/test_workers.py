@@ -188,3 +188,15 @@ def test_a_worker_that_is_killed_while_starting_is_tried_again(project):
     project.start_owner(stdout=subprocess.PIPE).stdout.close()
     run = jobs.job.enqueue()
     assert (run.wait("30s").state, endings(run), project.notes()) == ("succeeded", ["succeeded"], ["killed"])
+
+
+def test_an_error_on_import_is_told_by_its_kind_and_place_and_not_its_words(project):
+    jobs = project.write("@app.job\ndef work(ctx): pass\n")
+    jobs.work.enqueue()
+    with open(jobs.__file__, "a") as file:
+        file.write("if '-c' in sys.argv: raise RuntimeError('a secret')")
+    owner = project.start("-m", "bide", *project.options, "run", stderr=subprocess.PIPE)
+    eventually(lambda: "handler_missing" in jobs.app.why("work").codes)
+    owner.terminate()
+    (said,) = (line for line in owner.communicate()[1].splitlines() if "held" in line)
+    assert ("RuntimeError in jobs.py, line" in said, "secret" in said) == (True, False)

@@ -249,3 +249,38 @@ def test_the_dashboards_switches_show_what_is_desired_beside_what_is_so(jobs, sy
         assert states(jobs.app) == ["off", "on"]
         assert "Registered with stand-in; jobs start whenever" in client.get("/settings").text
         assert "No owner is running" not in client.get("/").text + client.get("/jobs").text
+
+
+def test_an_app_that_exits_when_imported_needs_repair_and_why_promises_no_start(jobs, system):
+    jobs.app.service.install("on-demand")
+    jobs.mark.enqueue()
+    assert "the system is to start one" in jobs.app.why("mark").reasons[0].message
+    with open(jobs.__file__, "a") as file:
+        file.write("sys.exit('no settings')")
+    assert system.start().wait(30) == 1
+    assert jobs.app.service.status().on_demand.problem == "its last start failed: SystemExit: no settings"
+    assert jobs.app.why("mark").reasons[0].message == "no owner is running, so nothing starts"
+
+
+def test_a_module_that_installs_the_service_when_imported_is_refused(jobs, system):
+    with open(jobs.__file__, "a") as file:
+        file.write("assert 'NESTED' not in os.environ; os.environ['NESTED'] = '1'; app.service.install()")
+    with pytest.raises(bide.BideError, match="changes its service when it is imported"):
+        jobs.app.service.install()
+
+
+def test_clients_and_headless_runs_agree_on_what_fits(jobs, system, project):
+    jobs.app.service.install("on-demand")
+    run = jobs.app.add("snug", bide.Command([sys.executable, "-V"]), timeout="4m30s", stop_grace="5s").now()
+    assert (jobs.app.why("snug").codes, system.start().wait(30), run.state) == (["no_owner"], 0, "succeeded")
+    intents.load(jobs.app._runtime.service_folder).note_start(30_000)
+    assert ("needs_resident" in jobs.app.why("snug").codes, jobs.app.service.status().needs_resident) == (
+        True,
+        ["snug"],
+    )
+
+
+def test_why_names_the_triggers_that_need_an_owner_all_the_time(jobs, system, tmp_path):
+    jobs.app.service.install("on-demand")
+    jobs.app.add("both", bide.Command("true"), on=[bide.Startup(), bide.Watch(tmp_path)], idempotent=True)
+    assert {"needs_resident", "watch_failed"} <= set(jobs.app.why("both").codes)

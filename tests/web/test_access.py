@@ -134,3 +134,17 @@ def test_the_command_serves_only_this_user_and_runs_what_is_asked(project, tmp_p
 def test_a_port_that_is_taken(app):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(bide.Conflict, match="choose another"):
         Server(app, port=taken.getsockname()[1]).__enter__()
+
+
+def test_pages_do_not_offer_or_claim_what_will_not_happen(app, collector, client, home):
+    (home / ".claude" / "projects").mkdir(parents=True)
+    collector.enable()
+    for job in app.status().jobs:
+        app.pause(job.name)
+    assert "paused or quarantined" in client.get("/settings").text
+    assert "if its job were resumed" in client.get("/usage").text
+    run = app.add("gone", bide.Command("false")).now()
+    app.drain()
+    assert ">Retry<" in client.get(f"/runs/{run.id}").text
+    app.remove("gone")
+    assert ">Retry<" not in client.get(f"/runs/{run.id}").text

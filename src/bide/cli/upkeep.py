@@ -49,8 +49,11 @@ def doctor(target: Target, bundle: str | None, as_json: bool) -> None:
     if bundle is not None:
         from bide.cli.support import write_bundle
 
-        write_bundle(target.app, bundle)
-        findings.append(Finding("ok", "bundle", f"{bundle} is written; it names your jobs and extensions"))
+        try:
+            write_bundle(target.app, bundle)
+            findings.append(Finding("ok", "bundle", f"{bundle} is written; it names your jobs and extensions"))
+        except bide.InvalidInput as error:
+            findings.append(Finding("problem", "bundle", str(error)))
     if as_json:
         print_json(findings)
     else:

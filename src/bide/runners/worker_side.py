@@ -4,11 +4,13 @@ import os
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TextIO
 
 from bide.model.clock import Clock
+from bide.model.errors import BideError
 from bide.model.units import Millis
 from bide.model.work import Attempt, Cleaning, Commit, Committed, Outcome, Progressed
 from bide.runners import wires
@@ -146,6 +148,14 @@ class WorkerLink:
         outcome.output = ((tail and tail.text()) or "") + (outcome.output or "")
 
 
+def _fault(error: BaseException) -> str:
+    """Its kind and place. The words of the app's own error may quote a secret, and this is shown and logged."""
+    if isinstance(error, BideError | ImportError | SyntaxError):
+        return f"{type(error).__name__}: {error}"
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} in {os.path.basename(place.filename)}, line {place.lineno}"
+
+
 def serve(socket_number: int, orders_number: int, load: Callable[[Target], Handler], clock: Clock) -> None:
     channel, orders_number = Channel(wires.inherited(socket_number)), wires.passed_for_reading(orders_number)
     link = WorkerLink(channel, clock)
@@ -166,6 +176,6 @@ def serve(socket_number: int, orders_number: int, load: Callable[[Target], Handl
             try:
                 handlers[frame.handler] = load(frame)
             except BaseException as error:
-                channel.send(Loaded(f"a worker could not import it ({type(error).__name__}: {error})"))
+                channel.send(Loaded(f"a worker could not import it ({_fault(error)})"))
             else:
                 channel.send(Loaded())

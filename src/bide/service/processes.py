@@ -7,12 +7,13 @@ from pathlib import Path
 
 from bide.model.service import Form
 from bide.store.sqlite import bells
+from bide.system.services.intent import FAILURE
 
 
 class Traces:
     def __init__(self, folder: str, form: Form) -> None:
         self._folder, self._bell_prefix = Path(folder), f"{form}-bell-"
-        self._failure = self._folder / f"{form}.failure"
+        self._failure = self._folder / FAILURE.format(form)
         self.log = str(self._folder / f"{form}.log")
 
     def listen(self, stop: Callable[[], None]) -> bells.Bell:

@@ -37,6 +37,7 @@ class Service:
 
     def install(self, form: Form = "resident", *, time_limit: DurationLike | None = None) -> ServiceStatus:
         """Turn a form on, or repair it. `time_limit` is that of a headless run: 5 minutes at first."""
+        self._runtime.refuse_while_importing()
         form = _checked(form)
         limit = Duration.optional(time_limit, "the time limit", least=_SHORTEST_LIMIT)
         if limit is not None and form == "resident":
@@ -58,6 +59,7 @@ class Service:
 
     def uninstall(self, form: Form | None = None) -> ServiceStatus:
         """Turn a form off, or both. It is off even if the system then refuses to remove it."""
+        self._runtime.refuse_while_importing()
         forms = list(FORMS) if form is None else [_checked(form)]
         here = self._here()
         if not os.path.exists(here.folder) and all(each.state == "off" for each in self.status().forms):
@@ -88,7 +90,8 @@ class Service:
     def _too_long(self, intent: Intent) -> list[str]:
         with self._runtime.store.read() as db:
             specs = [job.spec for job in jobs.changed_since(db, -1) if not job.removal]
-        return sorted(spec.name for spec in specs if needs_resident(spec, intents.lifespan(intent.time_limit)))
+        lifespan = intent.working_time()
+        return sorted(spec.name for spec in specs if needs_resident(spec, lifespan))
 
     def _here(self) -> Intent:
         runtime = self._runtime

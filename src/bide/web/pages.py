@@ -109,10 +109,15 @@ def run(site: Site, given: Given) -> Page:
     if info.state is State.READY:
         with suppress(bide.NotFound):  # its job was removed, and no owner has cancelled it yet
             reasons = site.app.why(info.job, count_to=COUNT_TO, discreet=True).reasons
+    if awaited := f"run {info.id}" in site.errands:  # this process is about to be its owner
+        reasons = [reason for reason in reasons if reason.code != "no_owner"]
     steps = handle.steps()
     return {
         "run": info,
         "reasons": reasons,
+        "in_line": awaited and info.state is State.READY and len(site.errands) > 1,
+        "mishap": site.mishaps.get(f"run {info.id}") if info.state is State.READY else None,
+        "job_removed": not site.status([info.job]).jobs,
         "receipts": handle.receipts()[::-1],
         "graph": graphs.of_run(steps) if steps else None,
         "stale_at": info.due_at,

@@ -59,10 +59,17 @@ def _energy(survey: Survey) -> Actual:
 
 
 def _sources(survey: Survey) -> list[bide.JobInfo]:
-    return [job for job in survey.status.jobs if job.spec.on]
+    return [job for job in survey.status.jobs if job.spec.on and not (job.paused or job.quarantined)]
+
+
+def _stopped(survey: Survey) -> Actual | None:
+    stopped = sum(bool(job.spec.on) for job in survey.status.jobs) - len(_sources(survey))
+    return Actual("held", f"{counted(stopped, 'source')} paused or quarantined") if stopped else None
 
 
 def _collection(survey: Survey) -> Actual:
+    if stopped := _stopped(survey):
+        return stopped
     if sources := _sources(survey):
         return _idle(survey) or Actual("on", f"{counted(len(sources), 'source')} on a schedule")
     if survey.site.collector.settings().automatic:
@@ -75,6 +82,8 @@ def _watching(survey: Survey) -> Actual:
     watched = [job for job in _sources(survey) if any(isinstance(trigger, bide.Watch) for trigger in job.spec.on)]
     if not stored.watch:
         return Actual("off", "nothing is watched")
+    if stopped := _stopped(survey):
+        return stopped
     if not watched:
         return Actual("held", "no source has a folder to watch" if stored.automatic else "needs automatic collection")
     for job in watched:

@@ -33,7 +33,7 @@ class Site:
         return self.app.status(only=only, count_to=COUNT_TO)
 
     def collecting_jobs(self) -> list[str]:
-        return [spec.name for spec in self.app.definitions() if spec.name.startswith("usage/")]
+        return [spec.name for spec in self.app.definitions() if spec.handler == "usage.collect"]
 
     @property
     def collector(self) -> Collector:
@@ -43,7 +43,12 @@ class Site:
         """As `bide now` does: with no owner at work, be one for this run alone."""
         unowned = all(owner.temporary for owner in self.status(only=()).owners)
         if self._stand_in and unowned:
-            self.start(f"run {run.id}", lambda: self.app.finish([run], workers=True, wait_for_retries=False))
+            self.start(f"run {run.id}", lambda: self._finish(run))
+
+    def _finish(self, run: bide.Run[Any]) -> None:
+        (ended,) = self.app.finish([run], workers=True, wait_for_retries=False)
+        if ended.state == "ready" and self.app.why(ended.job, count_to=COUNT_TO).codes == ["no_owner"]:
+            raise bide.Conflict("its handler could not be loaded; the output of `bide ui` says why")
 
     def start(self, name: str, errand: Callable[[], object]) -> None:
         """Do something that outlasts a request, unless it is being done already."""

@@ -62,7 +62,8 @@ def usage(site: Site, given: Given) -> Page:
     in_dollars = chosen["in"] == "cost"
     measure: Measure = (lambda row: row.cost_usd or 0) if in_dollars else (lambda row: row.total)
     shares = _shares(report.rows, chosen["by"], measure)
-    scheduled = {job.name: job.next_times for job in site.status(site.collecting_jobs()).jobs}
+    jobs = site.status(site.collecting_jobs()).jobs
+    scheduled = {job.name: job.next_times for job in jobs}
     return {
         "unavailable": None,
         "chosen": chosen,
@@ -77,6 +78,7 @@ def usage(site: Site, given: Given) -> Page:
         "settings": settings,
         "zone": zone.key,
         "sources": [_schedule(collector, source, scheduled, now) for source in collector.sources(look=False)],
+        "paused": {job.name.removeprefix("usage/") for job in jobs if job.paused or job.quarantined},
         "collecting": COLLECTING in site.errands,
         "mishap": site.mishaps.get(COLLECTING),
     }

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 
 import msgspec
 
@@ -12,7 +13,8 @@ from bide.model.units import MINUTE, SECOND, Millis
 from bide.system.services.registration import Launch, write_whole
 
 TIME_LIMIT = 5 * MINUTE
-_FILE = "intent.json"
+FAILURE = "{}.failure"
+_FILE, _LATENESS = "intent.json", "lateness"
 _LAST_MOMENTS = 20 * SECOND
 
 
@@ -42,7 +44,23 @@ class Intent(msgspec.Struct, frozen=True):
     def starts_on_demand(self, folder: str) -> bool:
         """As far as can be told without asking the system."""
         in_place = all(map(os.path.exists, (self.source.python, self.source.launcher, self.source.file)))
-        return "on-demand" in self.forms.difference(self.refusals) and folder == self.folder and in_place
+        working = in_place and not os.path.exists(os.path.join(folder, FAILURE.format("on-demand")))
+        return "on-demand" in self.forms.difference(self.refusals) and folder == self.folder and working
+
+    def note_start(self, took: Millis) -> None:
+        """A short start is paid from the last moments. What a long one takes beyond that shortens the lifespan."""
+        late = max(0, took - (self.time_limit - lifespan(self.time_limit)) // 4)
+        if late != self._lateness():
+            write_whole(os.path.join(self.folder, _LATENESS), b"%d" % late)
+
+    def _lateness(self) -> Millis:
+        with suppress(OSError, ValueError), open(os.path.join(self.folder, _LATENESS), "rb") as file:
+            return int(file.read())
+        return 0
+
+    def working_time(self) -> Millis:
+        """The lifespan of this app's headless runs. They and their clients must judge by the same one."""
+        return max(0, lifespan(self.time_limit) - self._lateness())
 
     def launch(self, form: Form) -> Launch:
         import hashlib
