@@ -45,8 +45,10 @@ def dbos_queue(count, listening):
     queue = dbos.register_queue("bench")
     for name in [] if listening else names(count):
         queue.enqueue(noop, name)
-    while listening and not (FOLDER / "last").exists():
-        time.sleep(0.2)
+    if listening:  # it runs many at once and in no order, so the last to be enqueued says little about the end
+        while not (FOLDER / "last").exists() or dbos.list_workflows(status=["ENQUEUED", "PENDING"], limit=1):
+            time.sleep(0.05)
+        mark("last")
     dbos.destroy(workflow_completion_timeout_sec=10)
 
 

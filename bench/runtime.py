@@ -6,7 +6,7 @@ import time
 
 from harness import Trial, at_rest, interleaved, run_parts, show, show_ratio
 
-ENQUEUES, RUNS, DBOS_RUNS = 5000, 20_000, 1500
+ENQUEUES, RUNS, DBOS_RUNS = 5000, 20_000, (1000, 5000)
 
 
 def once(*words):
@@ -41,23 +41,28 @@ def enqueue():
     show_ratio("enqueue_many", rates["enqueue_many"], rates["huey_enqueue"], "huey", 6)
 
 
-def dbos_drain():
+def dbos_drain(count):
     with Trial() as trial:
         for role in ("dbos_fill", "dbos_drain"):
-            trial.run(trial.role(role, DBOS_RUNS, script="peers.py"))
-        return trial.drain_rate(DBOS_RUNS)
+            trial.run(trial.role(role, count, script="peers.py"))
+        return trial.drain_rate(count)
 
 
 def drain():
     cases = [(job, where) for job in ("idempotent", "plain") for where in ("threads", "workers")]
-    measures = {workers: lambda workers=workers: huey_drain(workers) for workers in (1, 4)} | {"DBOS": dbos_drain}
+    measures = {workers: lambda workers=workers: huey_drain(workers) for workers in (1, 4)}
     rates = interleaved(measures | {case: lambda case=case: bide_drain(*case) for case in cases})
     show("huey: drain with 1 and with 4 threads (the better counts)", f"{rates[1]:,.0f}/s, {rates[4]:,.0f}/s")
-    show("DBOS on SQLite: drain", f"{rates['DBOS']:,.0f}/s")
     for job, kind, least in (("idempotent", "idempotent", 4), ("plain", "not idempotent", 1)):
         show_ratio(f"Drain, {kind}, in threads", rates[job, "threads"], max(rates[1], rates[4]), "huey", least)
         show_ratio(f"Drain, {kind}, in workers", rates[job, "workers"], rates[job, "threads"], "threads", 0.8)
-    show_ratio("Drain, not idempotent, in threads", rates["plain", "threads"], rates["DBOS"], "DBOS", 20)
+
+
+def dbos():
+    measures = {count: lambda count=count: dbos_drain(count) for count in DBOS_RUNS}
+    rates = interleaved(measures | {"Bide": lambda: bide_drain("plain", "threads")}, 3)
+    for count in DBOS_RUNS:
+        show_ratio(f"Drain, not idempotent, against {count:,} runs of DBOS", rates["Bide"], rates[count], "DBOS", 20)
 
 
 def slowed_drain(count, fill, drain):
@@ -132,4 +137,4 @@ def idle():
 
 
 if __name__ == "__main__":
-    run_parts([enqueue, drain, slow_disk, syncs, latency, idle])
+    run_parts([enqueue, drain, dbos, slow_disk, syncs, latency, idle])

@@ -18,6 +18,19 @@ def knocks_in(folder: str) -> str:
     return os.path.join(folder, "service", KNOCKS)
 
 
+def followers_in(folder: str) -> list[str]:
+    names = os.listdir(folder) if os.access(folder, os.F_OK) else []
+    return [os.path.join(folder, name) for name in names if name.startswith(FOLLOWER_PREFIX)]
+
+
+def ring_followers(followers: list[str]) -> None:
+    """Those that have gone are taken off the list."""
+    for path in [path for path in followers if not bells.ring(path, bells.WRITTEN)]:
+        followers.remove(path)
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+
+
 class FileOwnership(Ownership):
     def __init__(self, folder: str) -> None:
         self._folder = folder
@@ -81,12 +94,8 @@ class FileOwnership(Ownership):
         followers = self._followers
         if followers is None:
             self._followers = followers = []  # first, so that a follower who comes meanwhile resets it
-            names = [name for name in os.listdir(self._folder) if name.startswith(FOLLOWER_PREFIX)]
-            followers += (os.path.join(self._folder, name) for name in names)
-        for path in [path for path in followers if not bells.ring(path, bells.WRITTEN)]:
-            followers.remove(path)
-            with contextlib.suppress(OSError):
-                os.unlink(path)
+            followers += followers_in(self._folder)
+        ring_followers(followers)
 
     def summon(self) -> None:
         bells.knock(knocks_in(self._folder))

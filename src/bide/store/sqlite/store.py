@@ -15,7 +15,14 @@ from bide.store.base import Connection, Ownership, Stop, Store
 from bide.store.meta import OwnerRecord
 from bide.store.sqlite import bells
 from bide.store.sqlite.dialect import SqliteConnection, is_busy, store_error
-from bide.store.sqlite.ownership import FOLLOWER_PREFIX, OWNER_BELL, FileOwnership, knocks_in
+from bide.store.sqlite.ownership import (
+    FOLLOWER_PREFIX,
+    OWNER_BELL,
+    FileOwnership,
+    followers_in,
+    knocks_in,
+    ring_followers,
+)
 from bide.store.sqlite.pool import Pool
 
 OLDEST_SQLITE = (3, 35)
@@ -240,4 +247,4 @@ class _Transaction:
             store._explain(error)
         elif unheard:
             with suppress(OSError):  # it is committed, whoever hears of it
-                FileOwnership(store._folder).announce()
+                ring_followers(followers_in(store._folder))
