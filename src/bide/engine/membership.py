@@ -85,7 +85,7 @@ class Membership:
 
             def remember() -> None:
                 self._until, self._renewed_at, self._sure = until, awake if needed else None, True
-                if needed and not held:
+                if needed != held:
                     self._leased.set()
 
             work.afterwards.append(remember)
