@@ -64,7 +64,7 @@ def add_a_year_of_usage(collector, home):
     for day in range(365):
         times = (today - timedelta(days=day, minutes=2 * call) for call in range(CALLS_A_DAY))
         calls = [
-            response(f"{day}-{n}", at=at.isoformat(), model=models[n % 3], cwd=f"/work/{day % 12}", sessionId=f"s{day}")
+            response(f"{day}-{n}", at=at.isoformat(), model=models[n % 3], cwd=f"/code/{day % 12}", sessionId=f"s{day}")
             for n, at in enumerate(times)
         ]
         write(transcript(home, f"day{day}"), *calls)

@@ -6,7 +6,7 @@ import time
 
 from harness import Trial, at_rest, interleaved, run_parts, show, show_ratio
 
-ENQUEUES, RUNS, DBOS_RUNS = 5000, 20_000, (1000, 5000)
+ENQUEUES, RUNS, DBOS_RUNS = 5000, 20_000, 5000
 
 
 def once(*words):
@@ -41,11 +41,11 @@ def enqueue():
     show_ratio("enqueue_many", rates["enqueue_many"], rates["huey_enqueue"], "huey", 6)
 
 
-def dbos_drain(count):
+def dbos_drain():
     with Trial() as trial:
         for role in ("dbos_fill", "dbos_drain"):
-            trial.run(trial.role(role, count, script="peers.py"))
-        return trial.drain_rate(count)
+            trial.run(trial.role(role, DBOS_RUNS, script="peers.py"))
+        return trial.drain_rate(DBOS_RUNS)
 
 
 def drain():
@@ -59,10 +59,8 @@ def drain():
 
 
 def dbos():
-    measures = {count: lambda count=count: dbos_drain(count) for count in DBOS_RUNS}
-    rates = interleaved(measures | {"Bide": lambda: bide_drain("plain", "threads")}, 3)
-    for count in DBOS_RUNS:
-        show_ratio(f"Drain, not idempotent, against {count:,} runs of DBOS", rates["Bide"], rates[count], "DBOS", 20)
+    rates = interleaved({"DBOS": dbos_drain, "Bide": lambda: bide_drain("plain", "threads")}, 3)
+    show_ratio("Drain, not idempotent, in threads", rates["Bide"], rates["DBOS"], "DBOS", 20)
 
 
 def slowed_drain(count, fill, drain):

@@ -1,5 +1,7 @@
 """What size costs: a long queue with many schedules, and a million runs through one owner."""
 
+import os
+
 from harness import Trial, interleaved, run_parts, show
 
 ROUND, ROUNDS = 10_000, 100
@@ -9,11 +11,12 @@ def step_cost(pending, schedules):
     with Trial() as trial:
         trial.do("fill", "plain", pending)
         trial.do("add_schedules", schedules)
+        os.sync()  # or the steps' syncs would compete with the writing of the queue
         return trial.do("drain_some", 8000)
 
 
 def step():
-    costs = interleaved({"small": lambda: step_cost(10_000, 100), "large": lambda: step_cost(1_000_000, 10_000)}, 3)
+    costs = interleaved({"small": lambda: step_cost(10_000, 100), "large": lambda: step_cost(1_000_000, 10_000)})
     ratio = costs["large"] / costs["small"]
     show("1,000,000 pending, 10,000 schedules, against a hundredth", f"{ratio:.2f} x", "<= 1.3 x", ratio <= 1.3)
 

@@ -8,7 +8,8 @@ import bide
 from bide.store.sqlite.dialect import SqliteConnection
 
 # Each has one row, or a row for each thing that is in hand.
-SMALL = {"bide_store", "bide_extensions", "bide_requests", "bide_owners", "json_each", "due", "last", "CONSTANT"}
+SMALL = {"bide_store", "bide_extensions", "bide_requests", "bide_owners", "json_each", "CONSTANT"}
+SMALL |= {"due", "last", "heads"}  # subqueries
 
 
 def test_every_statement_of_a_busy_owner_uses_an_index(app, simulate, monkeypatch):

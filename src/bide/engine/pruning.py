@@ -57,7 +57,8 @@ class Pruner:
         if self._swept is None or abs(work.now - self._swept) > _SWEEP_EVERY:
             self._swept = work.now
             meta.save_timeline(work.db, replace(timeline, swept=work.now))
-            self._chores += (_Chore(job, state) for job in work.catalog.jobs for state in _ENDED)
+            self._chores += (_Chore(job, state) for state in _ENDED for job in history.jobs_with_runs(work.db, state))
+            self._chores += (_Chore(job.id, _ENDED[-1]) for job in work.catalog.jobs.values() if job.removal)
 
     def _prune_some(self, work: Work, chore: _Chore, cutoff: Millis) -> bool:
         """Return whether the chore is done."""

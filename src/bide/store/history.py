@@ -141,6 +141,16 @@ def due_between(db: Connection, start: Millis, end: Millis, limit: int) -> list[
     return db.rows(query, start, end, limit)
 
 
+def jobs_with_runs(db: Connection, state: State) -> list[int]:
+    """It hops from one job to the next by index, so it costs the same however many runs each has."""
+    first = f"SELECT job_id FROM bide_runs WHERE {in_states(state)} AND job_id > %s ORDER BY job_id LIMIT 1"
+    return db.column(
+        f"""WITH RECURSIVE heads (job) AS (
+            SELECT ({first % 0}) UNION ALL SELECT ({first % "heads.job"}) FROM heads WHERE job IS NOT NULL
+        ) SELECT job FROM heads WHERE job IS NOT NULL"""
+    )
+
+
 def nth_newest(db: Connection, job: int, state: State, n: int) -> int:
     """The id of the run that has `n` newer ones in its state, or 0."""
     query = f"SELECT id FROM bide_runs WHERE {in_states(state)} AND job_id = ? ORDER BY id DESC LIMIT 1 OFFSET ?"
