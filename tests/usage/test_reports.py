@@ -77,6 +77,12 @@ def test_an_unknown_model_or_speed_is_unpriced_and_never_free(collector, home):
     assert report.unpriced_models == ["claude-haiku-4-5@fast", "homemade"]
 
 
+def test_a_model_that_is_not_sold_by_the_token_is_unpriced(collector, home):
+    write(transcript(home), response("a", model="whisper-1"))
+    collector.collect()
+    assert collector.report().unpriced_models == ["whisper-1"]
+
+
 def test_overrides_apply_from_their_dates(collector, home):
     write(transcript(home), *(response(day, 0, at=f"2029-12-{day}T00:00:00Z", usage=MILLION) for day in ("10", "20")))
     collector.collect()

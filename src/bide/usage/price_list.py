@@ -69,6 +69,8 @@ def _find(snapshot: data_snapshot.DataSnapshot, provider: str | None, name: str)
 
 def _tiers(price: types.ModelPrice) -> Tiers:
     listed = {name: getattr(price, key, None) for name, key in _KEYS.items()}
+    if all(one is None for one in listed.values()) and any(one is not None for one in vars(price).values()):
+        return []  # it is sold by the hour, page or character, which no log counts
     starts = {tier.start for one in listed.values() if isinstance(one, types.TieredPrices) for tier in one.tiers}
     return [
         (start, rates({name: _dollars(one, start) for name, one in listed.items()})) for start in sorted({-1, *starts})
