@@ -237,6 +237,8 @@ class World(Simulator):
 
     def resolve(self, run, verdict):
         self.unsettled.discard(run.info().key)
+        if verdict == "retry":  # of a workflow, this is the person's word for the steps that they cancelled too
+            self.unsettled -= {step.run.key for step in run.steps() if step.run and step.run.state == "cancelled"}
         run.resolve(verdict)
 
     def freeze_and_thaw(self):
