@@ -6,10 +6,11 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
 
 from bide.dispatching import AppRunner
-from bide.engine.owner import Doorbell, Goal, Owner, Wake
+from bide.engine.owner import Goal, Owner, Wake
 from bide.engine.ports import GRACE, Purpose, Surroundings
 from bide.engine.step import Engine
 from bide.extensions.accounting import Accountant
+from bide.interruptible import InterruptibleEvent
 from bide.model.units import Millis
 from bide.runners.routing import Router
 from bide.runtime import Runtime
@@ -84,14 +85,15 @@ class RealDriver:
     def follow(self, reached: Callable[[], bool], timeout: Millis | None) -> bool:
         if reached():
             return True
-        bell, began = Doorbell(), time.monotonic()
-        stop_following = self._runtime.store.follow(bell.ring)
+        changed, began = InterruptibleEvent(), time.monotonic()
+        stop_following = self._runtime.store.follow(changed.set)
         try:
             while not reached():
-                left = None if timeout is None else timeout - round((time.monotonic() - began) * 1000)
+                left = None if timeout is None else timeout / 1000 - (time.monotonic() - began)
                 if left is not None and left <= 0:
                     return False
-                bell.wait(left)
+                changed.wait(left)
+                changed.clear()
         finally:
             stop_following()
         return True

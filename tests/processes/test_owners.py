@@ -1,12 +1,16 @@
 import asyncio
 import multiprocessing
+import os
 import signal
 import subprocess
+import sys
 import threading
+import time
 from collections import Counter
 
+import psutil
 import pytest
-from support.project import eventually
+from support.project import eventually, is_gone
 
 import bide
 
@@ -238,3 +242,41 @@ def test_a_watch_over_the_store_is_not_set_off_by_the_store(tmp_path):
         assert app.runs("job") == []
         (tmp_path / "file").touch()
         eventually(lambda: app.runs("job"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a sender choose the thread")
+@pytest.mark.parametrize("words", [["run"], ["ui", "--no-open"], ["now", "slow"]])
+def test_a_signal_is_obeyed_whichever_thread_receives_it(project, words):
+    project.bide("add", "slow", "--", "sleep", "600")
+    process = psutil.Process(project.start_bide(*words).pid)
+
+    def other_threads_once_asleep():
+        before = process.num_ctx_switches(), process.cpu_times()
+        others = [thread.id for thread in process.threads() if thread.id != process.pid]
+        time.sleep(0.2)
+        return before == (process.num_ctx_switches(), process.cpu_times()) and others
+
+    os.kill(eventually(other_threads_once_asleep)[0], signal.SIGTERM)
+    eventually(lambda: is_gone(process.pid))
+
+
+def test_an_event_loop_still_hears_of_a_signal_that_came_during_a_wait(project):
+    project.write("""
+        import asyncio, signal
+
+        @app.job
+        def job(ctx):
+            time.sleep(0.1)
+            os.kill(os.getpid(), signal.SIGUSR1)
+
+        async def main():
+            heard = asyncio.Event()
+            asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, heard.set)
+            job.enqueue()
+            app.drain()
+            await heard.wait()
+
+        if __name__ == "__main__":
+            asyncio.run(main())
+    """)
+    assert project.start("jobs.py").wait(30) == 0

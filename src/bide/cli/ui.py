@@ -11,6 +11,7 @@ from bide import Conflict
 from bide.cli.output import say
 from bide.cli.running import interrupt_on_termination, show_log
 from bide.cli.target import Target, pass_target
+from bide.interruptible import InterruptibleEvent
 
 if TYPE_CHECKING:
     from bide.web import Server
@@ -41,8 +42,7 @@ def ui(target: Target, port: int, no_open: bool) -> None:
         say(f"Its token is also in {server.token_file}. Interrupt to stop.")
         if not no_open:  # a browser in the terminal would not return until it is closed
             threading.Thread(target=server.open, daemon=True).start()
-        while not threading.Event().wait(3600):
-            """Only an interrupt ends this."""
+        InterruptibleEvent().wait()
     for name, errand in server.errands.items():
         say(f"Waiting for {name} to end. Interrupt again to abandon it.", "yellow", err=True)
         errand.join()

@@ -1,6 +1,5 @@
 """The owner's loop: stand by until the store is ours, then step and wait, in a thread of its own."""
 
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -9,14 +8,10 @@ from queue import Empty, SimpleQueue
 
 from bide.engine.step import GATHER, Engine, Step
 from bide.engine.work import log
+from bide.interruptible import InterruptibleEvent
 from bide.model.errors import StoreBusy, StoreError
 from bide.model.units import MINUTE, SECOND, Millis
 from bide.store.base import Ownership, Stop, Store
-
-if sys.platform == "win32":  # where Ctrl+C does not end a wait for a thread's lock
-    from multiprocessing import Event as _InterruptibleEvent
-else:
-    from threading import Event as _InterruptibleEvent
 
 Wake = Callable[[], None]
 Goal = Callable[[Step | None], bool]
@@ -27,7 +22,7 @@ _SILENT_PATIENCE = 3.0
 _LONGEST_WAIT = 24 * 60 * MINUTE
 
 
-class Doorbell:
+class _Doorbell:
     """Any thread or signal handler may ring it."""
 
     def __init__(self) -> None:
@@ -56,11 +51,11 @@ class Owner:
         self._summons = summons
         self._store, self._build, self._watch_clock, self._goal = store, build, watch_clock, goal
         self._ownership = store.ownership()
-        self._bell = Doorbell()
+        self._bell = _Doorbell()
         self._grace: Millis | None = None
         self._stepped = False
         self._error: BaseException | None = None
-        self._done = _InterruptibleEvent()
+        self._done = InterruptibleEvent()
         self._started = threading.Event()
         self.standing_by = not self._ownership.take()
 
