@@ -24,7 +24,7 @@ class SystemClock:
         return time.monotonic_ns() // 1_000_000
 
     def elapsed(self) -> Millis:
-        if sys.platform == "linux":
+        if sys.platform in ("linux", "android"):  # Android is "linux" only before Python 3.13
             return time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 1_000_000
         elif sys.platform == "darwin":  # noqa: RET505 - mypy reads only this form as a platform test
             return time.clock_gettime_ns(time.CLOCK_MONOTONIC) // 1_000_000  # which counts sleep there
@@ -34,7 +34,7 @@ class SystemClock:
 
 def watch_clock(changed: Callable[[], None]) -> Callable[[], None] | None:
     """Call `changed` on each resume and each setting of the clock. Returns how to stop, or None where it cannot."""
-    if sys.platform != "linux":
+    if sys.platform not in ("linux", "android"):
         return None
     if (timer := _cancellable_timer()) is None:
         return None
@@ -66,7 +66,7 @@ def watch_clock(changed: Callable[[], None]) -> Callable[[], None] | None:
 
 def _cancellable_timer() -> int | None:
     """A timerfd that never expires. The kernel cancels it whenever UTC moves against the monotonic clock."""
-    if sys.platform != "linux":
+    if sys.platform not in ("linux", "android"):
         return None
     import ctypes
 
