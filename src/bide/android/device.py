@@ -8,6 +8,7 @@ from android.app.job import JobInfo, JobScheduler
 from android.content import ComponentName, Context, Intent, IntentFilter
 from android.net import ConnectivityManager, NetworkCapabilities
 from android.os import BatteryManager, Build, PowerManager
+from android.provider import Settings
 from java.lang import String
 
 from bide.android.requests import JobRequest
@@ -79,6 +80,8 @@ class DeviceSensor:
             ]
         # With no receiver, this only returns the last broadcast.
         if battery := self._context.registerReceiver(cast(Any, None), IntentFilter(Intent.ACTION_BATTERY_CHANGED)):
+            if not battery.getBooleanExtra(BatteryManager.EXTRA_PRESENT, True):  # a television, say
+                return levels | {Signal.POWER: "mains", Signal.CHARGING: True, Signal.BATTERY: 100}
             plugged = battery.getIntExtra(BatteryManager.EXTRA_PLUGGED, 0) != 0
             levels |= {Signal.POWER: "mains" if plugged else "battery", Signal.CHARGING: plugged}
             level, scale = (
@@ -95,11 +98,13 @@ class DeviceSensor:
         if not network or not able:
             return {Signal.ONLINE: False, Signal.LOCAL_NETWORK: False}
         unmetered = able.hasCapability(NetworkCapabilities.NET_CAPABILITY_NOT_METERED)
+        # Handles are numbered anew at each boot, so by itself one could stand for another network.
+        boot = Settings.Global.getInt(self._context.getContentResolver(), Settings.Global.BOOT_COUNT, 0)
         return {
             Signal.ONLINE: able.hasCapability(NetworkCapabilities.NET_CAPABILITY_VALIDATED),
             Signal.LOCAL_NETWORK: True,
             Signal.NETWORK: "unmetered" if unmetered else "metered",
-            Signal.NETWORK_ID: str(network.getNetworkHandle()),
+            Signal.NETWORK_ID: f"{boot}-{network.getNetworkHandle()}",
         }
 
 
