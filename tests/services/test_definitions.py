@@ -1,5 +1,6 @@
 """What macOS and Windows are given, checked by parsing it. launchctl is a stand-in."""
 
+import errno
 import plistlib
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import pytest
 
 import bide
 from bide.system.services import task_xml
-from bide.system.services.registration import Launch
+from bide.system.services.registration import Launch, write_whole
 
 PYTHON, SCRIPT = r"C:\Program Files\Py & <co>\python.exe", r"C:\数据\launch.py"
 TASK = Launch("on-demand", "name", "marker", PYTHON, ("-P", SCRIPT), r"C:\100% %TEMP% $(Arg0) 'a' & 数据", 300_000)
@@ -43,6 +44,11 @@ def test_the_task():
         ("Actions/Exec/Command", r'"C:\Program Files\Py & <co>\pythonw.exe"'),
         ("Actions/Exec/Arguments", r'''-P C:\数据\launch.py "C:\100* *TEMP* |(Arg0) 'a' & 数据"'''),
     ]
+
+
+def test_the_actions_name_the_principal_by_its_key():
+    task = ElementTree.fromstring(task_xml.definition(TASK))
+    assert task.find("{*}Principals/{*}Principal").attrib["id"] == task.find("{*}Actions").attrib["Context"]
 
 
 def test_a_task_is_compared_as_windows_reads_it_back():
@@ -117,3 +123,21 @@ def test_an_agent_that_is_unloaded_or_unreadable_is_not_active(launchd):
     assert agent.look().actual == "disabled"
     (Path.home() / "Library/LaunchAgents/name.plist").write_text("<plist><dict")
     assert agent.look().actual == "foreign"
+
+
+@on_posix
+@pytest.mark.parametrize("supported", [True, False])
+def test_macos_flushes_the_drive_before_a_file_is_replaced(monkeypatch, tmp_path, supported):
+    path, flushes = tmp_path / "file", []
+
+    def control(file, command):
+        flushes.append((command, Path(file.name).read_bytes(), path.exists()))
+        if not supported:
+            raise OSError(errno.ENOTSUP, "not on this file system")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("fcntl.F_FULLFSYNC", 51, raising=False)
+        patch.setattr("fcntl.fcntl", control)
+        patch.setattr(sys, "platform", "darwin")
+        write_whole(str(path), b"new")
+    assert (flushes, path.read_bytes()) == ([(51, b"new", False)], b"new")

@@ -2,8 +2,10 @@
 
 import os
 import subprocess
+import sys
 import time
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from typing import NamedTuple
 
 from bide.model.errors import ServiceError
@@ -81,6 +83,11 @@ def write_whole(path: str, content: bytes) -> None:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
+        if sys.platform == "darwin":  # where fsync lets the drive store the rename before the content
+            import fcntl
+
+            with suppress(OSError):  # not every file system has it
+                fcntl.fcntl(file, fcntl.F_FULLFSYNC)
     deadline = time.monotonic() + _SHARING_PATIENCE
     while True:
         try:

@@ -60,6 +60,9 @@ def definition(launch: Launch) -> str:
             child = element.find(tag)
             element = ElementTree.SubElement(element, tag) if child is None else child
         element.text = text
+    # The schema makes a principal's id a key, so it may not be left out.
+    next(task.iter("Principal")).set("id", "Author")
+    next(task.iter("Actions")).set("Context", "Author")
     return ElementTree.tostring(task, encoding="unicode")
 
 
