@@ -311,7 +311,7 @@ class App:
     def definitions(self) -> list[JobSpec]:
         """Every job's definition, by name."""
         with self._runtime.read() as db:
-            return sorted((job.spec for job in jobs.changed_since(db, -1) if not job.removal), key=lambda s: s.name)
+            return sorted((job.spec for job in jobs.current(db)), key=lambda s: s.name)
 
     def status(self, *, only: Collection[str] | None = None, count_to: int | None = None) -> Status:
         """The owners, and where each job stands, or `only` some. Each count stops at `count_to`, if that is given."""

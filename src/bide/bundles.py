@@ -17,7 +17,7 @@ from bide.model.command import Command
 from bide.model.errors import Conflict, InvalidInput
 from bide.model.grants import Grant
 from bide.model.spec import JobSpec
-from bide.model.states import ACTIVE, State
+from bide.model.states import ACTIVE, ENDED, State
 from bide.model.value import from_json
 from bide.model.views import Arrivals
 from bide.runtime import Runtime
@@ -28,7 +28,6 @@ from bide.store.history import PastRun
 FORMAT = 1
 LARGEST = 64 * 1024 * 1024
 _RUNS_PER_JOB = 1000
-_ENDED = (State.SUCCEEDED, State.FAILED, State.CANCELLED, State.EXPIRED)
 
 
 class _Contents(msgspec.Struct, forbid_unknown_fields=True):
@@ -49,12 +48,12 @@ def _checksum(contents: msgspec.Raw) -> str:
 
 def export(runtime: Runtime, path: str | os.PathLike[str]) -> None:
     with runtime.read() as db:
-        current = [job for job in jobs.changed_since(db, -1) if not job.removal and not job.spec.extension]
+        current = [job for job in jobs.current(db) if not job.spec.extension]
         specs = [job.spec.replace(on=[timer.trigger for timer in timers.of_job(db, job.id)]) for job in current]
         contents = _Contents(
             [_without_variables(spec).to_json() for spec in specs if not spec.declared],
             [extensions.code(db, grant.id, grant.digest) for grant in extensions.grants(db).values()],
-            {job.spec.name: history.past_runs(db, job.id, _ENDED, _RUNS_PER_JOB) for job in current},
+            {job.spec.name: history.past_runs(db, job.id, ENDED, _RUNS_PER_JOB) for job in current},
         )
     raw = msgspec.Raw(msgspec.json.encode(contents))
     encoded = msgspec.json.encode(_Bundle(FORMAT, _checksum(raw), raw))
@@ -85,7 +84,7 @@ def _read(path: str | os.PathLike[str]) -> tuple[list[JobSpec], list[Package], d
         if _checksum(bundle.contents) != bundle.sha256:
             raise ValueError("its checksum does not match")
         contents = msgspec.json.decode(bundle.contents, type=_Contents)
-        if any(run.state not in _ENDED for runs in contents.history.values() for run in runs):
+        if any(run.state not in ENDED for runs in contents.history.values() for run in runs):
             raise ValueError("its history holds a run that has not ended")
         return [*map(_revalidated, contents.jobs)], [*map(Package.from_archive, contents.extensions)], contents.history
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
@@ -137,9 +136,9 @@ def recover(runtime: Runtime) -> Arrivals:
             granting.withdraw(db, runtime.witness, grant, "needs_consent")
             arrivals.extensions.append(grant.id)
         _void_policies(db, runtime)
-        for job in jobs.changed_since(db, -1):
+        for job in jobs.current(db):
             # Such a run may have been done since the copy was made.
-            if not job.removal and history.newest(db, [job.id], ACTIVE, 1):
+            if history.newest(db, [job.id], ACTIVE, 1):
                 jobs.set_review(db, job.id, db.now())
                 arrivals.jobs.append(job.spec.name)
         db.nudge()

@@ -16,7 +16,7 @@ from bide.model.graphs import Graph
 from bide.model.spec import JobOptions, JobSpec
 from bide.model.units import did_you_mean, valid_name
 from bide.owning import Owning
-from bide.payloads import Migration
+from bide.payloads import Migration, Signature
 from bide.run import checked_verdict
 from bide.runtime import Runtime
 from bide.store import jobs
@@ -70,7 +70,7 @@ def declare(owning: Owning, function: Callable[..., Any], given: FunctionOptions
             raise InvalidInput(f"{name} has a trigger, which cannot supply {required[0]!r}: give it a default")
         spec = spec.replace(payload="")
     if reconcile:
-        _declare_reconciler(runtime, spec, reconcile, code)
+        _declare_reconciler(runtime, spec, handler.signature, reconcile, code)
     runtime.declare(handler, None if template else spec)
     for session in owning.sessions.copy():
         session.wake()
@@ -78,7 +78,7 @@ def declare(owning: Owning, function: Callable[..., Any], given: FunctionOptions
 
 
 def _declare_reconciler(
-    runtime: Runtime, spec: JobSpec, reconcile: Callable[..., Any], code: Mapping[str, Any]
+    runtime: Runtime, spec: JobSpec, takes: Signature, reconcile: Callable[..., Any], code: Mapping[str, Any]
 ) -> None:
     """It is a job of its own, so that it waits for the same conditions and is retried in the same way."""
     if spec.idempotent:
@@ -94,10 +94,11 @@ def _declare_reconciler(
 
     name, function = str(spec.reconciler), awaiting if inspect.iscoroutinefunction(reconcile) else plain
     shared = {key: getattr(spec, key) for key in ("version", "when", "retry", "timeout", "isolation", "group")}
-    runtime.declare(
-        Handler(name, function, runtime, **code),
-        JobSpec(name, name, declared=True, payload="", idempotent=True, **shared),
-    )
+    handler = Handler(name, function, runtime, **code)
+    its = handler.signature
+    for misfit in set(takes.names).difference(its.names) | set(its.required).difference(takes.required):
+        raise InvalidInput(f"the reconcile function of {spec.name} gets its arguments: make both take {misfit!r} alike")
+    runtime.declare(handler, JobSpec(name, name, declared=True, payload="", idempotent=True, **shared))
 
 
 def add(
@@ -140,9 +141,9 @@ def add(
 
 def _refuse_other_sizes(db: Connection, spec: JobSpec) -> None:
     ours = [shared for shared in (spec.pool, spec.group, spec.breaker) if shared]
-    for other in jobs.changed_since(db, -1) if ours else ():
+    for other in jobs.current(db) if ours else ():
         theirs = (other.spec.pool, other.spec.group, other.spec.breaker)
-        for mine, its in product(ours, theirs if not other.removal and other.spec.name != spec.name else ()):
+        for mine, its in product(ours, theirs if other.spec.name != spec.name else ()):
             if its and type(its) is type(mine) and its.name == mine.name and its != mine:
                 raise Conflict(f"job {other.spec.name!r} has {its!r}, and this one {mine!r}: give both the same")
 

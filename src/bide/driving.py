@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
+from weakref import WeakSet
 
 from bide.dispatching import AppRunner
 from bide.engine.owner import Goal, Owner, Wake
@@ -49,10 +50,13 @@ class Driver(Protocol):
     def follow(self, reached: Callable[[], bool], timeout: Millis | None) -> bool:
         """As a client, wait until `reached`, which is asked after each change. False if the time ran out."""
 
+    async def follow_async(self, reached: Callable[[], bool], timeout: Millis | None) -> bool: ...
+
 
 class RealDriver:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
+        self._owners: WeakSet[Owner] = WeakSet()
 
     def start(
         self,
@@ -65,7 +69,7 @@ class RealDriver:
         runtime = self._runtime
         limits = runtime.limits._replace(concurrency=concurrency or runtime.limits.concurrency)
 
-        def build(ownership: Ownership, wake: Wake) -> Engine:
+        def build(ownership: Ownership, wake: Wake, heir_to: Engine | None) -> Engine:
             runner = AppRunner(runtime, Router(runtime.handlers, runtime.clock, ownership.descriptor, workers, loop))
             sensing = (
                 runtime.readings(),
@@ -76,9 +80,11 @@ class RealDriver:
             around = Surroundings(
                 runtime, runtime.clock, runtime.random, runner, *sensing, Accountant(runtime.witness), Conductor()
             )
-            return Engine(runtime.store, around, limits, purpose, wake)
+            return Engine(runtime.store, around, limits, purpose, wake, heir_to)
 
-        owner = Owner(runtime.store, build, watch_clock, goal, summons=purpose.lifespan is None)
+        previous = next((owner for owner in list(self._owners) if owner.lingers), None)
+        owner = Owner(runtime.store, build, watch_clock, goal, purpose.lifespan is None, previous)
+        self._owners.add(owner)
         owner.start()
         return owner
 
@@ -94,6 +100,26 @@ class RealDriver:
                     return False
                 changed.wait(left)
                 changed.clear()
+        finally:
+            stop_following()
+        return True
+
+    async def follow_async(self, reached: Callable[[], bool], timeout: Millis | None) -> bool:
+        import asyncio
+
+        loop, changed = asyncio.get_running_loop(), asyncio.Event()
+
+        def note() -> None:
+            loop.call_soon_threadsafe(changed.set)
+
+        stop_following = self._runtime.store.follow(note)
+        try:
+            async with asyncio.timeout(None if timeout is None else timeout / 1000):
+                while not reached():
+                    await changed.wait()
+                    changed.clear()
+        except TimeoutError:
+            return False
         finally:
             stop_following()
         return True

@@ -8,12 +8,13 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from bide import circumstances
 from bide.engine.catalog import Catalog
 from bide.engine.facts import facts_at, usage_of
 from bide.model.device import Signal
 from bide.model.records import JobRecord, OwnerInfo, Queue, Reason, Sensed, Timer
-from bide.model.states import Origin, State
-from bide.model.triggers import Debounced, Startup, Timed, Watch
+from bide.model.states import INACTIVE, Origin, State
+from bide.model.triggers import Timed
 from bide.model.units import Millis, optional_datetime, to_datetime, to_millis
 from bide.model.views import Explanation, JobInfo, Owner, RunInfo, Status, StepInfo, Why
 from bide.rules import eligibility, schedule
@@ -25,7 +26,6 @@ from bide.system.readings import Readings
 from bide.workflows import showing
 from bide.workflows.course import BUSY
 
-_RESULTS = (State.SUCCEEDED, State.FAILED, State.UNKNOWN, State.CANCELLED, State.EXPIRED)
 _OWNER_CODES = ("no_owner", "no_slot", "owner_stopping", "needs_resident")
 
 
@@ -91,10 +91,10 @@ class Explainer:
             needs_review=job.review_at is not None,
             next_times=[to_datetime(time) for time in _next_times(its_timers, now, 3)],
             counts=history.open_counts(db, job.id, self._count_to),
-            last=next(iter(history.newest(db, [job.id], _RESULTS, 1)), None),
+            last=next(iter(history.newest(db, [job.id], INACTIVE, 1)), None),
             held=[hold.message for hold in holds],
             stage=next((showing.stage(showing.steps_of(db, run.id)) for run in _running_workflows(db, job, 1)), None),
-            interrupted=len(_orphaned(db, job, owners)),
+            interrupted=len(circumstances.orphaned(db, job, owners)),
             overdue=not paused and bool(due) and now - min(due) >= job.spec.overdue,
         )
 
@@ -108,15 +108,15 @@ class Explainer:
             found = self._holds(db, job, queues or [_next_queue(job, now)], owners)
             if not queues:  # nothing is due, so only lasting reasons are of interest
                 found = [reason for reason in found if not reason.passing]
-                found += _not_due(job, its_timers, counts, now)
+                found += circumstances.not_due(job, its_timers, counts, now)
             if not owners and self._summoned is not None:
-                found += _unseen_on_demand(job)
+                found += circumstances.unseen_on_demand(job)
             if living and not owners:
-                found = [_only_temporary(reason, living[0]) for reason in found]
-            found += _about_runs(db, job, counts, living, self._count_to, discreet)
+                found = [circumstances.only_temporary(reason, living[0]) for reason in found]
+            found += circumstances.about_runs(db, job, counts, living, self._count_to, discreet)
             found += self._about_steps(db, job, owners)
             for owner in owners:
-                found += _about_owner(db, job, owner.info)
+                found += circumstances.about_owner(db, job, owner.info)
             next_at = optional_datetime(next(iter(_next_times(its_timers, now, 1)), None))
         reasons = [
             Why(
@@ -150,16 +150,15 @@ class Explainer:
                         if hold.code != "no_owner":
                             yield replace(hold, message=f"step {step.name}: {hold.message}", override=None)
 
-    def is_held(self, run: RunInfo, could_own: bool) -> bool:
+    def is_held(self, db: Connection, run: RunInfo, could_own: bool) -> bool:
         """Whether something keeps the run from starting that will not pass by itself."""
-        with self._runtime.read() as db:
-            self._catalog.load(db)
-            owners, queues = self._runtime.owners(db), claims.queues_of_runs(db, [run.id])
-            if not queues:  # it waits for a time, which an owner will see to, or for an event or a person
-                return run.due_at is None or (not could_own and not _residents(owners))
-            holds = self._holds(
-                db, self._catalog.jobs[queues[0].job_id], queues, owners if could_own else _residents(owners)
-            )
+        self._catalog.load(db)
+        owners, queues = self._runtime.owners(db), claims.queues_of_runs(db, [run.id])
+        if not queues:  # it waits for a time, which an owner will see to, or for an event or a person
+            return run.due_at is None or (not could_own and not _residents(owners))
+        holds = self._holds(
+            db, self._catalog.jobs[queues[0].job_id], queues, owners if could_own else _residents(owners)
+        )
         return any(not hold.passing and not (could_own and hold.code in _OWNER_CODES) for hold in holds)
 
     def _holds(self, db: Connection, job: JobRecord, queues: list[Queue], owners: list[OwnerRecord]) -> list[Reason]:
@@ -205,26 +204,6 @@ def _emitting(job: JobRecord, step: StepInfo) -> str:
     return shlex.join(["bide", "emit", str(step.awaits), *(["--scope", scope] if scope else [])])
 
 
-def _unseen_on_demand(job: JobRecord) -> Iterator[Reason]:
-    release, override = "a resident owner", "bide service install --resident"
-    for trigger in job.spec.on:
-        if isinstance(trigger, Startup):
-            yield Reason("needs_resident", "a headless run fires no trigger at its start", release, override=override)
-        elif isinstance(trigger, Watch):
-            message = f"between headless runs, {trigger.path} is checked only every {trigger.fallback}"
-            yield Reason("watch_failed", message, release, override=override)
-
-
-def _only_temporary(reason: Reason, owner: OwnerRecord) -> Reason:
-    if reason.code != "no_owner":
-        return reason
-    return replace(reason, message=f"the only owner, process {owner.info.pid}, is temporary and runs nothing else")
-
-
-def _orphaned(db: Connection, job: JobRecord, living: list[OwnerRecord]) -> list[int]:
-    return claims.running_without(db, job.id, [owner.id for owner in living])
-
-
 def _residents(owners: list[OwnerRecord]) -> list[OwnerRecord]:
     return [owner for owner in owners if not owner.info.temporary]
 
@@ -238,86 +217,3 @@ def _next_queue(job: JobRecord, now: Millis) -> Queue:
 def _next_times(its_timers: list[Timer], now: Millis, count: int) -> list[Millis]:
     timed = [timer for timer in its_timers if isinstance(timer.trigger, Timed)]
     return list(islice(merge(*(schedule.upcoming(timer, now) for timer in timed)), count))
-
-
-def _not_due(job: JobRecord, its_timers: list[Timer], counts: Mapping[State, int], now: Millis) -> Iterator[Reason]:
-    by_hand, expected = f"bide now {shlex.quote(job.spec.name)}" if job.spec.payload else None, False
-    for timer in its_timers:
-        rule = timer.trigger.describe()
-        if timer.wake_at is not None and timer.wake_at <= now:
-            yield Reason("due", f"its time has come ({rule})", "an owner's next step", timer.due_at, None, by_hand)
-        elif isinstance(timer.trigger, Debounced) and timer.due_at is not None:
-            yield Reason("debouncing", f"it runs {rule}", "quiet", timer.first_sign_at, timer.due_at, by_hand)
-        elif timer.due_at is not None:
-            message, until = f"its time has not come: it runs {rule}", next(schedule.upcoming(timer, now), None)
-            yield Reason("not_due", message, "that time coming", None, until, by_hand)
-        elif isinstance(timer.trigger, Timed):
-            continue
-        else:
-            yield Reason("awaiting_trigger", f"nothing has set it off: it runs {rule}", "its trigger", override=by_hand)
-        expected = True
-    if not expected and not any(counts.get(state) for state in (State.WAITING, State.RETRY_SCHEDULED, State.RUNNING)):
-        message = "its one time has passed" if its_timers else "it has no trigger, and no run of it is queued"
-        yield Reason("nothing_queued", message, "a run being enqueued or started by hand", override=by_hand)
-
-
-def _about_runs(
-    db: Connection,
-    job: JobRecord,
-    counts: Mapping[State, int],
-    living: list[OwnerRecord],
-    count_to: int | None,
-    discreet: bool,
-) -> Iterator[Reason]:
-    def others(state: State) -> str:
-        at_least = "at least " if counts[state] == count_to else ""
-        return f" (and {at_least}{counts[state] - 1:,} more)" if counts[state] > 1 else ""
-
-    def error(run: RunInfo) -> str | None:
-        return run.gist if discreet else run.error
-
-    def instant(run: RunInfo) -> Millis:
-        return to_millis(run.finished_at or run.started_at or run.created_at)
-
-    if orphans := _orphaned(db, job, living):
-        fate = "run again" if job.spec.idempotent else "marked unknown"
-        message = f"run {orphans[0]} was running when its owner died or lost touch, and will be {fate}"
-        yield Reason("interrupted", message, "another owner recovering it", instant(history.run(db, orphans[0])))
-    elif counts.get(State.RUNNING):
-        (run,) = history.newest(db, [job.id], [State.RUNNING], 1)
-        message = f"run {run.id}{others(State.RUNNING)} has started and not ended"
-        yield Reason(
-            "running", message, "that attempt ending", instant(run), None, f"bide cancel {run.id}", passing=True
-        )
-    for state in (State.RETRY_SCHEDULED, State.WAITING):
-        if counts.get(state) and (next_run := history.next_due(db, job.id, state, counts[state])) and next_run.due_at:
-            words = "is delayed" if state is State.WAITING else f"waits to be retried ({error(next_run)})"
-            message, until = f"run {next_run.id}{others(state)} {words}", to_millis(next_run.due_at)
-            code = "delayed" if state is State.WAITING else "retry_scheduled"
-            yield Reason(code, message, "that time coming", instant(next_run), until, f"bide retry {next_run.id}")
-    for state in (State.UNKNOWN, State.FAILED):
-        if counts.get(state):
-            run = history.run(db, history.needing_attention(db, job.id, state))
-            words = "may or may not have had its effect" if state is State.UNKNOWN else "failed"
-            message, override = (
-                f"run {run.id}{others(state)} {words}: {error(run)}",
-                f"bide resolve {run.id} --as retry",
-            )
-            yield Reason(
-                state.value, message, "resolving it as succeeded, failed or retry", instant(run), None, override
-            )
-
-
-def _about_owner(db: Connection, job: JobRecord, owner: OwnerInfo) -> Iterator[Reason]:
-    for run in owner.stuck:
-        if history.job_of(db, run) == job.id:
-            message = f"a thread of run {run} was told to stop and has not; it can store nothing"
-            yield Reason("stuck_thread", message, "that thread or its process ending")
-    for trigger in job.spec.on:
-        if isinstance(trigger, Watch) and (problem := owner.unwatched.get(trigger.path)):
-            message = f"{trigger.path} is checked only every {trigger.fallback}: {problem}"
-            yield Reason("watch_failed", message, "the watch starting at a later check")
-    for group, until in owner.wakeups_held.items():
-        if not group or (job.spec.group and job.spec.group.name == group):
-            message = f"{f'the group {group!r}' if group else 'the app'} has spent its wakeup budget"
-            yield Reason("wakeup_budget", message, "time passing, or the owner waking for something else", until=until)

@@ -22,7 +22,7 @@ from bide.owning import Owning
 from bide.payloads import Signature
 from bide.rules import authority
 from bide.runners.sandbox.confinement import obstacle
-from bide.store import extensions, history, meta
+from bide.store import extensions, forgetting, history, meta
 from bide.store.base import Connection
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -218,7 +218,7 @@ class Extensions:
             grant, secrets = _grant(db, id), Secrets(meta.uid(db), id)
             names = meta.document(db, f"secrets {id}", SecretNames).names
             meta.save_document(db, f"secrets {id}", SecretNames())
-            history.erase(db, extensions.job_ids(db, id))
+            forgetting.erase(db, extensions.job_ids(db, id))
             granting.forgive(db, grant.id)
             extensions.delete(db, id)
         for name in names:

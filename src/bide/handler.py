@@ -84,10 +84,10 @@ class Handler:
         assert task is not None
         try:
             result = await self.function(ctx, **self._arguments(attempt, link))
-            ctx._saw_stop |= task.cancelling() > 0
+            ctx._saw_stop |= link.stopping and task.cancelling() > 0  # a TaskGroup whose child fails cancels it too
             outcome = self._returned(ctx, result, started_at)
         except BaseException as error:
-            ctx._saw_stop |= task.cancelling() > 0
+            ctx._saw_stop |= (link.stopping or isinstance(error, asyncio.CancelledError)) and task.cancelling() > 0
             outcome = self._raised(ctx, error, started_at)
         if ctx._cleanups:
             link.tell(Cleaning(link.brief.slot, msgspec.structs.replace(outcome, finished_at=link.now())))
@@ -122,6 +122,12 @@ class Handler:
         return _with_changes(ctx, outcome)
 
     def _raised(self, ctx: Context, error: BaseException, started_at: Millis) -> Outcome:
+        try:
+            return self._outcome_of(ctx, error, started_at)
+        except Exception as fault:  # a subclass of ours that cannot be read must not leave the run hanging
+            return self._outcome_of(ctx, RuntimeError(f"{type(error).__name__} is malformed: {fault!r}"), started_at)
+
+    def _outcome_of(self, ctx: Context, error: BaseException, started_at: Millis) -> Outcome:
         ctx._over = True
         outcome = Outcome(ctx._attempt.run, Ending.FAILED, started_at, effects=ctx._effects or None)
         if isinstance(error, Defer):

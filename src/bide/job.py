@@ -33,7 +33,7 @@ class Enqueuer(Generic[P, R]):
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
         """Store a run. Once this has returned, the run survives a crash."""
-        run = NewRun(self._job._spec.name, self._job._payload(args, kwargs), self._job._spec.version, **self._options)
+        run = self._run_with(args, kwargs)
         (id,), admission = self._job._owning.runtime.admit(self._job._spec, (run,), self._connection)
         return Run(self._job._owning, id, admission)
 
@@ -45,7 +45,7 @@ class Enqueuer(Generic[P, R]):
         for given in islice(arguments, runtime.limits.max_pending + 1):  # any more could only be refused
             if not isinstance(given, Mapping):
                 raise InvalidInput(f"enqueue_many takes a mapping of arguments for each run, not {given!r:.50}")
-            runs.append(NewRun(spec.name, self._job._payload((), dict(given)), spec.version, **self._options))
+            runs.append(self._run_with((), dict(given)))
         if not runs:
             return []
         ids, admission = runtime.admit(spec, runs, self._connection)
@@ -54,7 +54,13 @@ class Enqueuer(Generic[P, R]):
     def _new_run(self, /, *args: P.args, **kwargs: P.kwargs) -> NewRun:
         if self._connection is not None:
             raise InvalidInput("a child run is stored with its parent's checkpoint, and cannot use connection=")
-        return NewRun(self._job._spec.name, self._job._payload(args, kwargs), self._job._spec.version, **self._options)
+        return self._run_with(args, kwargs)
+
+    def _run_with(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> NewRun:
+        job, spec = self._job, self._job._spec
+        # Arguments are encoded by today's function, which may be newer than a job that was added from it.
+        version = job._handler.signature.version if job._handler and (args or kwargs) else spec.version
+        return NewRun(spec.name, job._payload(args, kwargs), version, **self._options)
 
 
 class Job(Enqueuer[P, R]):

@@ -36,7 +36,7 @@ def upcoming(runtime: Runtime, within: Millis) -> list[Upcoming]:
     fired, due = defaultdict[int, list[Millis]](list), defaultdict[int, list[Millis]](list)
     with runtime.read() as db:
         span = _Span(db.now(), within)
-        names = {job.id: job.spec.name for job in jobs.changed_since(db, -1) if not job.removal}
+        names = {job.id: job.spec.name for job in jobs.current(db)}
         for timer in timers.every(db):
             fired[timer.job_id] += _times(timer, span)
         for job, time in _due_runs(db, span):

@@ -81,21 +81,27 @@ class Owning:
             own = self._could_own(db)
 
         def settled(step: "Step | None" = None) -> bool:
-            with runtime.read() as db:
+            with runtime.read() as db:  # one snapshot, or a run that is claimed meanwhile would look held
                 infos = [history.run(db, run) for run in runs]
-                # A workflow that is running is as far from ending as the runs of its steps are.
-                steps = [history.run(db, run) for run in flows.open_runs(db, runs, 20)]
+                at_rest = all(has_come_to_rest(db, info, step) for info in infos)
             if infos != seen:
                 seen[:] = infos
                 if on_change:
                     on_change(infos)
-            unended = [
-                info for info in infos if info.state in ACTIVE and info.id not in {step.parent for step in steps}
-            ]
-            active = [info for info in (*unended, *steps) if wait_for_retries or info.due_at is None]
-            if active and ((step is not None and not step.idle) or any(info.state is State.RUNNING for info in active)):
-                return False
-            return all(explainer.is_held(info, could_own=own) for info in active)
+            return at_rest
+
+        def has_come_to_rest(db: Connection, info: RunInfo, step: "Step | None") -> bool:
+            if info.state not in ACTIVE:
+                return True
+            # A workflow is as far from ending as the runs of its steps are. One of them mostly settles the question.
+            for find in (flows.any_open_run, flows.open_runs_of_each_kind):
+                parts = [history.run(db, run) for run in find(db, info.id)] or [info]
+                active = [part for part in parts if wait_for_retries or part.due_at is None]
+                if active and step is not None and not step.idle:
+                    return False
+                if any(part.state is State.RUNNING or not explainer.is_held(db, part, own) for part in active):
+                    return False
+            return True
 
         if not self._pursue(runs, settled, own, workers, timeout):
             raise TimeoutError(

@@ -15,6 +15,7 @@ from bide.model.work import MAX_PAYLOAD
 
 Migration = Callable[[dict[str, Any]], Mapping[str, Any]]
 _Kind = inspect.Parameter
+_AS_JSON_LEFT_THEM = (str, int, float, list, dict, set, frozenset, type(None))
 
 
 _encode = msgspec.json.Encoder(enc_hook=encode_other).encode
@@ -44,11 +45,14 @@ def to_plain_json(value: object, what: str) -> str:
 def _same(decoded: Any, given: Any) -> bool:
     if decoded == given:
         return True
-    if isinstance(given, list | tuple):
+    if isinstance(given, list | tuple) and isinstance(decoded, list | tuple):
         return all(map(_same, decoded, given))
-    if isinstance(given, dict):
+    if isinstance(given, dict) and isinstance(decoded, dict):
         return decoded.keys() == given.keys() and all(_same(decoded[key], given[key]) for key in given)
-    return False
+    fields = getattr(given, "__struct_fields__", None) or getattr(given, "__dataclass_fields__", None)
+    if fields and type(decoded) is type(given):
+        return all(_same(getattr(decoded, name, None), getattr(given, name, None)) for name in fields)
+    return not isinstance(decoded, _AS_JSON_LEFT_THEM)  # any other was rebuilt by its annotation
 
 
 def annotations_of(function: Callable[..., Any], names: list[str]) -> dict[str, Any]:
@@ -67,7 +71,7 @@ def annotations_of(function: Callable[..., Any], names: list[str]) -> dict[str, 
 
 class Signature:
     def __init__(self, job: str, function: Callable[..., Any], version: int, migrate: Mapping[int, Migration]) -> None:
-        self._job, self._function, self._version, self._migrate = job, function, version, migrate
+        self._job, self._function, self.version, self._migrate = job, function, version, migrate
         self._what = f"the arguments of {job}"
         parameters = list(inspect.signature(function).parameters.values())
         if not parameters or parameters[0].kind not in (_Kind.POSITIONAL_ONLY, _Kind.POSITIONAL_OR_KEYWORD):
@@ -81,10 +85,10 @@ class Signature:
 
     @cached_property
     def versions(self) -> list[int]:
-        oldest = self._version
+        oldest = self.version
         while oldest - 1 in self._migrate:
             oldest -= 1
-        return list(range(oldest, self._version + 1))
+        return list(range(oldest, self.version + 1))
 
     @property
     def names(self) -> list[str]:
@@ -99,12 +103,6 @@ class Signature:
         """Resolved at first use, when the types that the module defines further down exist."""
         hints = annotations_of(self._function, [parameter.name for parameter in self._named])
         return {parameter.name: hints.get(parameter.name, Any) for parameter in self._named}
-
-    @cached_property
-    def _untyped(self) -> list[str]:
-        return [
-            name for name, kind in self._types.items() if kind in (Any, object, dict, list, dict[str, Any], list[Any])
-        ]
 
     @cached_property
     def _decode(self) -> Callable[[str], Any]:
@@ -126,11 +124,15 @@ class Signature:
             kwargs = {**by_position, **kwargs}
         payload = to_json(kwargs, self._what)
         try:
-            self._decode(payload)
+            decoded = self._decode(payload)
         except msgspec.ValidationError as error:
             raise InvalidInput(f"{self._what}: {error}; it takes {self._usage()}") from None
-        for name in self._untyped:
-            to_plain_json(kwargs.get(name), f"{self._what}: {name}, whose type is not annotated in full,")
+        for name, value in kwargs.items():
+            if not _same(getattr(decoded, name), value):
+                raise InvalidInput(
+                    f"{self._what}: {name} would not come back from JSON as it is: "
+                    "annotate its type in full, or use plain JSON values, with text keys"
+                )
         return payload
 
     def check_part(self, kwargs: Mapping[str, Any], supplied_later: str | None) -> None:
@@ -146,9 +148,9 @@ class Signature:
                 raise InvalidInput(f"{self._what}: {name}: {error}") from None
 
     def decode(self, payload: str, version: int) -> dict[str, Any]:
-        if version != self._version:
+        if version != self.version:
             values = msgspec.json.decode(payload)
-            for old in range(version, self._version):
+            for old in range(version, self.version):
                 values = dict(self._migrate[old](values))
             payload = to_json(values, self._what)
         arguments = msgspec.structs.asdict(self._decode(payload))

@@ -62,8 +62,7 @@ class Run(Generic[R]):
         """Block until some owner has brought the run to an end. Raises TimeoutError."""
         limit = Duration.optional(timeout, "timeout")
         if not self._owning.driver.follow(lambda: self.state not in ACTIVE, limit):
-            info = self.info()
-            raise TimeoutError(f"run {self.id} is still {info.state} after {limit}: app.why({info.job!r}) says why")
+            raise self._too_long(limit)
         return self.info()
 
     def result(self, timeout: DurationLike | None = None) -> R:
@@ -82,22 +81,14 @@ class Run(Generic[R]):
 
     async def result_async(self, timeout: DurationLike | None = None) -> R:
         """`result`, without blocking the event loop."""
-        import asyncio
-
-        limit, loop, changed = Duration.optional(timeout, "timeout"), asyncio.get_running_loop(), asyncio.Event()
-
-        def note() -> None:
-            loop.call_soon_threadsafe(changed.set)
-
-        stop_following = self._owning.runtime.store.follow(note)
-        try:
-            async with asyncio.timeout(None if limit is None else limit / 1000):
-                while self.state in ACTIVE:
-                    await changed.wait()
-                    changed.clear()
-        finally:
-            stop_following()
+        limit = Duration.optional(timeout, "timeout")
+        if not await self._owning.driver.follow_async(lambda: self.state not in ACTIVE, limit):
+            raise self._too_long(limit)
         return self.result()
+
+    def _too_long(self, limit: Duration | None) -> TimeoutError:
+        info = self.info()
+        return TimeoutError(f"run {self.id} is still {info.state} after {limit}: app.why({info.job!r}) says why")
 
     def cancel(self, *, wait: bool = True) -> bool:
         """Cancel the run, stopping its attempt if it has one. It undoes no effect, and does nothing to an ended run.

@@ -28,7 +28,7 @@ from bide.model.work import NewRun
 from bide.rules import authority
 from bide.rules.admission import Admission
 from bide.runners.handlers import Target
-from bide.store import jobs, meta
+from bide.store import jobs, meta, schema
 from bide.store.base import Connection, HostSql, Store
 from bide.store.meta import OwnerRecord
 from bide.system.clock import SystemClock
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 class Runtime:
     instances: ClassVar[WeakSet["Runtime"]] = WeakSet()
     importing: ClassVar[bool] = False
-    """True while a worker imports the app's code."""
+    """True while Bide itself imports the app's code: in a worker, a service or the command."""
 
     def __init__(self, name: str, limits: Limits, sensors: Sequence[Sensor]) -> None:
         self.name, self.limits = name, limits
@@ -55,6 +55,7 @@ class Runtime:
         self.host_lifespan: Millis | None = None  # where the app itself is what the system starts, as on Android
         self.own_sensors = tuple(sensors)
         self.system_sensors: Sequence[Sensor] | None = None
+        self.table_scripts: dict[str, Sequence[str]] = {}
         self._declared: dict[str, JobSpec] = {}
         self._snapshot: Mapping[str, JobSpec] | None = None
         self._shared: dict[tuple[str, str], object] = {}
@@ -63,6 +64,15 @@ class Runtime:
         self.place(None, None)
         self.instances.add(self)
 
+    @classmethod
+    @contextmanager
+    def during_import(cls) -> Iterator[None]:
+        cls.importing = True
+        try:
+            yield
+        finally:
+            cls.importing = False
+
     def place(self, data_dir: str | os.PathLike[str] | None, store: str | None) -> None:
         if data_dir is not None and store is not None:
             raise InvalidInput("give either a data directory or a store, not both")
@@ -70,6 +80,7 @@ class Runtime:
         self.placed_at = None if data_dir is store is None else location.store_url(self.name, data_dir, store)
         self._store = None
         self._stored_name: str | None = None
+        self._tables_in_store: Mapping[str, Sequence[str]] = {}
         self._in_store: Mapping[str, JobSpec] | None = None
         self._admitter = Admitter(self.limits.max_pending)
 
@@ -124,6 +135,20 @@ class Runtime:
         with self.store.write() as db:
             meta.adopt_if_unused(db, self.name)
         self._stored_name = None
+        self.migrate_tables()
+
+    def migrate_tables(self) -> None:
+        """Give the store the host's tables, since it may have been chosen after they were declared."""
+        wanted = self.table_scripts
+        if wanted == self._tables_in_store or self.importing:
+            return
+        for name, scripts in wanted.items():
+            with self.store.read() as db:
+                behind = schema.applied(db, name, len(scripts)) < len(scripts)
+            if behind:
+                with self.store.write() as db:
+                    schema.migrate(db, name, scripts)
+        self._tables_in_store = wanted
 
     def settings(self) -> Settings:
         with self.store.read() as db:
@@ -213,12 +238,13 @@ class Runtime:
 
     def _store_declarations(self) -> None:
         """Store new jobs, and changed ones too unless an owner is running, whose code then has the last word."""
+        self.migrate_tables()
         declared = self.declared
         if not declared or self._in_store is declared or self.importing:
             return
         with self.store.read() as db:
             self.require_own(db)
-            stored = {job.spec.name: job.spec for job in jobs.changed_since(db, -1) if not job.removal}
+            stored = {job.spec.name: job.spec for job in jobs.current(db)}
             owned = bool(self.owners(db))
         if behind := [
             spec for name, spec in declared.items() if (name not in stored if owned else stored.get(name) != spec)
@@ -248,8 +274,8 @@ class Runtime:
     def refuse_while_importing(self) -> None:
         if self.importing:
             raise Conflict(
-                "the module starts the app, enqueues or changes its service when it is imported, as each worker does: "
-                "move that under `if __name__ == '__main__':`"
+                "the module starts the app, enqueues, or changes its jobs or service when it is imported, as each "
+                "worker does: move that under `if __name__ == '__main__':`"
             )
 
     def admit(
@@ -266,6 +292,8 @@ class Runtime:
             try:
                 admitted = self._admitter.admit(db, spec, runs, now)
             except NotFound:
+                if spec.declared and spec.name not in self.declared and spec.name in self.handlers:
+                    raise NotFound(f"{spec.name} is only a template: make a job of it with app.add") from None
                 if spec.name not in self.declared:
                     raise
                 define_missing(db, self.declared.values(), now, self.random)

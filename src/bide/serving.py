@@ -18,7 +18,7 @@ from bide.driving import Session
 from bide.engine.ports import GRACE
 from bide.model.errors import BideError, InvalidInput
 from bide.model.service import Form
-from bide.model.units import Millis
+from bide.model.units import SECOND, Millis
 from bide.runtime import Runtime
 from bide.service.headless import Headless
 from bide.service.processes import Traces
@@ -27,6 +27,7 @@ from bide.system.services import intent as intents
 from bide.system.services.intent import Intent
 
 log = logging.getLogger("bide")
+_OVERSTAY_SECONDS = 2
 
 
 class _Stopper:
@@ -61,6 +62,8 @@ def serve(folder: str, form: Form, began: float) -> int:
     """Return the exit code. A system starts a failed process again."""
     if (intent := intents.load(folder)) is None or form not in intent.forms or intent.folder != folder:
         return 0
+    if form == "on-demand" and sys.platform != "win32":  # launchd has no time limit, and starts one run at a time
+        signal.alarm(intent.time_limit // SECOND + _OVERSTAY_SECONDS)
     traces, stopper = Traces(folder, form), _Stopper()
     handler = RotatingFileHandler(traces.log, maxBytes=2**20, backupCount=1, encoding="utf-8", errors="replace")
     handler.setFormatter(_Lines("%(asctime)s %(message)s"))
@@ -100,11 +103,8 @@ def _load(intent: Intent) -> App:
     os.environ.update(intent.variables)
     sys.path[:0] = [entry for entry in intent.source.search if entry not in sys.path]
     module, _, attribute = intent.source.import_path.partition(":")
-    Runtime.importing = True
-    try:
+    with Runtime.during_import():
         app = getattr(importlib.import_module(module), attribute, None)
-    finally:
-        Runtime.importing = False
     if not isinstance(app, App):
         raise InvalidInput(f"importing {module} does not make the app {attribute!r}: make it at module level")
     app.configure(store=intent.store, tenant=intent.tenant, import_path=intent.source.import_path)

@@ -16,14 +16,11 @@ _MAIN = "__bide_main__"
 
 
 def load(target: Target) -> Handler:
-    Runtime.importing = True
-    try:
+    with Runtime.during_import():
         for module in target.modules:
             importlib.import_module(module)
         if target.main_script and _MAIN not in sys.modules:
             _import_script(target.main_script, target.main_package)
-    finally:
-        Runtime.importing = False
     for runtime in Runtime.instances:
         if runtime.name == target.app and target.handler in runtime.handlers:
             if (runtime.url, runtime.tenant) != (target.store, target.tenant):

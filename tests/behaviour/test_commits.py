@@ -181,3 +181,10 @@ def test_tables_write_commits_and_read_cannot(app, seen):
     with pytest.raises(bide.Conflict, match="has ended"):
         sql.execute("DELETE FROM seen")
     assert seen() == [1]
+
+
+def test_the_hosts_tables_follow_the_app_into_the_simulator(app, simulate):
+    app.tables.migrate("early", ["CREATE TABLE early (id INTEGER)"])
+    simulate(app)
+    job = app.job(name="job", on_commit=lambda sql, id: sql.execute("INSERT INTO early VALUES (?)", [id]).rowcount)
+    assert job(lambda ctx: ctx.commit(7)).enqueue().result() == 1

@@ -1,6 +1,8 @@
+import asyncio
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 import pytest
 from support.times import START, names, seconds
@@ -284,3 +286,45 @@ def test_a_result_that_cannot_be_kept_does_not_fail_the_run(sim, declare, ran):
     with pytest.raises(bide.RunFailed, match="its result was not kept"):
         run.result()
     assert (run.state, len(ran)) == ("succeeded", 1)
+
+
+@dataclass
+class Loose:
+    value: Any
+
+
+@pytest.mark.parametrize(
+    ("kind", "kept", "changed"),
+    [
+        (dict[str, object] | None, {"a": (1, "b")}, {"a": date(2030, 1, 1)}),
+        (list[dict], [{"a": 1}], [{1: 1}]),
+        (list[Loose], [Loose((1, 2))], [Loose(b"bytes")]),
+        (float | None, 1, float("nan")),
+    ],
+)
+def test_a_partly_annotated_argument_is_never_silently_changed(app, sim, kind, kept, changed):
+    @app.job
+    def job(ctx, given: kind):
+        pass
+
+    assert job.enqueue(kept).wait().state == "succeeded"
+    with pytest.raises(bide.InvalidInput, match="would not come back from JSON"):
+        job.enqueue(changed)
+
+
+def test_a_job_added_from_an_older_template_takes_todays_arguments(app, sim):
+    def declare(**options):
+        return app.job(name="template", template=True, **options)(lambda ctx, number=0: number)
+
+    with pytest.raises(bide.NotFound, match="only a template"):
+        declare().enqueue()
+    app.add("added", declare(), args={"number": 1})
+    declare(version=2, migrate={1: lambda old: {"number": old["number"] * 100}})
+    assert (app.get("added").enqueue().result(), app.get("added").enqueue(number=5).result()) == (100, 5)
+
+
+def test_waiting_for_a_result_in_async_code_lets_simulated_time_pass(declare):
+    run = declare(then=lambda ctx: "done").options(delay="1h").enqueue()
+    with pytest.raises(TimeoutError, match="is still waiting after 1m"):
+        asyncio.run(run.result_async("1m"))
+    assert asyncio.run(run.result_async()) == "done"

@@ -320,3 +320,24 @@ def test_why_says_that_a_running_attempt_has_lost_its_owner(app, sim, declare):
     sim.run()
     sim.crash()
     assert (app.why("job").codes, job.info().interrupted) == (["no_owner", "interrupted"], 1)
+
+
+def test_a_reconcile_function_must_take_the_jobs_arguments(app):
+    with pytest.raises(bide.InvalidInput, match="make both take 'cents' alike"):
+        app.job(name="pay", reconcile=lambda ctx: None)(lambda ctx, cents: None)
+
+
+def test_a_run_that_its_reconcile_function_finds_failed_raises_an_alert(sim, declare):
+    alerts = []
+    declare("tell", then=lambda ctx: alerts.append(ctx.alert.kind), on=bide.OnAlert())
+    declare(then=slow_at_first, timeout="1s", reconcile=lambda ctx: "failed").enqueue()
+    sim.advance("1m")
+    assert alerts == ["unknown", "failed"]
+
+
+def test_a_run_resolved_as_succeeded_keeps_no_arguments(app, sim):
+    run = app.job(name="job", timeout="1s")(lambda ctx, word: ctx.sleep("1h")).enqueue("secret")
+    run.wait()
+    run.resolve("succeeded")
+    with app.tables.read() as sql:
+        assert sql.execute("SELECT state, payload, error FROM bide_runs").fetchall() == [("succeeded", None, None)]

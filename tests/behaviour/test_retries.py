@@ -1,3 +1,4 @@
+import asyncio
 import gc
 import weakref
 from itertools import pairwise
@@ -132,3 +133,41 @@ def test_only_bounded_text_is_kept_of_a_failure(sim, declare):
     assert len(info.error) <= 1000
     assert "in fail" in receipt.output
     assert len(receipt.output) < 20_000
+
+
+@pytest.mark.parametrize("idempotent", [False, True])
+@pytest.mark.parametrize(("caught", "state"), [(KeyError, "succeeded"), (OSError, "failed")])
+def test_a_task_group_whose_child_fails_is_no_stop(app, sim, idempotent, caught, state):
+    async def child():
+        raise KeyError
+
+    @app.job(idempotent=idempotent)
+    async def job(ctx):
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(child())
+        except* caught:
+            pass
+
+    info = job.enqueue().wait()
+    assert (info.state, info.attempts) == (state, 1)
+
+
+@pytest.mark.parametrize(("base", "attempts"), [(bide.Fail, 1), (bide.Defer, 3)])
+def test_a_subclass_that_skips_its_bases_constructor_still_ends_the_attempt(declare, base, attempts):
+    class Own(base):
+        def __init__(self):
+            pass
+
+    def fail(ctx):
+        raise Own
+
+    info = declare(then=fail, retry=bide.Fixed()).enqueue().wait()
+    assert (info.state, info.attempts) == ("failed", attempts)
+
+
+def test_a_parent_whose_children_met_a_full_queue_is_retried(declare):
+    child = declare("child", max_pending=1)
+    child.options(delay="1s").enqueue()
+    info = declare(then=lambda ctx: ctx.enqueue(child), retry=bide.Fixed()).enqueue().wait()
+    assert (info.state, info.attempts) == ("succeeded", 2)

@@ -322,3 +322,22 @@ def test_the_compensation_of_an_item_sees_that_items_result(app, sim, step):
         flow.start(numbers=["a"])
     flow.start(numbers=[1, 2]).wait()
     assert seen == [{"book": "booking 1"}, {"book": "booking 2"}]
+
+
+def test_finish_waits_for_a_steps_retry_beside_many_held_items(app, sim):
+    @app.job(when=[bide.Mains()])
+    def held(ctx, number: int):
+        pass
+
+    @app.job(retry=bide.Fixed("1m"))
+    def wobbly(ctx):
+        assert ctx.attempt > 1
+
+    flow = app.workflow("flow")
+    flow.step(held, over="numbers", each="number")
+    flow.step(wobbly)
+    sim.set(power="battery")
+    sim.crash()
+    run = flow.start(numbers=list(range(30)))
+    app.finish([run])
+    assert {step.name: step.state for step in run.steps()} == {"held": "running", "wobbly": "done"}

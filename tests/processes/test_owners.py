@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections import Counter
+from contextlib import closing
 
 import psutil
 import pytest
@@ -99,16 +100,54 @@ def test_a_process_without_the_apps_code_is_only_a_client(project):
     assert [info.state for info in jobs.app.runs()] == ["succeeded", "cancelled"]
 
 
-def test_a_thread_that_will_not_stop_keeps_the_lock_but_not_the_caller(app):
-    release = threading.Event()
+def test_a_thread_that_will_not_stop_keeps_the_lock_and_blocks_only_its_own_run(app):
+    release, stranger = threading.Event(), bide.App("test")
     hung = app.job(name="hung", timeout="10ms", stop_grace="10ms")(lambda ctx: release.wait()).enqueue()
-    other = app.job(name="other")(lambda ctx: None)
-    with app.running():
-        assert hung.wait("30s").state == "unknown"
-    with app.running() as second:
-        assert (second.standing_by, "stuck_thread" in app.why("hung").codes) == (True, True)
-        release.set()
-        assert (other.enqueue().wait("30s").state, hung.state) == ("succeeded", "unknown")
+    other = app.job(name="other")(lambda ctx: ctx.commit())
+    app.drain()
+    assert hung.state == "unknown"
+    with stranger.running() as elsewhere:
+        assert elsewhere.standing_by
+    assert "run 1 will not stop" in app.why("other").reasons[0].message
+
+    hung.retry()
+    for _ in range(2):
+        run = other.enqueue()
+        app.drain()
+        assert (run.state, hung.state, "stuck_thread" in app.why("hung").codes) == ("succeeded", "ready", True)
+    release.set()
+    eventually(lambda: not app.status().owners)
+    app.drain()
+    assert hung.state == "succeeded"
+    stranger.close()
+
+
+def test_finish_waits_for_a_run_that_another_process_is_just_claiming(project):
+    jobs = project.write(JOB)
+    project.start_owner("--quiet")
+    assert {jobs.app.finish([jobs.job.enqueue()])[0].state for _ in range(200)} == {"succeeded"}
+
+
+def test_the_command_gives_the_hosts_tables_to_the_store_that_it_is_told_of(project):
+    (project.folder / "shop.py").write_text(
+        "import bide; app = bide.App('shop'); app.tables.migrate('own', ['CREATE TABLE products (id INTEGER)'])"
+    )
+    project.bide("--app", "shop:app", "--data-dir", "other", "status")
+    with closing(bide.App("shop", data_dir=project.folder / "other")) as app, app.tables.read() as sql:
+        assert sql.execute("SELECT count(*) FROM products").fetchone() == (0,)
+    assert not os.path.exists(os.path.join(os.environ["BIDE_HOME"], "shop"))
+
+
+def test_the_command_refuses_a_module_that_writes_when_it_is_imported(project):
+    (project.folder / "shop.py").write_text("import bide; app = bide.App('shop'); app.add('a', bide.Command(['true']))")
+    assert "move that under" in project.bide("--app", "shop:app", "status", expect=(1, 2))
+
+
+def test_now_says_when_a_worker_cannot_load_the_handler(project):
+    with open(project.write(JOB).__file__, "a") as file:
+        file.write("if '-c' in sys.argv: raise RuntimeError")
+    said = project.bide("now", "job", expect=75)
+    assert ("RuntimeError in jobs.py" in said, "could not be loaded" in said, "No owner" in said) == (True, True, False)
 
 
 def test_async_handlers_share_the_callers_loop_and_are_cancelled_there(app):

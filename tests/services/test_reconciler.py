@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from click.testing import CliRunner
 from support.project import eventually
 
 import bide
+from bide import launch
 from bide.cli import cli
 from bide.system import services
 from bide.system.services import intent as intents
@@ -284,3 +286,11 @@ def test_why_names_the_triggers_that_need_an_owner_all_the_time(jobs, system, tm
     jobs.app.service.install("on-demand")
     jobs.app.add("both", bide.Command("true"), on=[bide.Startup(), bide.Watch(tmp_path)], idempotent=True)
     assert {"needs_resident", "watch_failed"} <= set(jobs.app.why("both").codes)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Task Scheduler ends it there")
+def test_a_headless_run_that_hangs_in_an_import_does_not_outstay_its_limit(project, jobs, system):
+    jobs.app.service.install("on-demand", time_limit="10s")
+    with open(jobs.__file__, "a") as file:
+        file.write("time.sleep(600)")
+    assert project.start(launch.__file__, jobs.app._runtime.service_folder).wait(60) == -signal.SIGALRM

@@ -99,10 +99,9 @@ def _conditions(app: bide.App, given: dict[str, Any]) -> list[bide.Condition]:
     words = [word for listed in given["when"] for word in listed.split(",") if word.strip()]
     conditions = [parse_condition(word, given["if_unknown"] or "wait") for word in words]
     if given["if_unknown"] is None and conditions:
-        state = app.device.read().readings
-        readings = {entry.signal: bide.Reading(entry.value, entry.source) for entry in state if entry.value is not None}
+        unknown = {entry.signal for entry in app.device.read().readings if entry.value is None}
         for condition in conditions:
-            if (signal := condition.unmet(readings)) and signal not in readings:
+            for signal in unknown.intersection(condition.needs):
                 raise bide.InvalidInput(
                     f"--when {condition.word}: the {signal} reading is unknown on this device, so the job might never "
                     f"run: choose --if-unknown run or wait, or state it with `bide device set {signal}=...`"
@@ -127,7 +126,7 @@ def _describe(target: Target, job: bide.JobInfo, command: bide.Command) -> None:
         for index, line in enumerate(lines):
             say(f"  {'' if index else label:<10} {line}")
     status = target.app.status()
-    unowned = spec.on and not any(not owner.temporary for owner in status.owners)
+    unowned = spec.on and not status.owned
     say_who_runs(target, "No owner is running, so nothing will run it." if unowned else None, job.name)
     if status.paused or job.paused:
         resume = "bide resume" if status.paused else f"bide resume {shlex.quote(job.name)}"

@@ -70,8 +70,8 @@ def run(target: Target, until_idle: bool, concurrency: int | None, grace: str, q
 def now(target: Target, job: str, detach: bool, force: bool) -> None:
     """Run a job now, and wait for it. Exits with 0 if it succeeds, 1 if not, and 75 if it is held."""
     app, found = target.app, target.app.get(job)
-    started, owners = found.now(force=force), app.status().owners
-    owned = any(not owner.temporary for owner in owners)
+    started, status = found.now(force=force), app.status(only=())
+    owners, owned = status.owners, status.owned
     if detach:
         say(f"Queued run {started.id} of {job}.")
         if not owned:
@@ -92,8 +92,13 @@ def now(target: Target, job: str, detach: bool, force: bool) -> None:
         )
         sys.exit(1)
     if info.finished_at is None:
+        was_owner = not owners and status.app == app.name
+        reasons = [reason for reason in app.why(job).reasons if reason.code not in ("unknown", "failed")]
         say(f"Run {info.id} of {job} is held. It stays queued, and an owner will start it when it may.", "yellow")
-        print_reasons(target, [reason for reason in app.why(job).reasons if reason.code not in ("unknown", "failed")])
+        if was_owner and [reason.code for reason in reasons] == ["no_owner"]:
+            say("Its handler could not be loaded, as the error above says.")
+        else:
+            print_reasons(target, reasons)
         sys.exit(HELD)
     _report(started, info, shown_already=not owned and found.info().spec.command is None)
     sys.exit(0 if info.state is bide.State.SUCCEEDED else 1)

@@ -13,7 +13,7 @@ _run_argument = click.argument("run_id", metavar="RUN", type=int)
 
 
 def _owned(target: Target) -> bool:
-    return any(not owner.temporary for owner in target.app.status().owners)
+    return target.app.status(only=()).owned
 
 
 @click.command()

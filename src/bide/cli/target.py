@@ -10,6 +10,7 @@ from functools import cached_property
 import click
 
 from bide import App, BideError, InvalidInput
+from bide.runtime import Runtime
 
 OWN_APP = "bide.cli.own_app:app"
 
@@ -55,7 +56,8 @@ def _load(import_path: str) -> tuple[App, str]:
     if import_path != OWN_APP:
         sys.path.insert(0, os.getcwd())
     try:
-        module = importlib.import_module(module_name)
+        with Runtime.during_import():
+            module = importlib.import_module(module_name)
     except BideError:
         raise
     except Exception as error:

@@ -19,7 +19,7 @@ _PROGRESS_EVERY = 250
 
 class Inbox:
     def __init__(self, slots: Slots, wake: Callable[[], None]) -> None:
-        self._slots, self._wake = slots, wake
+        self.slots, self._wake = slots, wake
         self._reports: deque[Ended | Cleaning] = deque()
         self._commits: deque[CommitRequest] = deque()
         self._progress: dict[tuple[int, bool], Progressed] = {}  # only the latest of each kind for each run
@@ -50,14 +50,14 @@ class Inbox:
         freed = []
         while self._reports:
             report = self._reports.popleft()
-            slot = self._slots.active.get(report.slot)
+            slot = self.slots.active.get(report.slot)
             if isinstance(report, Cleaning):
                 if slot:
                     slot.clean_up(report.outcome, awake)
                 continue
             if slot and report.outcomes:
                 self.unloadable.note(slot.job.spec, report.outcomes[0], awake)
-            if done := self._slots.take(report):
+            if done := self.slots.take(report):
                 freed.append(done)
         return freed
 
@@ -65,7 +65,7 @@ class Inbox:
         """Each has its own transaction, since the host's SQL can take a whole one down with it."""
         for _ in range(len(self._commits)):
             request = self._commits[0]
-            slot = self._slots.active.get(request.commit.slot)
+            slot = self.slots.active.get(request.commit.slot)
             answer = commits.FENCED
             if slot and (attempt := slot.open.get(request.commit.run)):
                 try:
@@ -79,7 +79,7 @@ class Inbox:
             request.answer(answer)
 
     def store_progress(self, work: Work, awake: Millis) -> None:
-        if not self._progress or (awake < self._progress_at and not self._slots.finished):
+        if not self._progress or (awake < self._progress_at and not self.slots.finished):
             return
         self._progress_at = awake + _PROGRESS_EVERY
         for key in list(self._progress):
@@ -94,11 +94,14 @@ class Inbox:
         return max(1, self._progress_at - awake) if self._progress else None
 
     def _attempt(self, report: Progressed) -> Attempt | None:
-        slot = self._slots.active.get(report.slot)
+        slot = self.slots.active.get(report.slot)
         if slot and report.run in slot.open:
             return slot.open[report.run]
-        ended = (attempt for finished in self._slots.finished for attempt in finished.attempts)
+        ended = (attempt for finished in self.slots.finished for attempt in finished.attempts)
         return next((attempt for attempt in ended if attempt.run == report.run), None)
+
+    def reopen(self) -> None:
+        self._closed = False
 
     def close(self) -> None:
         self._closed = True

@@ -43,15 +43,24 @@ class Owner:
     def __init__(
         self,
         store: Store,
-        build: Callable[[Ownership, Wake], Engine],
+        build: Callable[[Ownership, Wake, Engine | None], Engine],
         watch_clock: Callable[[Wake], Stop | None],
         goal: Goal | None,
         summons: bool = True,
+        previous: "Owner | None" = None,
     ) -> None:
+        """If this process's `previous` owner keeps the store only for its stuck threads, this one takes both over."""
         self._summons = summons
         self._store, self._build, self._watch_clock, self._goal = store, build, watch_clock, goal
-        self._ownership = store.ownership()
-        self._bell = _Doorbell()
+        self._lingering: Engine | None = None
+        self._bequeathed, self._leaving = False, threading.Lock()
+        self._inherited = previous._bequeath() if previous and previous._store is store else None
+        if previous and self._inherited:
+            self._ownership: Ownership = previous._ownership
+            self._bell: _Doorbell = previous._bell
+        else:
+            self._ownership, self._bell = store.ownership(), _Doorbell()
+        self._thread = threading.Thread(target=self._run, name="bide-owner", daemon=True)
         self._grace: Millis | None = None
         self._stepped = False
         self._error: BaseException | None = None
@@ -59,9 +68,13 @@ class Owner:
         self._started = threading.Event()
         self.standing_by = not self._ownership.take()
 
+    @property
+    def lingers(self) -> bool:
+        return self._lingering is not None
+
     def start(self) -> None:
         """Return once the owner has made its first step, or is standing by."""
-        threading.Thread(target=self._run, name="bide-owner", daemon=True).start()
+        self._thread.start()
         self._started.wait()
 
     def stop(self, grace: Millis) -> None:
@@ -78,6 +91,17 @@ class Owner:
             raise self._error
         return done
 
+    def _bequeath(self) -> Engine | None:
+        if not self._thread.is_alive():  # as after a fork
+            return None
+        with self._leaving:
+            engine, self._lingering = self._lingering, None
+            self._bequeathed |= engine is not None
+        if engine:
+            self._bell.ring()
+            self._thread.join()
+        return engine
+
     def _run(self) -> None:
         try:
             if not self.standing_by or self._stand_by():
@@ -87,7 +111,10 @@ class Owner:
                 log.error("the owner has stopped: %s", error)
             self._error = error
         finally:
-            self._ownership.release()
+            with self._leaving:
+                self._lingering = None
+            if not self._bequeathed:
+                self._ownership.release()
             if self._summons and not self.standing_by:  # for what this owner leaves undone
                 self._ownership.summon()
             with suppress(OSError):  # the store's folder may be gone
@@ -113,9 +140,10 @@ class Owner:
 
     def _own(self) -> None:
         with ExitStack() as stack:
-            engine = self._build(self._ownership, self._bell.ring)
+            engine = self._build(self._ownership, self._bell.ring, self._inherited)
             stack.callback(engine.close)
-            self._ownership.listen(self._bell.ring)  # before the first step, so that no nudge falls between
+            if not self._inherited:
+                self._ownership.listen(self._bell.ring)  # before the first step, so that no nudge falls between
             if self._summons:  # clients will not knock now, so the service must watch for this owner's death
                 self._ownership.summon()
             stop_watching = self._watch_clock(self._bell.ring)
@@ -133,9 +161,11 @@ class Owner:
             self._started.set()
             self._ownership.announce()
             if engine.stopping and not engine.slots.active and not engine.slots.finished:
-                if not engine.slots.stuck:
+                if not engine.slots.stuck or self._bequeathed:
                     return
-                self._done.set()  # the caller may go on, but the lock stays until those threads have ended
+                if not self._done.is_set():  # the caller may go on, but the lock stays until those threads have ended
+                    self._lingering = engine
+                    self._done.set()
             elif not engine.stopping and self._reached(step):
                 self.stop(_LONGEST_WAIT)
             # Without word of a resume, a wait that does not count sleep must be checked now and then.

@@ -8,11 +8,10 @@ from msgspec.structs import replace
 from bide.engine.ports import Limits
 from bide.engine.timekeeping import trusted_time
 from bide.engine.work import BATCH, Work
-from bide.model.states import State
+from bide.model.states import ENDED, State
 from bide.model.units import HOUR, Millis
-from bide.store import history, meta
+from bide.store import forgetting, meta
 
-_ENDED = (State.SUCCEEDED, State.FAILED, State.CANCELLED, State.EXPIRED)
 _SWEEP_EVERY = 6 * HOUR
 _CHORES_PER_STEP = 40
 
@@ -35,7 +34,7 @@ class Pruner:
         self._ended[job] += runs
         if self._ended[job] > self._limits.history_rows // 10:
             del self._ended[job]
-            self._chores += (_Chore(job, state) for state in _ENDED)
+            self._chores += (_Chore(job, state) for state in ENDED)
 
     def prune(self, work: Work) -> None:
         if self._swept is None or abs(work.now - self._swept) > _SWEEP_EVERY:
@@ -57,26 +56,26 @@ class Pruner:
         if self._swept is None or abs(work.now - self._swept) > _SWEEP_EVERY:
             self._swept = work.now
             meta.save_timeline(work.db, replace(timeline, swept=work.now))
-            self._chores += (_Chore(job, state) for state in _ENDED for job in history.jobs_with_runs(work.db, state))
-            self._chores += (_Chore(job.id, _ENDED[-1]) for job in work.catalog.jobs.values() if job.removal)
+            self._chores += (_Chore(job, state) for state in ENDED for job in forgetting.jobs_with_runs(work.db, state))
+            self._chores += (_Chore(job.id, ENDED[-1]) for job in work.catalog.jobs.values() if job.removal)
 
     def _prune_some(self, work: Work, chore: _Chore, cutoff: Millis) -> bool:
         """Return whether the chore is done."""
         db, job = work.db, work.catalog.jobs.get(chore.job)
         removed = job is None or job.removal is not None
         if chore.over_cap is None:
-            chore.over_cap = history.nth_newest(db, chore.job, chore.state, self._limits.history_rows)
+            chore.over_cap = forgetting.nth_newest(db, chore.job, chore.state, self._limits.history_rows)
         # A job keeps its last result. Even a removed one keeps the store's newest row, which holds the id counter.
-        keep_from = meta.outlook(db).newest_run if removed else history.nth_newest(db, chore.job, chore.state, 0)
-        rows = history.oldest(db, chore.job, chore.state, chore.after, keep_from or 0, BATCH)
+        keep_from = meta.outlook(db).newest_run if removed else forgetting.nth_newest(db, chore.job, chore.state, 0)
+        rows = forgetting.oldest(db, chore.job, chore.state, chore.after, keep_from or 0, BATCH)
         if job is not None and job.spec.extension:  # it keeps only its last status
             cutoff = max(cutoff, work.now - 2 * HOUR)
         old = [id for id, _, ended, kept in rows if not kept and (id <= chore.over_cap or ended < cutoff)]
         if old:
-            history.delete(db, old)
+            forgetting.delete(db, old)
         if len(rows) == BATCH and (rows[-1][0] < chore.over_cap or rows[-1][1] < cutoff):
             chore.after = rows[-1][0]
             return False
-        if removed and chore.state is _ENDED[-1]:
-            history.delete_job_if_spent(db, chore.job)
+        if removed and chore.state is ENDED[-1]:
+            forgetting.delete_job_if_spent(db, chore.job)
         return True

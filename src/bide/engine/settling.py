@@ -121,7 +121,9 @@ def _with_changes_stored(work: Work, job: JobRecord, attempt: Attempt, outcome: 
         with work.db.savepoint():
             store_changes(work, job, attempt, changes)
     except (QueueFull, NotFound, InvalidInput) as error:
-        kind = ErrorClass.RESOURCE_LIMIT if isinstance(error, QueueFull) else ErrorClass.INVALID_INPUT
+        # A host's queue may have room at a retry. An extension has met its budget.
+        full = ErrorClass.RESOURCE_LIMIT if job.spec.extension else ErrorClass.RATE_LIMIT
+        kind = full if isinstance(error, QueueFull) else ErrorClass.INVALID_INPUT
         problem = f"its child runs were refused: {error}"
         return msgspec.structs.replace(outcome, ending=Ending.FAILED, error=problem, error_class=kind, result=None)
     return outcome
@@ -194,8 +196,11 @@ def _apply_verdict(work: Work, parent: int, cause: Cause, result: str | None) ->
     if delay is not None:
         pending.schedule_retry(work.db, run.id, delay, work.now)
         work.db.nudge_others()
+    elif verdict == "succeeded":
+        close_pending(work, run, State.SUCCEEDED, None)
     else:
-        close_pending(work, run, State.SUCCEEDED if verdict == "succeeded" else State.FAILED, None)
+        close_pending(work, run, State.FAILED, None)
+        _alert(work, "failed", job, run, "failed, as its reconcile function found")
 
 
 def resolve(work: Work, run: RunRef, verdict: str) -> None:
@@ -227,6 +232,10 @@ def expire(work: Work, run: RunRef) -> None:
     state = settlement.expired_state(job.spec)
     close_pending(work, run, state, "it did not start before its deadline")
     if kind := settlement.alert_kind(job.spec, state):
-        message = f"{job.spec.name}: run {run.id} did not start before its deadline"
-        firing.raise_alert(work, kind, job, message, run.id)
-        work.log(logging.WARNING, "%s", message)
+        _alert(work, kind, job, run, "did not start before its deadline")
+
+
+def _alert(work: Work, kind: str, job: JobRecord, run: RunRef, words: str) -> None:
+    message = f"{job.spec.name}: run {run.id} {words}"
+    firing.raise_alert(work, kind, job, message, run.id)
+    work.log(logging.WARNING, "%s", message)

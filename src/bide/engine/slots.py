@@ -1,6 +1,7 @@
 """The attempts that this owner has in hand: their time limits, and stopping them."""
 
 from collections.abc import Iterator
+from itertools import count
 
 import msgspec
 
@@ -92,6 +93,7 @@ class Slots:
         self.active: dict[int, Slot] = {}
         self.stuck: dict[int, int] = {}  # slot to run
         self.finished: list[Finished] = []
+        self.ids = count(1)
 
     def __iter__(self) -> Iterator[Slot]:
         return iter(self.active.values())

@@ -3,7 +3,6 @@
 import os
 from collections import deque
 from collections.abc import Callable, Mapping
-from itertools import count
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -46,14 +45,21 @@ class Step(NamedTuple):
 
 class Engine:
     def __init__(
-        self, store: Store, around: Surroundings, limits: Limits, purpose: Purpose, wake: Callable[[], None]
+        self,
+        store: Store,
+        around: Surroundings,
+        limits: Limits,
+        purpose: Purpose,
+        wake: Callable[[], None],
+        heir_to: "Engine | None" = None,
     ) -> None:
+        """With `heir_to`, it takes on the stuck threads of an engine that has closed, and had the same `wake`."""
         self._store, self._around, self._purpose = store, around, purpose
         self._clock, self._wake = around.clock, wake
         self._catalog, self._admitter = Catalog(around.device), Admitter(limits.max_pending)
-        self.slots = Slots()
-        self._slot_ids = count(1)
-        self._inbox = Inbox(self.slots, wake)
+        self._inbox: Inbox = heir_to._inbox if heir_to else Inbox(Slots(), wake)
+        self._inbox.reopen()
+        self.slots = self._inbox.slots
         self._claimer = Claimer(self.slots)
         self._timekeeper, self._pruner, self._planner = Timekeeper(), Pruner(limits), Planner(limits.wakeups)
         self._sensing = Sensing(around.sensors, self.slots, around.device, wake)
@@ -315,7 +321,7 @@ class Engine:
 
     def _start(self, claim: Claim) -> None:
         job, queue, attempts = claim
-        slot = Slot(next(self._slot_ids), job, queue, attempts, self._clock.awake())
+        slot = Slot(next(self.slots.ids), job, queue, attempts, self._clock.awake())
         slot.quick, slot.anonymous = self._claimer.is_quick(job), self._catalog.settings.anonymous
         batch = Batch(slot.id, job.spec, queue.version, queue.alone, attempts)
         slot.execution = self._around.runner.start(batch, self._inbox.post)

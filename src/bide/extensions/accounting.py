@@ -11,13 +11,12 @@ from bide.extensions.witness import Witness
 from bide.model.errors import InvalidInput
 from bide.model.grants import Account, Use
 from bide.model.records import JobRecord
-from bide.model.states import Ending, State
+from bide.model.states import ENDED, Ending
 from bide.model.units import HOUR, to_datetime
 from bide.model.work import Attempt, Changes, Outcome
 from bide.rules import authority
-from bide.store import extensions, history, meta, pending
+from bide.store import extensions, forgetting, history, meta, pending
 
-_ENDED = (State.SUCCEEDED, State.FAILED, State.CANCELLED, State.EXPIRED)
 _COARSE = HOUR
 
 
@@ -74,12 +73,12 @@ class Accountant:
 
     def run_ended(self, work: Work, job: JobRecord, run: int) -> None:
         """Keep its status and rough time. Of earlier runs, keep only this hour's that someone may be waiting on."""
-        history.coarsen(work.db, run, _COARSE)
+        forgetting.coarsen(work.db, run, _COARSE)
         this_hour = to_datetime(work.now // _COARSE * _COARSE)
-        earlier = history.newest(work.db, [job.id], _ENDED, 300)[1:]
+        earlier = history.newest(work.db, [job.id], ENDED, 300)[1:]
         awaited = {
             info.id
             for info in earlier
             if info.origin != "trigger" and info.parent is None and info.finished_at == this_hour
         }
-        history.delete(work.db, [info.id for info in earlier if info.id != run and info.id not in awaited])
+        forgetting.delete(work.db, [info.id for info in earlier if info.id != run and info.id not in awaited])

@@ -6,7 +6,7 @@ from bide.extensions.offers import IN_FOREGROUND, Offers
 from bide.extensions.packages import Package
 from bide.model.grants import Account, Grant, Use
 from bide.model.spec import JobSpec
-from bide.model.states import State
+from bide.model.states import INACTIVE, State
 from bide.model.units import DAY, HOUR, to_millis
 from bide.model.views import ExtensionInfo, ExtensionJob, Quota
 from bide.rules import authority
@@ -14,7 +14,6 @@ from bide.store import extensions, history, jobs, meta
 from bide.store.base import Connection
 
 _AGES = ((2 * HOUR, "recently"), (DAY, "in the last day"), (7 * DAY, "this week"))
-_RESULTS = (State.SUCCEEDED, State.FAILED, State.UNKNOWN, State.CANCELLED, State.EXPIRED)
 
 
 def manifest_of(db: Connection, grant: Grant) -> Manifest:
@@ -45,7 +44,7 @@ def info(db: Connection, grant: Grant, offers: Offers) -> ExtensionInfo:
 
 def _job(db: Connection, spec: JobSpec, offers: Offers) -> ExtensionJob:
     ids, status = jobs.ids_ever_named(db, spec.name), "has not run"
-    for run in history.newest(db, ids, _RESULTS, 1):
+    for run in history.newest(db, ids, INACTIVE, 1):
         age = db.now() - to_millis(run.finished_at or run.created_at)
         status = f"{run.state} {next((words for limit, words in _AGES if age < limit), 'over a week ago')}"
     for run in history.newest(db, ids, [State.RUNNING], 1):

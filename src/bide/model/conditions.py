@@ -118,10 +118,9 @@ def parse_condition(given: str, if_unknown: IfUnknown = "wait") -> Condition:
         return _PLAIN[text](if_unknown=if_unknown)
     if text == AnonymousPath.word:
         return AnonymousPath()
-    level = text[len("battery>") :].rstrip("%")
-    if text.startswith("battery>") and level.isdecimal():
+    if text.startswith("battery>") and (level := text.removeprefix("battery>").rstrip("%")).isdecimal():
         return BatteryAbove(int(level), if_unknown=if_unknown)
     if text.startswith("thermal<"):
-        return ThermalBelow(level, if_unknown=if_unknown)
+        return ThermalBelow(text.removeprefix("thermal<"), if_unknown=if_unknown)
     known = [*_PLAIN, AnonymousPath.word, "battery>40", "thermal<hot"]
     raise InvalidInput(f"unknown condition {given!r}{did_you_mean(text, known)}: use {', '.join(known)}")

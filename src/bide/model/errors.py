@@ -1,4 +1,4 @@
-"""The errors that Bide raises, and the exceptions with which a handler steers its run."""
+"""The errors that Bide raises, and the classes of a failure."""
 
 import re
 from enum import StrEnum

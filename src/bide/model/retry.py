@@ -92,10 +92,12 @@ def parse_retry(attempts: int | None, backoff: str | None) -> RetryPolicy | None
 class Fail(Exception):
     """Fail this attempt with a class. The default class, "permanent", is never retried."""
 
+    error_class = ErrorClass.PERMANENT  # also of a subclass that has its own __init__
+    after: Duration | None = None
+
     def __init__(self, message: str, error_class: str = ErrorClass.PERMANENT) -> None:
         super().__init__(message)
         self.error_class = ErrorClass(one_of(error_class, "error_class", list(ErrorClass)))
-        self.after: Duration | None = None
 
 
 class Retry(Fail):

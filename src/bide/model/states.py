@@ -19,6 +19,8 @@ class State(StrEnum):
 
 PENDING = (State.WAITING, State.READY, State.RETRY_SCHEDULED)
 ACTIVE = (*PENDING, State.RUNNING)
+ENDED = (State.SUCCEEDED, State.FAILED, State.CANCELLED, State.EXPIRED)
+INACTIVE = (*ENDED, State.UNKNOWN)
 
 _NEVER_RAN = (State.CANCELLED, State.EXPIRED, State.FAILED)
 TRANSITIONS: dict[State, frozenset[State]] = {

@@ -105,6 +105,11 @@ class Status(msgspec.Struct, frozen=True):
     owners: list[Owner]
     jobs: list[JobInfo]
 
+    @property
+    def owned(self) -> bool:
+        """Whether an owner is running that takes on any job, as a temporary one does not."""
+        return any(not owner.temporary for owner in self.owners)
+
 
 class Why(msgspec.Struct, frozen=True):
     """One reason: since when it has held, what will release it, and the command that overrides it."""

@@ -188,7 +188,10 @@ def _owner(job: JobRecord, queue: Queue, facts: Facts) -> Iterator[Reason]:
         yield Reason("other_device", message, f"an owner starting on {job.device}")
     if owner.lifespan is not None:
         yield from _time_limit(spec, owner.lifespan, owner.time_left or 0)
-    if owner.stopping:
+    if owner.stopping and owner.stuck:
+        message = f"the owner, process {owner.pid}, has shut down, but a thread of run {owner.stuck[0]} will not stop"
+        yield Reason("owner_stopping", message, "that thread or process ending, or the process running the app again")
+    elif owner.stopping:
         yield Reason("owner_stopping", "the owner is shutting down", "the next owner", passing=True)
     if facts.busy >= owner.concurrency and spec.graph is None:
         message = f"all {owner.concurrency} of the owner's slots are taken"

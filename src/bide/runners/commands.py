@@ -65,8 +65,7 @@ class CommandExecution:
         self._guard = threading.Lock()
         self._stopping = self._exited = False
         self._over = threading.Event()  # its output has ended, or it has been killed
-        self.thread = threading.Thread(target=self._run, name="bide-command", daemon=True)
-        self.thread.start()
+        threading.Thread(target=self._run, name="bide-command", daemon=True).start()
 
     def recall(self) -> None:
         """A command is never claimed ahead."""

@@ -48,8 +48,7 @@ class Elected:
         self._token, self._stopping = 0, False
         self._guard, self._ended = threading.Lock(), threading.Event()
         self._outcomes: list[Outcome] = []
-        self.thread = threading.Thread(target=self._run, name="bide-election", daemon=True)
-        self.thread.start()
+        threading.Thread(target=self._run, name="bide-election", daemon=True).start()
 
     @property
     def began_at(self) -> Millis | None:

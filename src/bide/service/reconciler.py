@@ -89,7 +89,7 @@ class Service:
 
     def _too_long(self, intent: Intent) -> list[str]:
         with self._runtime.store.read() as db:
-            specs = [job.spec for job in jobs.changed_since(db, -1) if not job.removal]
+            specs = [job.spec for job in jobs.current(db)]
         lifespan = intent.working_time()
         return sorted(spec.name for spec in specs if needs_resident(spec, lifespan))
 

@@ -156,6 +156,19 @@ def open_runs(db: Connection, flows: Collection[int], limit: int) -> list[int]:
     return db.column(query, db.ids(flows), limit)
 
 
+def any_open_run(db: Connection, flow: int) -> list[int]:
+    return open_runs(db, [flow], 1)
+
+
+def open_runs_of_each_kind(db: Connection, flow: int) -> list[int]:
+    """One for each step and state, since runs that share both are held alike."""
+    return db.column(
+        """SELECT min(run_id) FROM bide_items AS item JOIN bide_runs AS run ON run.id = run_id
+        WHERE flow = ? AND item.state IN ('running', 'compensating') GROUP BY item.step, run.state""",
+        flow,
+    )
+
+
 def listeners(db: Connection, event: str, scopes: Sequence[str]) -> list[tuple[int, str]]:
     """The steps that wait for the event in one of these scopes, "" being any."""
     query = """SELECT flow, name FROM bide_steps WHERE event = ? AND scope = ?

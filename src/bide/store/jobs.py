@@ -50,10 +50,12 @@ def names(db: Connection) -> list[str]:
     return db.column("SELECT name FROM bide_jobs WHERE removal IS NULL")
 
 
-def ids_ever_named(db: Connection, name: str | None) -> list[int]:
-    """Removed jobs too, whose history is still there. With no name, every job."""
-    if name is None:
-        return db.column("SELECT id FROM bide_jobs")
+def current(db: Connection) -> list[JobRecord]:
+    return [_record(row) for row in db.rows(f"{_SELECT} WHERE removal IS NULL ORDER BY revision")]
+
+
+def ids_ever_named(db: Connection, name: str) -> list[int]:
+    """Removed jobs too, whose history is still there."""
     return db.column("SELECT id FROM bide_jobs WHERE name = ?", name)
 
 

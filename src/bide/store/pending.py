@@ -174,6 +174,8 @@ def close(db: Connection, run: RunRef, state: State, now: Millis, error: str | N
             due_at = NULL, delay = NULL, deadline = NULL, open_name = NULL WHERE id = ?""",
         *(state.value, now, error, int(attention), run.id),
     )
+    if state is State.SUCCEEDED:
+        db.run("UPDATE bide_runs SET payload = NULL, checkpoint = NULL, error = NULL WHERE id = ?", run.id)
 
 
 def set_attention(db: Connection, id: int, needed: bool) -> None:

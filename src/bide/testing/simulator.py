@@ -62,6 +62,7 @@ class Simulator:
         runtime.place(None if store else self._folder.name, store)
         app._owning.driver = _Driver(self)
         runtime.store.migrate()
+        runtime.migrate_tables()
 
     def __enter__(self) -> Self:
         return self
@@ -256,6 +257,9 @@ class _Driver:
 
     def follow(self, reached: Callable[[], bool], timeout: Millis | None) -> bool:
         return self._sim._until(reached, timeout)
+
+    async def follow_async(self, reached: Callable[[], bool], timeout: Millis | None) -> bool:
+        return self.follow(reached, timeout)
 
 
 class _Session:

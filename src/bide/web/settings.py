@@ -37,7 +37,7 @@ def _idle(survey: Survey) -> Actual | None:
     """Why nothing starts by itself."""
     if survey.status.paused:
         return Actual("held", "held, as automation is off")
-    if all(owner.temporary for owner in survey.status.owners) and survey.service.on_demand.state != "on":
+    if not survey.status.owned and survey.service.on_demand.state != "on":
         return Actual("held", "no owner is running, so nothing starts")
     return None
 
@@ -90,7 +90,7 @@ def _watching(survey: Survey) -> Actual:
         for reason in app.why(job.name, count_to=COUNT_TO, discreet=True).reasons:
             if reason.code == "watch_failed":
                 return Actual("failed", reason.message)
-    if all(owner.temporary for owner in survey.status.owners):
+    if not survey.status.owned:
         return Actual("held", "no owner is running, so nothing is watched")
     return _idle(survey) or Actual("on", f"watching {counted(len(watched), 'source')}")
 

@@ -41,8 +41,7 @@ class Site:
 
     def see_through(self, run: bide.Run[Any]) -> None:
         """As `bide now` does: with no owner at work, be one for this run alone."""
-        unowned = all(owner.temporary for owner in self.status(only=()).owners)
-        if self._stand_in and unowned:
+        if self._stand_in and not self.status(only=()).owned:
             self.start(f"run {run.id}", lambda: self._finish(run))
 
     def _finish(self, run: bide.Run[Any]) -> None:

@@ -53,7 +53,7 @@ def enable(target: Target, every: str | None, watch: bool | None) -> None:
     for source in sources:
         say(one_line(f"  {source.name}: {source.root}" + (f" ({source.rule})" if source.rule else "")))
     on_demand = target.app.service.desired() and target.app.service.status().on_demand.state == "on"
-    if on_demand or any(not owner.temporary for owner in target.app.status().owners):
+    if on_demand or target.app.status(only=()).owned:
         for source in sources:  # the owner has had its start already, and a headless run has none
             target.app.get(f"usage/{source.name}").now()
     else:

@@ -78,7 +78,7 @@ class PostgresStore(Store):
             raise InvalidInput(f"connection must be a psycopg.Connection, not a {type(connection).__name__}")
         if self._identity is None:
             with self.read():
-                """Opening it tells."""
+                pass  # the first transaction finds the identity
         assert self._identity is not None
         (uid, its_schema), db = self._identity, PostgresConnection(connection, self._patience)
         # This statement begins the caller's transaction if need be, so the block below is a savepoint in it.

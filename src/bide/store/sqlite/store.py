@@ -52,7 +52,7 @@ class SqliteStore(Store):
 
     def migrate(self) -> None:
         with self.read():
-            """Opening it does."""
+            pass  # the first connection runs the migrations
 
     def read(self) -> AbstractContextManager[Connection]:
         return _Transaction(self, None)
