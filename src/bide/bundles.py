@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from bide.engine.defining import define
 from bide.extensions import granting
-from bide.extensions.files import read_limited
+from bide.extensions.files import read_limited, write_new
 from bide.extensions.manifests import read_manifest
 from bide.extensions.packages import Package
 from bide.extensions.witness import Seen
@@ -18,6 +18,7 @@ from bide.model.errors import Conflict, InvalidInput
 from bide.model.grants import Grant
 from bide.model.spec import JobSpec
 from bide.model.states import ACTIVE, ENDED, State
+from bide.model.triggers import Timed, Trigger
 from bide.model.value import from_json
 from bide.model.views import Arrivals
 from bide.runtime import Runtime
@@ -48,8 +49,8 @@ def _checksum(contents: msgspec.Raw) -> str:
 
 def export(runtime: Runtime, path: str | os.PathLike[str]) -> None:
     with runtime.read() as db:
-        current = [job for job in jobs.current(db) if not job.spec.extension]
-        specs = [job.spec.replace(on=[timer.trigger for timer in timers.of_job(db, job.id)]) for job in current]
+        current = [job for job in jobs.current(db) if _travels(runtime, job.spec)]
+        specs = [job.spec.replace(on=_unspent(db, job.id)) for job in current]
         contents = _Contents(
             [_without_variables(spec).to_json() for spec in specs if not spec.declared],
             [extensions.code(db, grant.id, grant.digest) for grant in extensions.grants(db).values()],
@@ -59,11 +60,18 @@ def export(runtime: Runtime, path: str | os.PathLike[str]) -> None:
     encoded = msgspec.json.encode(_Bundle(FORMAT, _checksum(raw), raw))
     if len(encoded) > LARGEST:
         raise Conflict("the bundle would be over 64 MiB, and could not be imported: uninstall some extensions")
-    try:
-        with open(os.open(os.path.expanduser(path), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(encoded)
-    except OSError as error:
-        raise InvalidInput(f"{os.fspath(path)} cannot be written ({error.strerror}): choose a new file") from None
+    write_new(path, "the bundle", encoded)
+
+
+def _travels(runtime: Runtime, spec: JobSpec) -> bool:
+    handler = runtime.handlers.get(str(spec.handler))
+    return not spec.extension and (handler is None or handler.portable)
+
+
+def _unspent(db: Connection, job: int) -> list[Trigger]:
+    """One whose only time has passed would fire again where it is imported."""
+    its = timers.of_job(db, job)
+    return [timer.trigger for timer in its if timer.due_at is not None or not isinstance(timer.trigger, Timed)]
 
 
 def _without_variables(spec: JobSpec) -> JobSpec:
@@ -133,8 +141,9 @@ def recover(runtime: Runtime) -> Arrivals:
     arrivals = Arrivals([], [], [])
     with runtime.authority() as db:
         for grant in extensions.grants(db).values():
-            granting.withdraw(db, runtime.witness, grant, "needs_consent")
-            arrivals.extensions.append(grant.id)
+            if grant.standing != "revoked":
+                granting.withdraw(db, runtime.witness, grant, "needs_consent")
+                arrivals.extensions.append(grant.id)
         _void_policies(db, runtime)
         for job in jobs.current(db):
             # Such a run may have been done since the copy was made.

@@ -1,6 +1,7 @@
 """What a handler is given."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar
 
 import msgspec
@@ -28,7 +29,7 @@ from bide.runners.handlers import Link, Target
 from bide.runners.tail import storable
 
 if TYPE_CHECKING:
-    from bide.extensions.web import Http
+    from bide.extensions.http import Http
 
 P = ParamSpec("P")
 _Cleanup = TypeVar("_Cleanup", bound=Callable[[], object])
@@ -114,12 +115,13 @@ class Context:
             raise Conflict(f"run {self.run_id} of {self.job} was not started by an alert")
         return cause.alert
 
-    @property
+    @cached_property
     def http(self) -> "Http":
-        """Blocking HTTP that carries `key` as Idempotency-Key, and in anonymous mode goes only by the route."""
-        from bide.extensions.web import Http, Way
+        """Blocking HTTP, with an Idempotency-Key made from `key`. In anonymous mode it goes only by the route."""
+        from bide.extensions.http import Http, RequestKeys, Way
 
-        return Http(self.key, lambda: Way(*self._home.way(self.job)))
+        attempt, home, job = self._attempt, self._home, self.job  # not the context, which would make a cycle
+        return Http(RequestKeys(self.key, lambda: attempt.checkpoint), lambda: Way(*home.way(job)))
 
     @property
     def results(self) -> dict[str, Any]:

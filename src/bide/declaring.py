@@ -44,6 +44,7 @@ class _CodeOptions(TypedDict, total=False):
     on_commit: OnCommit
     permanent: tuple[type[BaseException], ...]
     template: bool
+    portable: bool
 
 
 class FunctionOptions(JobOptions, _CodeOptions, total=False):
@@ -59,9 +60,7 @@ def declare(owning: Owning, function: Callable[..., Any], given: FunctionOptions
     runtime, options = owning.runtime, dict[str, Any](given)
     name = valid_name(options.pop("name", None) or getattr(function, "__name__", ""), "job")
     template, reconcile = options.pop("template", False), options.pop("reconcile", None)
-    code: dict[str, Any] = {
-        key: options.pop(key) for key in ("version", "migrate", "on_commit", "permanent") if key in options
-    }
+    code = {key: options.pop(key) for key in _CodeOptions.__annotations__ if key in options}
     reconciler = f"{name}.reconcile" if reconcile else None
     spec = JobSpec(name, name, declared=True, version=code.get("version", 1), reconciler=reconciler, **options)
     handler = Handler(name, function, runtime, **code)

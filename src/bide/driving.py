@@ -73,7 +73,7 @@ class RealDriver:
             runner = AppRunner(runtime, Router(runtime.handlers, runtime.clock, ownership.descriptor, workers, loop))
             sensing = (
                 runtime.readings(),
-                FileWatcher(ignore=runtime.store.location),
+                FileWatcher(store=runtime.store.location),
                 runtime.device,
                 ownership.presence,
             )

@@ -27,14 +27,14 @@ from bide.store.base import Connection
 
 F = TypeVar("F", bound=Callable[..., Any])
 Mode = Literal["pause", "cancel_pending", "stop_and_revoke"]
-_UNGRANTED = ("revoked", "needs_consent")
 
 
 class Extensions:
     CONSEQUENCES = {  # noqa: RUF012 - a table
-        "pause": "Nothing more starts. A running attempt finishes. Pending runs, its data and its grant are kept.",
+        "pause": "Nothing more starts. A running attempt finishes, unless it is a daemon. Pending runs, its data and "
+        "its grant are kept.",
         "cancel_pending": "Nothing more starts, and pending runs are cancelled for good. An attempt that is running "
-        "finishes. Its data and its grant are kept.",
+        "finishes, unless it is a daemon. Its data and its grant are kept.",
         "stop_and_revoke": "A running attempt is killed, and what it has not committed is lost. Pending runs are "
         "cancelled. Its data is kept, but it needs your consent to run again.",
     }
@@ -79,26 +79,27 @@ class Extensions:
 
     def review(self, folder: str | os.PathLike[str]) -> Review:
         """Read an extension, and say what installing or updating to it would allow. Nothing is stored."""
-        with self._runtime.authority() as db:
-            return self._review(db, Package.from_folder(folder))
+        package = Package.from_folder(folder)
+        with self._runtime.read_authority() as db:
+            return self._review(db, package)
 
     def pending(self, id: str) -> Review | None:
         """What awaits consent: a wider update, or an extension that was revoked, imported or recovered."""
-        with self._runtime.authority() as db:
+        with self._runtime.read_authority() as db:
             grant = _grant(db, id)
-            digest = grant.update or (grant.digest if grant.standing in _UNGRANTED else None)
+            digest = grant.update or (None if grant.consented else grant.digest)
             return self._review(db, Package.from_archive(extensions.code(db, id, digest))) if digest else None
 
     def _review(self, db: Connection, package: Package) -> Review:
         manifest = read_manifest(package)
         consent.check(manifest, self._offers, meta.settings(db))
         old, changes = extensions.grant(db, manifest.id), list[tuple[str, bool]]()
-        if old and old.standing not in _UNGRANTED and old.digest != package.digest:
+        if old and old.consented and old.digest != package.digest:
             changes = consent.differences(showing.manifest_of(db, old), manifest, self._offers)
             changes.append(
                 ("Its files have changed" + (", and it runs as trusted." if old.trusted else "."), old.trusted)
             )
-        granted = old is not None and old.standing not in _UNGRANTED
+        granted = old is not None and old.consented
         return Review(
             *(manifest.id, manifest.version, package.digest, old.version if old and granted else None),
             summary=consent.describe(manifest, self._offers),
@@ -164,6 +165,8 @@ class Extensions:
             elif old.digest != package.digest:
                 grant = replace(old, version=review.version, digest=package.digest, update=None)
                 self._give(db, grant, read_manifest(package), package)
+            elif old.update:  # back to what is installed, so the wider one is withdrawn
+                extensions.save(db, replace(old, update=None))
         return review
 
     def set_interactive(self, id: str, permissions: Collection[str]) -> None:
@@ -177,7 +180,7 @@ class Extensions:
         """Undo `disable`, throttling or quarantine. After a revocation, consent again: `install(pending(id))`."""
         with self._runtime.authority() as db:
             grant = _grant(db, id)
-            if grant.standing in _UNGRANTED:
+            if not grant.consented:
                 raise Conflict(f"{id} has no grant, and needs consent again: `bide ext enable {id}` asks for it")
             granting.forgive(db, id)
             granting.save(
@@ -228,9 +231,8 @@ class Extensions:
         """Put a secret that the extension has asked for in the system's keyring, or with None take it out."""
         with self._runtime.authority() as db:
             asked, secrets = showing.manifest_of(db, _grant(db, id)).permissions, Secrets(meta.uid(db), id)
-            if (
-                value is not None and f"secret:{name}" in asked
-            ):  # so that it can be deleted whatever later versions ask for
+            # Noted, so that it can be deleted whatever later versions ask for.
+            if value is not None and f"secret:{name}" in asked:
                 names = meta.document(db, f"secrets {id}", SecretNames).names
                 meta.save_document(db, f"secrets {id}", SecretNames(names | {name}))
         if value is not None and f"secret:{name}" not in asked:
@@ -243,7 +245,7 @@ class Extensions:
             secrets.set(name, value.strip())
 
     def list(self) -> list[ExtensionInfo]:
-        with self._runtime.authority() as db:
+        with self._runtime.read_authority() as db:
             return [showing.info(db, grant, self._offers) for grant in extensions.grants(db).values()]
 
 

@@ -75,7 +75,7 @@ class Policies:
         db.nudge()
 
     def list(self) -> list[PolicyInfo]:
-        with self._runtime.authority() as db:
+        with self._runtime.read_authority() as db:
             settings, now = meta.settings(db), db.now()
         found = [PolicyInfo("built-in", "in force", None, None, None, settings.built_in.stated())]
         for name, layer in settings.layers.items():
@@ -110,6 +110,6 @@ class Privacy:
             db.nudge()
 
     def read(self) -> PrivacyInfo:
-        with self._runtime.authority() as db:
+        with self._runtime.read_authority() as db:
             settings = meta.settings(db)
         return PrivacyInfo(settings.anonymous, settings.route, settings.periodic_network)

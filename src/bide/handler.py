@@ -36,12 +36,13 @@ class Handler:
         migrate: Mapping[int, Migration] | None = None,
         on_commit: OnCommit | None = None,
         permanent: tuple[type[BaseException], ...] = (),
+        portable: bool = True,
     ) -> None:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise InvalidInput(f"{name} is a generator, so calling it would do nothing: make it a plain function")
         if not all(isinstance(kind, type) for kind in (permanent if isinstance(permanent, tuple) else [None])):
             raise InvalidInput(f"permanent takes a tuple of exception types, such as (KeyError,), not {permanent!r}")
-        self.name, self.function = name, function
+        self.name, self.function, self.portable = name, function, portable
         self.signature = Signature(name, function, version, migrate or {})
         self.is_async = inspect.iscoroutinefunction(function)
         self._home, self._on_commit, self._permanent = home, on_commit, permanent

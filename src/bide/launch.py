@@ -43,10 +43,8 @@ def main() -> int:
     from contextlib import suppress
     from importlib import import_module
 
-    for path in (
-        os.path.join(folder, ALARM),
-        *knocks,
-    ):  # the alarm first: if this run dies, the next one is not skipped
+    # The alarm first: if this run dies, the next one is not skipped.
+    for path in (os.path.join(folder, ALARM), *knocks):
         with suppress(FileNotFoundError, PermissionError):
             os.unlink(path)
     code: int = import_module("bide.serving").serve(folder, "on-demand", began)

@@ -15,7 +15,7 @@ from bide.engine.defining import define, define_missing
 from bide.engine.ports import Limits
 from bide.extensions import granting
 from bide.extensions.offers import Offers
-from bide.extensions.route import RouteSensor
+from bide.extensions.route import AnonymousRouteSensor
 from bide.extensions.witness import Witness
 from bide.handler import Handler
 from bide.model.clock import Clock
@@ -128,7 +128,7 @@ class Runtime:
             from bide.system.sensors import system_sensors
 
             self.system_sensors = system_sensors()
-        return Readings([RouteSensor(self.settings), *self.own_sensors, *self.system_sensors], self.clock)
+        return Readings([AnonymousRouteSensor(self.settings), *self.own_sensors, *self.system_sensors], self.clock)
 
     def migrate(self) -> None:
         self.store.migrate()
@@ -234,6 +234,16 @@ class Runtime:
             db.exclusive()
             if granting.void_what_was_restored(db, self.witness):
                 db.nudge()
+            yield db
+
+    @contextmanager
+    def read_authority(self) -> Iterator[Connection]:
+        """The same for reading. It takes the write lock only if there is something to void."""
+        with self.read() as db:
+            if not granting.was_restored(db, self.witness):
+                yield db
+                return
+        with self.authority() as db:
             yield db
 
     def _store_declarations(self) -> None:

@@ -7,6 +7,7 @@ from support.servers import Web
 from support.times import START
 
 import bide
+from bide.store import extensions
 
 CATCHING = """
 def attempt(action):
@@ -239,3 +240,48 @@ def test_the_host_learns_how_each_run_that_it_enqueued_ended(sim, install):
     runs = install("1 / given['n']").enqueue_many({"n": n} for n in range(3))
     sim.run()
     assert [run.state for run in runs] == ["failed", "succeeded", "succeeded"]
+
+
+WRITES = """
+if not ctx.state:
+    for body in ("a", "b", "a"):
+        ctx.http.post(URL, content=body)
+    ctx.state["begun"] = True
+    ctx.commit()
+ctx.http.post(URL, content=f"c at attempt {ctx.attempt}")
+assert ctx.attempt > 1
+"""
+
+
+@pytest.mark.parametrize("whose", ["host", "extension"])
+def test_each_write_has_a_key_of_its_own_that_a_retry_repeats(app, sim, install, web, whose):
+    code = WRITES.replace("URL", repr(web.url))
+    if whose == "host":
+        job = app.job(name="job", retry=bide.Fixed())(lambda ctx: exec(code, {"ctx": ctx}))
+    else:
+        job = install(code, "attempts = 2", [f"network:{web.url}"])
+    info = job.now().wait()
+    a, b, a_again, c, c_again = (request.headers["idempotency-key"] for request in web.requests)
+    assert (info.state, a, a_again, c_again, len({a, b, c})) == ("succeeded", info.key, a, c, 3)
+
+
+def test_a_body_keeps_its_type_through_a_redirect(outcome, web):
+    with Web() as other:
+        web.answer = lambda request: (307, {"Location": other.url}, b"")
+        outcome(f"ctx.http.post('{web.url}', json=[1]).status", [f"network:{web.url}", f"network:{other.url}"])
+    assert (other.requests[0].body, other.requests[0].headers["content-type"]) == (b"[1]", "application/json")
+
+
+def test_storage_lists_what_another_job_has_written_meanwhile(app, sim, install, reports):
+    @app.extensions.call("sibling", needs="report")
+    def sibling(extension):
+        with app._runtime.write() as db:
+            extensions.store(db, extension, {"theirs": "1"})
+
+    body = "ctx.storage['ours'] = 1\nctx.call('sibling')\nctx.call('report', value=list(ctx.storage))"
+    install(body).now().wait()
+    assert reports == [["ours", "theirs"]]
+
+
+def test_a_result_that_is_not_kept_need_not_be_json(sim, install):
+    assert install("return object()").now().wait().state == "succeeded"

@@ -167,3 +167,10 @@ def test_uninstalling_leaves_nothing_and_a_reinstall_restores_no_risky_grant(app
         install(body, "daemon = true")
     install(body).now().wait()
     assert (reports, app.extensions.list()[0].trusted) == ([None, None], False)
+
+
+def test_a_wider_update_is_withdrawn_by_updating_back(app, write):
+    app.extensions.install(app.extensions.review(write()))
+    assert app.extensions.update(write(settings='every = "1h"')).wider
+    app.extensions.update(write())
+    assert (app.extensions.list()[0].update_waits, app.extensions.pending("sample")) == (False, None)

@@ -1,6 +1,8 @@
 import json
 import shutil
-from contextlib import contextmanager
+import sqlite3
+from contextlib import closing, contextmanager
+from datetime import timedelta
 
 import pytest
 
@@ -121,3 +123,32 @@ def test_a_restored_copy_does_not_roll_back_a_policy_or_anonymous_mode(app, rest
     with pytest.raises(bide.Denied, match="older than this store allows"):
         app.policy.apply(tmp_path / "1")
     assert app.privacy.read().anonymous
+
+
+def test_a_bundle_repeats_no_single_time_and_leaves_out_what_is_bound_to_its_store(app, simulate, tmp_path):
+    sim = simulate(app)
+    for name, hours in (("past", 1), ("future", 9)):
+        app.add(name, bide.Command(["true"]), on=bide.At(sim.now + timedelta(hours=hours)))
+    app.add("bound", app.job(name="template", template=True, portable=False)(lambda ctx: None))
+    sim.advance("2h")
+    app.export_bundle(tmp_path / "bundle")
+    other = bide.App("test")
+    there = simulate(other, start=sim.now)
+    for name in other.import_bundle(tmp_path / "bundle").jobs:
+        other.approve(name)
+    there.advance("1d")
+    assert [run.job for run in other.runs()] == ["future", "past"]
+    assert [spec.name for spec in other.definitions()] == ["future", "past"]
+
+
+def test_recovery_does_not_ask_again_about_what_was_revoked(app, sim, install):
+    install()
+    app.extensions.revoke("sample")
+    assert (app.recover().extensions, app.extensions.list()[0].standing) == ([], "revoked")
+
+
+def test_looking_at_grants_and_policies_waits_for_no_writer(app, install):
+    install()
+    with closing(sqlite3.connect(app.status().store)) as writer:
+        writer.execute("BEGIN IMMEDIATE")
+        assert (len(app.extensions.list()), len(app.policy.list()), app.privacy.read().anonymous) == (1, 1, False)

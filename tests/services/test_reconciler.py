@@ -267,7 +267,7 @@ def test_an_app_that_exits_when_imported_needs_repair_and_why_promises_no_start(
 def test_a_module_that_installs_the_service_when_imported_is_refused(jobs, system):
     with open(jobs.__file__, "a") as file:
         file.write("assert 'NESTED' not in os.environ; os.environ['NESTED'] = '1'; app.service.install()")
-    with pytest.raises(bide.BideError, match="changes its service when it is imported"):
+    with pytest.raises(bide.BideError, match="changes its jobs or service when it is imported"):
         jobs.app.service.install()
 
 

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 from support.programs import python_command, require, run_in_namespaces
 
-from bide.system.watch import FileWatcher, changed_since
+from bide.system.changes import changed_since
+from bide.system.watch import FileWatcher
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="inotify")
 
@@ -262,3 +263,15 @@ def test_changed_since_keeps_to_its_path(root):
 def test_a_file_dated_in_the_future_is_not_forever_changed(root):
     os.utime(root / "note", (0, time.time() + 86400))
     assert not changed_since(str(root), True, moment(root))
+
+
+def test_only_the_stores_own_files_are_passed_over(root):
+    watcher, since = FileWatcher(store=str(root / "app.db")), moment(root)
+    (root / "app.db-bide").mkdir()
+    for name in ("app.db", "app.db-wal", "app.db-bide/lock"):
+        (root / name).touch()
+    assert not watcher.changed_since(str(root), True, since)
+    watch = Watch(watcher, root)
+    (root / "app.db.sql").touch()
+    assert (watch.saw_change(), watcher.changed_since(str(root), True, since)) == (True, True)
+    watcher.close()

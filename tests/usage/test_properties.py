@@ -109,9 +109,9 @@ def test_any_order_of_files(collector, sim, home, tmp_path, seed):
 EAGER = """
 import sys
 from bide.cli.own_app import collector
-from bide.usage import ledger, manual, outbox
+from bide.usage import ledger, outbox, requesting
 
-outbox._BATCH_SIZE, manual._WORTH_WORKERS = 100, 0
+outbox._BATCH_SIZE, requesting._WORTH_WORKERS = 100, 0
 save = ledger.Ledger._save_buckets
 
 def announcing(self):
@@ -149,7 +149,7 @@ def test_sigkill_at_any_point(collector, corpus, seed, where):
 TRUNCATING = """
 import os
 import bide
-from bide.usage import Collector, manual
+from bide.usage import Collector, requesting
 from bide.usage.adapters.claude import Claude
 
 class Truncating(Claude):
@@ -167,7 +167,7 @@ collector = Collector(bide.App("bide"), adapters=[Truncating()])
 if __name__ == "__main__":
     import host
     host.collector.app.configure(import_path="host:collector")
-    manual._WORTH_WORKERS = 0
+    requesting._WORTH_WORKERS = 0
     host.collector.collect(workers=True)
 """
 
@@ -182,9 +182,9 @@ def test_a_file_truncated_under_a_workers_mapping_costs_only_that_attempt(collec
 
 REFUSING = """
 from bide.cli.own_app import collector
-from bide.usage import manual, records
+from bide.usage import records, requesting
 
-manual._WORTH_WORKERS, accept, seen = 0, records.accept, []
+requesting._WORTH_WORKERS, accept, seen = 0, records.accept, []
 
 def refuse_the_first(sql, batch):
     seen.append(batch.standing.state)

@@ -146,3 +146,9 @@ def test_a_filter_takes_the_labels_that_a_table_shows_and_refuses_what_is_no_age
 def test_a_price_for_no_model_is_refused(collector):
     with pytest.raises(bide.InvalidInput, match="name of a model"):
         collector.set_price(Price(" ", 1, 1))
+
+
+def test_claude_through_bedrock_has_bedrocks_price(collector, home):
+    write(transcript(home), response("a", 0, usage=MILLION, model="us.anthropic.claude-haiku-4-5-20251001-v1:0"))
+    collector.collect()
+    assert collector.report().totals.cost_usd == pytest.approx(1.1)

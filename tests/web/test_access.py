@@ -4,6 +4,9 @@ import asyncio
 import os
 import socket
 import subprocess
+import sys
+import threading
+import time
 from contextlib import closing
 
 import httpx
@@ -148,3 +151,17 @@ def test_pages_do_not_offer_or_claim_what_will_not_happen(app, collector, client
     assert ">Retry<" in client.get(f"/runs/{run.id}").text
     app.remove("gone")
     assert ">Retry<" not in client.get(f"/runs/{run.id}").text
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads a thread's counters")
+def test_a_server_with_no_page_open_does_not_wake(app):
+    with Server(app):
+        (thread,) = (thread for thread in threading.enumerate() if thread.name == "bide-web")
+        counters = psutil.Process(thread.native_id).num_ctx_switches
+
+        def sleeps_through_several_of_uvicorns_ticks():
+            before = counters()
+            time.sleep(0.35)
+            return counters() == before
+
+        eventually(sleeps_through_several_of_uvicorns_ticks, 10)

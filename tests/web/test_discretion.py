@@ -122,7 +122,7 @@ def test_doctor_bundles_even_a_damaged_store_and_overwrites_nothing(project, tmp
     text = (project.folder / "bide-support.json").read_text()
     assert json.loads(text)["store"] == {"unavailable": "StoreError"}
     assert str(tmp_path) not in text
-    assert "name another file" in project.bide("doctor", "--bundle", expect=1)
+    assert "choose a new file" in project.bide("doctor", "--bundle", expect=1)
 
 
 @pytest.mark.parametrize(

@@ -29,8 +29,7 @@ def _consent_options(command: F) -> F:
 @pass_target
 def ext(target: Target) -> None:
     """Install third-party extensions, and decide what they may do."""
-    if target.is_own:  # every event of this app's is one that the user emits, so consent is enough
-        target.app.extensions.event("*")
+    target.offer_events()
 
 
 def _show(review: bide.Review) -> None:

@@ -1,6 +1,5 @@
 """The support bundle. It is built from a list of what may go in, so nothing has to be found and taken out."""
 
-import os
 import platform
 import sqlite3
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from importlib.metadata import version
 import msgspec
 
 import bide
+from bide.extensions.files import write_new
 from bide.model.errors import gist
 from bide.model.triggers import Timed
 from bide.usage import Collector
@@ -21,12 +21,7 @@ Facts = dict[str, object]
 
 
 def write_bundle(app: bide.App, path: str) -> None:
-    text = msgspec.json.format(msgspec.json.encode(_bundle(app)))
-    try:
-        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(text + b"\n")
-    except OSError as error:
-        raise bide.InvalidInput(f"{path} cannot be written ({error.strerror}): name another file") from error
+    write_new(path, "the support bundle", msgspec.json.format(msgspec.json.encode(_bundle(app))) + b"\n")
 
 
 def _bundle(app: bide.App) -> Facts:

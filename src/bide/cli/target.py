@@ -30,6 +30,10 @@ class Target:
     def is_own(self) -> bool:
         return self._import_path is None
 
+    def offer_events(self) -> None:
+        if self.is_own:  # every event of this app's is one that the user emits, so consent is enough
+            self.app.extensions.event("*")
+
     def close(self) -> None:
         if "app" in self.__dict__:
             self.app.close()

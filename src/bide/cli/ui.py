@@ -22,8 +22,7 @@ def server_for(target: Target, port: int = 0) -> "Server":
         from bide.web import Server
     except ModuleNotFoundError as error:
         raise Conflict(f"the dashboard needs {error.name}: install Bide with its `ui` extra") from error
-    if target.is_own:  # every event of this app's is one that the user emits, so consent is enough
-        target.app.extensions.event("*")
+    target.offer_events()
     return Server(target.app, port=port, hint=target.hint)
 
 

@@ -11,7 +11,7 @@ from bide.model.units import HOUR, Millis
 from bide.rules import readings
 from bide.rules.eligibility import Facts, Usage
 from bide.rules.throttles import Circuit, Window
-from bide.store import claims, meta
+from bide.store import claims, extensions, meta
 from bide.store.base import Connection
 
 _UNUSED = Usage()
@@ -42,7 +42,7 @@ def usage_of(db: Connection, catalog: Catalog, job: JobRecord) -> Usage:
         circuit=circuit,
         probing=bool(breaker and circuit.opened_at and claims.count_running(db, catalog.breakers[breaker.name])),
         grant=catalog.grants.get(spec.extension or ""),
-        account=meta.document(db, f"extension {spec.extension}", Account) if spec.extension else Account(),
+        account=extensions.account(db, spec.extension) if spec.extension else Account(),
     )
 
 

@@ -9,7 +9,7 @@ from bide.engine.work import Work
 from bide.extensions import granting
 from bide.extensions.witness import Witness
 from bide.model.errors import InvalidInput
-from bide.model.grants import Account, Use
+from bide.model.grants import Use
 from bide.model.records import JobRecord
 from bide.model.states import ENDED, Ending
 from bide.model.units import HOUR, to_datetime
@@ -60,10 +60,8 @@ class Accountant:
         grant, overran = extensions.grant(db, id), outcome.ending is Ending.OVER_BUDGET
         if grant is None:
             return
-        account = authority.charged(
-            meta.document(db, f"extension {id}", Account), outcome.used or Use(), overran, work.now
-        )
-        meta.save_document(db, f"extension {id}", account)
+        account = authority.charged(extensions.account(db, id), outcome.used or Use(), overran, work.now)
+        extensions.save_account(db, id, account)
         if overran and account.strikes >= authority.STRIKES and grant.standing in ("enabled", "disabled"):
             work.catalog.grants[id] = quarantined = replace(grant, standing="quarantined", since=work.now)
             granting.save(db, self._witness, quarantined)

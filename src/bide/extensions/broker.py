@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from bide.extensions import calls, web
+from bide.extensions import calls, http
 from bide.extensions.destinations import LOCAL_ADDRESSES
 from bide.extensions.offers import Offers
 from bide.extensions.secrets import Secrets
@@ -51,6 +51,8 @@ class Broker:
         self._storage: dict[str, str | None] = {}
         self._sizes: dict[str, int] | None = None
         self._children: list[NewRun] = []
+        self._checkpoint = self._attempt.checkpoint
+        self._request_keys = http.RequestKeys(self._attempt.key, lambda: self._checkpoint)
         cause = msgspec.json.decode(self._attempt.cause, type=Cause) if self._attempt.cause else None
         listens = [trigger for trigger in self._spec.on if isinstance(trigger, Event)]
         self.event = next((trigger.name for trigger in listens if cause and cause.trigger == trigger.describe()), None)
@@ -105,8 +107,8 @@ class Broker:
             return value
 
         headers = {name: _SECRET.sub(resolve, value) for name, value in call.headers.items()}
-        http = web.Http(self._attempt.key, self._way, self._count_network)
-        status, answered, body = http.request(
+        client = http.Http(self._request_keys, self._way, self._count_network)
+        status, answered, body = client.request(
             call.method, call.url, headers=headers, content=call.content, json=call.json
         )
         for secret in used:  # some servers echo a request's headers
@@ -114,10 +116,10 @@ class Broker:
             answered = {name: value.replace(secret, "[secret]") for name, value in answered.items()}
         return {"status": status, "headers": answered, "body": body}
 
-    def _way(self) -> web.Way:
+    def _way(self) -> http.Way:
         self.authorise()
         routed = authority.needs_route(self._spec, self.settings)
-        return web.Way(routed, self.settings.route, self._code.destinations, LOCAL_ADDRESSES in self._code.permissions)
+        return http.Way(routed, self.settings.route, self._code.destinations, LOCAL_ADDRESSES in self._code.permissions)
 
     def _count_network(self, size: int) -> None:
         self.network += size
@@ -138,8 +140,10 @@ class Broker:
                     self._storage[call.key] if call.key in self._storage else extensions.stored(db, self._id, call.key)
                 )
                 return [] if value is None else [msgspec.Raw(value.encode())]
-            if self._sizes is None:
-                self._sizes = extensions.sizes(db, self._id)
+            if self._sizes is None or isinstance(call, calls.Keys):  # another of its jobs may have written
+                stored = extensions.sizes(db, self._id)
+                self._sizes = {key: size for key, size in stored.items() if key not in self._storage}
+                self._sizes |= {key: extensions.size_of(key, new) for key, new in self._storage.items() if new}
                 self._held = sum(self._sizes.values())
         sizes = self._sizes
         if isinstance(call, calls.Keys):
@@ -194,6 +198,7 @@ class Broker:
                 answer.message if answer.error in ("QueueFull", "InvalidInput") else "the store refused it"
             )
         self._commits, self._children, self._storage = self._commits + 1, [], {}
+        self._checkpoint, self._sizes = commit.changes.checkpoint, None
 
     def _ask_host(self, call: calls.Host | calls.Read) -> Any:
         try:

@@ -1,4 +1,4 @@
-"""Reading the files that people hand us."""
+"""Reading the files that people hand us, and writing those that they ask for."""
 
 import os
 import tomllib
@@ -16,6 +16,15 @@ def read_limited(path: str | os.PathLike[str], what: str, most: int) -> bytes:
     if len(content) > most:
         raise InvalidInput(f"{what} {os.fspath(path)} is too large: the limit is {most // 1024:,} KiB")
     return content
+
+
+def write_new(path: str | os.PathLike[str], what: str, content: bytes) -> None:
+    """Only this user can read it, and it replaces nothing."""
+    try:
+        with open(os.path.expanduser(path), "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(content)
+    except OSError as error:
+        raise InvalidInput(f"{what} cannot be written to {path} ({error.strerror}): choose a new file") from None
 
 
 def parse_toml(content: bytes, what: str) -> dict[str, Any]:

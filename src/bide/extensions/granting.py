@@ -1,13 +1,15 @@
 """Giving and withdrawing grants, together with the jobs that stand on them."""
 
 import random
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from msgspec.structs import asdict, replace
 
 from bide.engine.defining import define
 from bide.extensions.witness import Seen, Witness
 from bide.model.errors import Conflict
-from bide.model.grants import Account, Grant, Standing
+from bide.model.grants import Grant, Standing
 from bide.model.spec import JobSpec
 from bide.store import extensions, jobs, meta
 from bide.store.base import Connection
@@ -45,22 +47,31 @@ def _remove_jobs(db: Connection, id: str, keeping: set[str]) -> None:
 
 def forgive(db: Connection, id: str) -> None:
     """Strikes go. What it has used today stays, or reinstalling would refill its budgets."""
-    meta.save_document(db, f"extension {id}", replace(meta.document(db, f"extension {id}", Account), strikes=0))
+    extensions.save_account(db, id, replace(extensions.account(db, id), strikes=0))
+
+
+def was_restored(db: Connection, witness: Witness) -> bool:
+    return any(_behind(db, witness))
 
 
 def void_what_was_restored(db: Connection, witness: Witness) -> list[str]:
     """Bring a store that has gone back in time into line with the witness. Returns what was voided."""
-    seen, voided = witness.recall(db), []
+    voided = []
+    for what, void in _behind(db, witness):
+        void()
+        voided.append(what)
+    return voided
+
+
+def _behind(db: Connection, witness: Witness) -> Iterator[tuple[str, Callable[[], None]]]:
+    """Each thing that is older in the store than the witness knows it to be, and how to void it."""
+    seen = witness.recall(db)
     for id, grant in extensions.grants(db).items() if seen.serials else ():
-        if grant.serial < seen.serials.get(id, 0) and grant.standing not in ("revoked", "needs_consent"):
-            withdraw(db, witness, grant, "needs_consent")
-            voided.append(f"the grant of {id}")
+        if grant.serial < seen.serials.get(id, 0) and grant.consented:
+            yield f"the grant of {id}", partial(withdraw, db, witness, grant, "needs_consent")
     for name, layer in seen.layers.items():
         layers = meta.settings(db).layers
         if name not in layers or (layers[name].not_before, layers[name].epoch) < (layer.not_before, layer.epoch):
-            meta.change_settings(db, layers=layers | {name: layer})
-            voided.append(f"the {name} policy")
+            yield f"the {name} policy", partial(meta.change_settings, db, layers=layers | {name: layer})
     if seen.privacy and seen.privacy.anonymous and meta.settings(db).privacy_serial < seen.privacy.privacy_serial:
-        meta.change_settings(db, **asdict(seen.privacy))
-        voided.append("the privacy mode")
-    return voided
+        yield "the privacy mode", partial(meta.change_settings, db, **asdict(seen.privacy))

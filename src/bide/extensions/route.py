@@ -22,7 +22,7 @@ def parse_route(given: str) -> str:
     raise InvalidInput("a route is a SOCKS 5 server's IP address and port, with no password: socks5://127.0.0.1:9050")
 
 
-class RouteSensor:
+class AnonymousRouteSensor:
     def __init__(self, settings: Callable[[], Settings]) -> None:
         self._settings = settings
 
@@ -32,10 +32,21 @@ class RouteSensor:
         settings = self._settings()
         if settings.route is None:
             return {Signal.ANONYMOUS_PATH: Reading(False, "no route is set")} if settings.anonymous else {}
-        from bide.extensions.web import answers
-
         up = answers(settings.route)
         return {Signal.ANONYMOUS_PATH: Reading(up, f"{settings.route} {'answers' if up else 'does not answer'}")}
 
     def watch(self, signals: Set[Signal], changed: Callable[[], None]) -> None:
         return None
+
+
+def answers(route: str | None) -> bool:
+    """Whether a SOCKS 5 server is there and will serve us."""
+    import socket
+
+    parts = urlsplit(route or "")
+    try:
+        with socket.create_connection((parts.hostname, parts.port or 0), timeout=2) as connection:
+            connection.sendall(b"\x05\x01\x00")
+            return connection.recv(2) == b"\x05\x00"
+    except OSError:
+        return False

@@ -4,7 +4,7 @@ from bide.extensions import consent
 from bide.extensions.manifests import Manifest, read_manifest
 from bide.extensions.offers import IN_FOREGROUND, Offers
 from bide.extensions.packages import Package
-from bide.model.grants import Account, Grant, Use
+from bide.model.grants import Grant, Use
 from bide.model.spec import JobSpec
 from bide.model.states import INACTIVE, State
 from bide.model.units import DAY, HOUR, to_millis
@@ -22,7 +22,7 @@ def manifest_of(db: Connection, grant: Grant) -> Manifest:
 
 def info(db: Connection, grant: Grant, offers: Offers) -> ExtensionInfo:
     manifest, settings, now = manifest_of(db, grant), meta.settings(db), db.now()
-    account = meta.document(db, f"extension {grant.id}", Account)
+    account = extensions.account(db, grant.id)
     used = authority.used_today(account, now)
     quotas = [
         Quota(name, getattr(used, name), authority.ceiling(settings, f"{name}_per_day"))

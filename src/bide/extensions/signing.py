@@ -7,7 +7,7 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from bide.extensions.files import parse_toml, read_limited
+from bide.extensions.files import parse_toml, read_limited, write_new
 from bide.model.errors import Denied, InvalidInput
 from bide.model.policy import LAYERS, LONGEST_VALIDITY, Layer, Policy, SignedPolicy
 from bide.model.units import HOUR, Duration, Millis, one_of, to_datetime, whole_number
@@ -28,13 +28,7 @@ def make_key(path: Path) -> str:
     """Write a private key that only this user can read, and return its public half."""
     key = Ed25519PrivateKey.generate()
     pem = key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    try:
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(pem)
-    except OSError as error:
-        raise InvalidInput(
-            f"the key cannot be written to {os.fspath(path)} ({error.strerror}): choose a new file"
-        ) from None
+    write_new(path, "the key", pem)
     return key.public_key().public_bytes_raw().hex()
 
 

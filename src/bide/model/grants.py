@@ -10,6 +10,7 @@ from bide.model.value import Value
 
 MAX_EXTENSION_PAYLOAD = 16 * 1024
 Standing = Literal["enabled", "disabled", "quarantined", "revoked", "needs_consent"]
+UNGRANTED = ("revoked", "needs_consent")
 
 
 class Sandboxed(Value):
@@ -48,6 +49,10 @@ class Grant(msgspec.Struct, frozen=True):
     periodic: bool = False  # it has a schedule, which can start any of its jobs
     serial: int = 0  # rises with every change, so that an older copy of it can be told
     update: str | None = None  # the digest of a wider version that awaits consent
+
+    @property
+    def consented(self) -> bool:
+        return self.standing not in UNGRANTED
 
 
 class Use(msgspec.Struct, frozen=True, array_like=True):

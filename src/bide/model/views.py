@@ -6,6 +6,7 @@ import msgspec
 
 from bide.model.device import Level, Signal
 from bide.model.errors import ErrorClass, gist
+from bide.model.grants import UNGRANTED
 from bide.model.settings import DevicePolicy
 from bide.model.spec import JobSpec
 from bide.model.states import Ending, State
@@ -209,6 +210,10 @@ class ExtensionInfo(msgspec.Struct, frozen=True):
     permissions: dict[str, str]  # each with its meaning
     jobs: list[ExtensionJob]
     quotas: list[Quota]
+
+    @property
+    def consented(self) -> bool:
+        return self.standing not in UNGRANTED
 
 
 class PolicyInfo(msgspec.Struct, frozen=True):

@@ -116,7 +116,7 @@ def refusals(spec: JobSpec, policy: Policy, grant: Grant) -> Iterator[str]:
 
 def denials(spec: JobSpec, grant: Grant | None, settings: Settings, now: Millis) -> list[Reason]:
     """Why an extension's job has no authority. It then may not start, go on, call a broker or commit."""
-    if grant is None or grant.standing in ("revoked", "needs_consent", "quarantined"):
+    if grant is None or not grant.consented or grant.standing == "quarantined":
         return [_standing(spec.extension or "", grant)]
     found, code = [], spec.sandboxed
     for permission in code.permissions if code else ():

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from bide.model.grants import Grant
+from bide.model.grants import Account, Grant
 from bide.store import meta
 from bide.store.base import Connection, as_json
 
@@ -36,6 +36,14 @@ def delete(db: Connection, id: str) -> None:
     db.run("DELETE FROM bide_extensions WHERE id = ?", id)
     for table in ("bide_extension_code", "bide_extension_data"):
         db.run(f"DELETE FROM {table} WHERE extension = ?", id)
+
+
+def account(db: Connection, id: str) -> Account:
+    return meta.document(db, f"extension {id}", Account)
+
+
+def save_account(db: Connection, id: str, used: Account) -> None:
+    meta.save_document(db, f"extension {id}", used)
 
 
 def job_ids(db: Connection, id: str) -> list[int]:

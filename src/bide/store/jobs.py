@@ -39,7 +39,7 @@ def named(db: Connection, name: str) -> JobRecord:
 
 def missing(db: Connection, name: str) -> NotFound:
     grant = extensions.grant(db, name.partition("/")[0])
-    if grant and grant.standing in ("revoked", "needs_consent"):
+    if grant and not grant.consented:
         return NotFound(
             f"the extension {grant.id} has no grant, and so no jobs: `bide ext enable {grant.id}` gives one"
         )

@@ -1,15 +1,14 @@
-"""Hearing of changes to files as they happen, and finding out afterwards whether there were any."""
+"""Hearing of changes to files as they happen."""
 
-import contextlib
 import errno
 import os
-import stat
 import sys
 import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import islice
 from typing import TYPE_CHECKING, Any, cast
+
+from bide.system.changes import changed_since, entries_of, is_of_store
 
 if TYPE_CHECKING:
     from watchdog.events import FileSystemEvent, FileSystemEventHandler
@@ -25,13 +24,13 @@ _SYSTEM_LIMIT = "the system's limit on file watches was reached"
 class FileWatcher:
     """Callbacks come from other threads, except that `watch` itself calls `failed` if the watch cannot start."""
 
-    def __init__(self, max_watches: int = MAX_WATCHES, max_folders: int = MAX_FOLDERS, ignore: str = "\0") -> None:
-        self._ignore = ignore  # paths that start with this: the store, or storing a change would be the next one
+    def __init__(self, max_watches: int = MAX_WATCHES, max_folders: int = MAX_FOLDERS, store: str = "\0") -> None:
+        self._store = store
         self._max_watches = max_watches
         self._max_folders = max_folders
         self._lock = threading.Lock()
         self._watches: set[_Watch] = set()
-        self._inotify: _Inotify | None = None
+        self._inotify: Any = None  # on Linux, once something is watched
 
     def watch(
         self, path: str, recursive: bool, changed: Callable[[], None], failed: Callable[[str], None]
@@ -39,7 +38,7 @@ class FileWatcher:
         """Watch a folder or one file until the returned function is called. A failure, told once, also ends it."""
         try:
             watch = _Watch(path, recursive, self._max_folders, changed, failed)
-            watch.ignore = self._ignore
+            watch.store = self._store
             self._start(watch)
         except (OSError, RuntimeError, ValueError) as error:  # also: no more threads, a NUL in the path
             failed(_explain(path, error))
@@ -47,7 +46,7 @@ class FileWatcher:
         return watch.end
 
     def changed_since(self, path: str, recursive: bool, since: int) -> bool:
-        return changed_since(path, recursive, since, self._ignore)
+        return changed_since(path, recursive, since, self._store)
 
     def close(self) -> None:
         with self._lock:
@@ -73,8 +72,10 @@ class FileWatcher:
     def _new_observer(self) -> "BaseObserver":
         # One observer for each watch, since an observer merges watches of the same path and ends them together.
         if sys.platform == "linux":
-            self._inotify = self._inotify or _Inotify(self._refused)
-            observer = self._inotify.new_observer()
+            from bide.system.inotify import Inotify
+
+            self._inotify = self._inotify or Inotify(self._refused)
+            observer: BaseObserver = self._inotify.new_observer()
         else:
             from watchdog.observers import Observer
 
@@ -87,7 +88,7 @@ class FileWatcher:
 
 
 class _Watch:
-    ignore: str
+    store: str
 
     def __init__(
         self, path: str, recursive: bool, max_folders: int, changed: Callable[[], None], failed: Callable[[str], None]
@@ -142,7 +143,7 @@ class _Watch:
             return
         if problem := self._problem(event):
             self._fail(problem)
-        elif os.fsdecode(event.src_path).startswith(self.ignore):
+        elif is_of_store(os.fsdecode(event.src_path), self.store):
             return
         elif self._file is None:
             self._changed()
@@ -170,7 +171,7 @@ class _Watch:
             return False
 
     def _recount(self) -> str | None:
-        folders = (entry for entry in _entries(self._folder, recursive=True) if entry.is_dir(follow_symlinks=False))
+        folders = (entry for entry in entries_of(self._folder, recursive=True) if entry.is_dir(follow_symlinks=False))
         self._folder_count = 1 + sum(1 for _ in islice(folders, self._max_folders))
         too_many = self._folder_count > self._max_folders
         return f"{self._path} has more than {self._max_folders:,} folders, too many to watch" if too_many else None
@@ -204,58 +205,6 @@ class _Watch:
             self._observer.stop()
 
 
-if sys.platform == "linux":
-
-    class _Inotify:
-        """One inotify instance for all watches, mended where watchdog would go deaf without saying so.
-
-        By itself it misses the watched folder being moved or unmounted, and only logs it when the kernel refuses
-        to watch a new subfolder.
-        """
-
-        def __init__(self, refused: Callable[[str], None]) -> None:
-            from watchdog.observers.inotify_c import InotifyFD
-
-            class Instance(InotifyFD):
-                def add_callback(self, path: bytes, *arguments: Any, **options: Any) -> Any:
-                    try:
-                        return super().add_callback(path, *arguments, **options)
-                    except OSError as error:
-                        if error.errno == errno.ENOSPC:
-                            refused(os.fsdecode(path))
-                        raise
-
-            self._instance = Instance()
-            self._instance.start()
-
-        def new_observer(self) -> "BaseObserver":
-            from watchdog.events import DirDeletedEvent
-            from watchdog.observers.api import BaseObserver
-            from watchdog.observers.inotify import InotifyEmitter
-            from watchdog.observers.inotify_c import InotifyConstants, Mask
-            from watchdog.observers.inotify_move_event_grouper import GroupedInotifyEvent, PathedInotifyEvent
-
-            departures = InotifyConstants.IN_MOVE_SELF | InotifyConstants.IN_UNMOUNT
-
-            class Emitter(InotifyEmitter):
-                def get_event_mask_from_filter(self) -> Mask:
-                    return Mask(super().get_event_mask_from_filter() | InotifyConstants.IN_MOVE_SELF)
-
-                def build_and_queue_event(self, event: GroupedInotifyEvent, *, full_events: bool = False) -> None:
-                    if not (isinstance(event, PathedInotifyEvent) and event.ev.mask & departures):
-                        super().build_and_queue_event(event, full_events=full_events)
-                    elif os.fsdecode(event.path) == self.watch.path:
-                        self.queue_event(DirDeletedEvent(self.watch.path))
-
-            return BaseObserver(Emitter, inotify_fd=self._instance)
-
-        def close(self) -> None:
-            self._instance.stop()
-
-else:
-    _Inotify = Any
-
-
 def _explain(path: str, error: Exception) -> str:
     if isinstance(error, FileNotFoundError | NotADirectoryError):
         return f"{path} does not exist"
@@ -264,38 +213,3 @@ def _explain(path: str, error: Exception) -> str:
     if isinstance(error, OSError) and error.errno is None:
         return str(error)
     return f"{path} cannot be watched: {getattr(error, 'strerror', error)}"
-
-
-def changed_since(path: str, recursive: bool, since_ms: int, ignore: str = "\0") -> bool:
-    """Whether anything at `path` was created, changed or deleted after a Unix time. False if `path` is missing."""
-    since = since_ms * 1_000_000
-
-    def is_newer(status: os.stat_result) -> bool:
-        # ctime catches a file moved in with its old date. A file dated in the future has not changed every time.
-        return status.st_ctime_ns > since or since < status.st_mtime_ns <= time.time_ns()
-
-    try:
-        root = os.stat(path := os.path.realpath(path))
-    except (OSError, ValueError):
-        return False
-    holder = os.path.dirname(ignore)  # its times move whenever an ignored file comes or goes
-    if path != holder and is_newer(root):  # a folder's own times cover its deleted entries
-        return True
-    for entry in _entries(path, recursive) if stat.S_ISDIR(root.st_mode) else ():
-        if entry.path == holder or entry.path.startswith(ignore):
-            continue
-        with contextlib.suppress(OSError):
-            if (recursive or not entry.is_dir(follow_symlinks=False)) and is_newer(entry.stat(follow_symlinks=False)):
-                return True
-    return False
-
-
-def _entries(root: str, recursive: bool) -> Iterator[os.DirEntry[str]]:
-    """What a folder holds, passing over whatever cannot be read and never following a link."""
-    pending = [root]
-    while pending:
-        with contextlib.suppress(OSError), os.scandir(pending.pop()) as entries:
-            for entry in entries:
-                yield entry
-                if recursive and entry.is_dir(follow_symlinks=False):
-                    pending.append(entry.path)

@@ -39,7 +39,8 @@ def glance(status: Status) -> Glance:
 
 def _needs_attention(job: JobInfo) -> bool:
     failed = job.last is not None and job.last.state is State.FAILED and job.last.origin != "enqueue"
-    return job.quarantined or job.overdue or failed or any(map(job.counts.get, (State.FAILED, State.UNKNOWN)))
+    awaited = any(map(job.counts.get, (State.FAILED, State.UNKNOWN)))
+    return job.quarantined or job.overdue or job.needs_review or bool(job.interrupted) or failed or awaited
 
 
 def _standing(job: JobInfo) -> str:

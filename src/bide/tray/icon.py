@@ -87,7 +87,8 @@ class Tray(QObject):
             self._gathering.start(_GATHER)
 
     def _clicked(self, how: QSystemTrayIcon.ActivationReason) -> None:
-        if how is QSystemTrayIcon.ActivationReason.Trigger and QApplication.platformName() != "cocoa":  # which does
+        # macOS opens the menu itself.
+        if how is QSystemTrayIcon.ActivationReason.Trigger and QApplication.platformName() != "cocoa":
             self._menu.popup(QCursor.pos())
 
     def _act(self, action: Callable[[], object]) -> None:

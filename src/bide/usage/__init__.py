@@ -2,7 +2,7 @@
 
 from bide.usage.adapter import Adapter, Call, Count, File, NotUnderstood, Visit, walk
 from bide.usage.collector import Collector, check
-from bide.usage.views import Price, Report, Row, Settings, SkippedInput, Source
+from bide.usage.views import Price, Report, Row, Rule, Settings, SkippedInput, Source
 
 __all__ = [
     "Adapter",
@@ -14,6 +14,7 @@ __all__ = [
     "Price",
     "Report",
     "Row",
+    "Rule",
     "Settings",
     "SkippedInput",
     "Source",

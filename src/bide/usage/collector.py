@@ -10,12 +10,10 @@ import bide
 from bide.usage.adapter import Adapter
 from bide.usage.adapters import Adapters
 from bide.usage.batch import Batch, Upkeep
-from bide.usage.views import Price, Report, Settings, Source
+from bide.usage.views import Price, Report, Rule, Settings, Source
 
 if TYPE_CHECKING:
     from bide.usage.setup import Setup
-
-Rule = bide.Every | bide.Daily | bide.Weekly
 
 
 class Collector:
@@ -31,6 +29,7 @@ class Collector:
         @app.job(
             name="usage.collect",
             template=True,
+            portable=False,
             idempotent=True,
             concurrency=1,
             pool=bide.Pool("usage", concurrency=2),
@@ -46,6 +45,7 @@ class Collector:
         @app.job(
             name="usage.maintain",
             template=True,
+            portable=False,
             idempotent=True,
             concurrency=1,
             priority="maintenance",
@@ -82,15 +82,15 @@ class Collector:
         `quick` starts no run for a source with nothing new, and does not wait to retry a busy one. With `workers`,
         a large backlog is parsed in worker processes, which must be able to import the app.
         """
-        from bide.usage.manual import collect
+        from bide.usage.requesting import collect
 
         return collect(self._setup(), quick, workers, on_progress)
 
     def sources(self, *, look: bool = True) -> list[Source]:
         """Find sources, and see how far behind each is without reading it. Unless `look`, only say what is stored."""
-        from bide.usage import manual
+        from bide.usage import requesting
 
-        return manual.look(self._setup()) if look else manual.as_stored(self._setup())
+        return requesting.look(self._setup()) if look else requesting.as_stored(self._setup())
 
     def report(
         self,

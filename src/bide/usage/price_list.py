@@ -61,7 +61,8 @@ def tariff(snapshot: data_snapshot.DataSnapshot, offer: Offer) -> Tariff:
 
 def _find(snapshot: data_snapshot.DataSnapshot, provider: str | None, name: str) -> types.ModelInfo | None:
     """A gateway that the list does not know is taken to charge what the model's maker does."""
-    for seller, reference in ((provider, name), (None, name), (None, name.rpartition("/")[2])):
+    on_bedrock = [("aws", name)] if "anthropic." in name else []  # Claude Code's logs name no provider but the maker
+    for seller, reference in ((provider, name), *on_bedrock, (None, name), (None, name.rpartition("/")[2])):
         with suppress(LookupError):
             return snapshot.find_provider_model(reference, None, seller, None)[1]
     return None

@@ -9,9 +9,8 @@ import bide
 from bide import HostSql
 from bide.usage.batch import Batch, Cursor
 from bide.usage.ledger import Ledger
-from bide.usage.views import Settings, SkippedInput
+from bide.usage.views import Rule, Settings, SkippedInput, job_of
 
-Rule = bide.Every | bide.Daily | bide.Weekly
 _RULES: dict[str, type[Rule]] = {"Every": bide.Every, "Daily": bide.Daily, "Weekly": bide.Weekly}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _decode_cursor = msgspec.msgpack.Decoder(Cursor).decode
@@ -33,7 +32,7 @@ class SourceRecord(msgspec.Struct, frozen=True):
 
     @property
     def job(self) -> str:
-        return f"usage/{self.name}"
+        return job_of(self.name)
 
     @property
     def rule(self) -> Rule | None:

@@ -10,8 +10,8 @@ import msgspec
 import bide
 from bide.usage import records, roots, scheduling, schema
 from bide.usage.adapter import Adapter
-from bide.usage.records import Rule, SourceRecord
-from bide.usage.views import Settings
+from bide.usage.records import SourceRecord
+from bide.usage.views import Rule, Settings
 
 _PREVIEW = 3
 _SHORTEST_RETENTION = bide.Duration.parse("1d")
@@ -83,6 +83,8 @@ class Setup:
 
     def enable_source(self, name: str, enabled: bool) -> None:
         source = self.named(name)
+        if enabled and not source.manual and self.settings().manual_roots_only:
+            raise bide.Conflict(f"manual_roots_only keeps {source.name} unread: add its root, or turn that off")
         with self.app.tables.write() as sql:
             sql.execute("UPDATE usage_sources SET enabled = ? WHERE id = ?", (enabled, source.id))
         self.define_jobs()

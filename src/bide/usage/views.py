@@ -5,7 +5,14 @@ from typing import Literal
 
 import msgspec
 
+import bide
+
+Rule = bide.Every | bide.Daily | bide.Weekly
 SourceState = Literal["new", "current", "behind", "failed", "missing", "disabled"]
+
+
+def job_of(source: str) -> str:
+    return f"usage/{source}"
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -42,6 +49,11 @@ class Source(msgspec.Struct, frozen=True):
     collected_at: datetime | None
     rule: str | None  # in words, if it has its own
     skipped: list[SkippedInput]
+
+    @property
+    def job(self) -> str:
+        """The name of the job that collects it."""
+        return job_of(self.name)
 
 
 class Price(msgspec.Struct, frozen=True):

@@ -144,11 +144,8 @@ class FileVisit:
             except BAD_JSON:
                 is_object = _is_object(line)
                 if unfinished and not is_object:
-                    if line[:100].lstrip()[:1] not in (
-                        b"{",
-                        b"",
-                        lines.BOM[:1],
-                    ):  # no more bytes could make it a record
+                    # No more bytes could make it a record.
+                    if line[:100].lstrip()[:1] not in (b"{", b"", lines.BOM[:1]):
                         self._cursor.problem = "it ends in something that is not JSON"
                     return None
                 if not is_object or any(marker in line for marker in markers):
@@ -203,7 +200,7 @@ class FileVisit:
                 yield whole
             return
         self._begin_document()
-        with open(self._path, "rb", buffering=0) as stream:
+        with open_log(self._path) as stream:
             # Two passes, since what the items depend on may follow them.
             if (rest := self.decode(documents.without_items(stream, key, self._ctx.check), kind)) is None:
                 return

@@ -1,5 +1,6 @@
 """The dashboard on a loopback port, for one user."""
 
+import asyncio
 import os
 import secrets
 import socket
@@ -7,6 +8,7 @@ import tempfile
 import threading
 import webbrowser
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -17,6 +19,17 @@ import uvicorn
 import bide
 from bide.web.dashboard import Dashboard
 from bide.web.guards import TokenGate
+
+
+class _Sleeper(uvicorn.Server):
+    """uvicorn's own loop wakes ten times a second, for as long as a tray that has shown a page lives."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.stopped: Future[None] = Future()
+
+    async def main_loop(self) -> None:
+        await asyncio.wrap_future(self.stopped)
 
 
 class Server:
@@ -61,11 +74,11 @@ class Server:
             quiet = uvicorn.Config(
                 gate, access_log=False, log_config=None, lifespan="off", ws="none", proxy_headers=False
             )
-            server = uvicorn.Server(quiet)
+            server = _Sleeper(quiet)
             thread = threading.Thread(target=server.run, args=([listener],), name="bide-web", daemon=True)
             thread.start()
             stack.callback(thread.join)
-            stack.callback(setattr, server, "should_exit", True)
+            stack.callback(server.stopped.set_result, None)
             stack.callback(self._dashboard.changes.close)
             self._stack = stack.pop_all()
         return self

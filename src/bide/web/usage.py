@@ -7,7 +7,7 @@ from datetime import date, datetime, timedelta
 from typing import Literal, NamedTuple
 
 import bide
-from bide.usage import Collector, Row, Source
+from bide.usage import Collector, Row, Rule, Source
 from bide.web.formats import compact, dollars
 from bide.web.site import Given, Page, Site, choice, field
 
@@ -19,7 +19,6 @@ _CHOICES = {
 }
 _COLOURS, _MOST_SHARES, _TICKS = 6, 50, 6
 
-Rule = bide.Every | bide.Daily | bide.Weekly
 Measure = Callable[[Row], float]
 
 
@@ -78,7 +77,7 @@ def usage(site: Site, given: Given) -> Page:
         "settings": settings,
         "zone": zone.key,
         "sources": [_schedule(collector, source, scheduled, now) for source in collector.sources(look=False)],
-        "paused": {job.name.removeprefix("usage/") for job in jobs if job.paused or job.quarantined},
+        "paused": {job.name for job in jobs if job.paused or job.quarantined},
         "collecting": COLLECTING in site.errands,
         "mishap": site.mishaps.get(COLLECTING),
     }
@@ -149,7 +148,7 @@ def _schedule(
     collector: Collector, source: Source, scheduled: dict[str, list[datetime]], now: datetime
 ) -> tuple[Source, Rule | None, list[datetime]]:
     """While collection is not automatic, a source's own rule is previewed as it would run."""
-    rule, times = collector.rule(source.name) if source.rule else None, scheduled.get(f"usage/{source.name}", [])
+    rule, times = collector.rule(source.name) if source.rule else None, scheduled.get(source.job, [])
     while rule and len(times) < 3:
         last = times[-1] if times else now
         following = (

@@ -55,7 +55,7 @@ def enable(target: Target, every: str | None, watch: bool | None) -> None:
     on_demand = target.app.service.desired() and target.app.service.status().on_demand.state == "on"
     if on_demand or target.app.status(only=()).owned:
         for source in sources:  # the owner has had its start already, and a headless run has none
-            target.app.get(f"usage/{source.name}").now()
+            target.app.get(source.job).now()
     else:
         start = f"{target.hint('bide run')} or {target.hint('bide service install')}"
         say(f"No owner is running, so nothing will be collected yet. Start one with: {start}", "yellow")

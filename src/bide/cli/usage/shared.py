@@ -27,7 +27,7 @@ def one_line(text: str) -> str:
 
 
 def size(count: int) -> str:
-    for unit, length in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+    for unit, length in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
         if count >= length:
             return f"{count / length:.1f} {unit}"
     return counted(count, "byte")

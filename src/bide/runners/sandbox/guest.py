@@ -158,6 +158,9 @@ class Storage:
     def keys(self) -> "Any":
         return self._host.ask("keys")
 
+    def __iter__(self) -> "Any":
+        return iter(self.keys())
+
 
 class Context:
     stopping = False
@@ -265,7 +268,8 @@ def main() -> None:
     ctx = Context(host, given)
     try:
         try:
-            end = {"ending": "succeeded", "result": _call(ctx, given)}
+            result = _call(ctx, given)
+            end = {"ending": "succeeded", "result": result if given["in_workflow"] else None}
         except Defer as deferral:
             end = {"ending": "deferred", "delay": _duration(deferral.delay)}
         host.send("end", **end, state=ctx.state, job_state=ctx.job_state, output=output.getvalue())

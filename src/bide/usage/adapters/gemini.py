@@ -96,9 +96,8 @@ class _Chat:
             return
         prompt, cached, thoughts = tokens.input or 0, tokens.cached or 0, tokens.thoughts or 0
         output = (tokens.output or 0) + thoughts
-        tool = (
-            0 if tokens.total == prompt + output else tokens.tool or 0
-        )  # unless the total shows it to be in the prompt
+        # The total shows whether the tool's tokens are already in the prompt's.
+        tool = 0 if tokens.total == prompt + output else tokens.tool or 0
         self._visit.add(
             Call(
                 str(message.id),

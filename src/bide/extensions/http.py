@@ -4,9 +4,11 @@ import json
 import socket
 from collections.abc import Callable, Collection, Mapping
 from functools import cache, partialmethod
+from hashlib import sha256
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bide.extensions.destinations import is_local, is_plainly_local, origin
+from bide.extensions.route import answers
 from bide.model.errors import Denied, InvalidInput, RouteDown
 
 if TYPE_CHECKING:
@@ -14,8 +16,10 @@ if TYPE_CHECKING:
 
     import httpx
 
-_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+_READS = ("GET", "HEAD", "OPTIONS")
+_METHODS = (*_READS, "POST", "PUT", "PATCH", "DELETE")
 _OURS = {"host", "content-length", "transfer-encoding", "connection", "upgrade", "te", "expect", "accept-encoding"}
+_ABOUT_THE_BODY = ("content-type", "content-encoding")
 _MOST_REDIRECTS = 5
 _LARGEST = 64 * 1024 * 1024
 
@@ -53,11 +57,36 @@ def _trust() -> "ssl.SSLContext":
     return httpx.create_ssl_context()
 
 
+class RequestKeys:
+    """The Idempotency-Key of each of an attempt's requests. A receiver would drop a second write with the first's.
+
+    A write is known by its turn since the last checkpoint, and not by its body, which may differ in a retry.
+    """
+
+    def __init__(self, key: str, checkpoint: Callable[[], str | None]) -> None:
+        self._key, self._checkpoint = key, checkpoint
+        self._turns: dict[bytes, int] = {}
+        self._since = "{}"
+
+    def of(self, request: "httpx.Request") -> str:
+        if request.method in _READS:
+            return self._key
+        if (checkpoint := self._checkpoint() or "{}") != self._since:
+            self._since, self._turns = checkpoint, {}
+        same = sha256(f"{request.method} {request.url} ".encode() + request.content).digest()
+        turn = self._turns.setdefault(same, len(self._turns))
+        if checkpoint == "{}" and not turn:
+            return self._key
+        return f"{self._key}-{sha256(checkpoint.encode()).hexdigest()[:12]}-{turn}"
+
+
 class Http:
     """`way` is asked before each request and each redirect. `count` is told of bytes, and raises to stop them."""
 
-    def __init__(self, key: str, way: Callable[[], Way], count: Callable[[int], None] = lambda size: None) -> None:
-        self._key, self._way, self._count = key, way, count
+    def __init__(
+        self, keys: RequestKeys, way: Callable[[], Way], count: Callable[[int], None] = lambda size: None
+    ) -> None:
+        self._keys, self._way, self._count = keys, way, count
 
     def request(
         self,
@@ -79,8 +108,10 @@ class Http:
             )
         try:
             # Nothing is compressed, so that the bytes that are counted are the bytes that are held.
-            fixed = {"accept-encoding": "identity", "idempotency-key": self._key, "user-agent": "bide"}
+            fixed = {"accept-encoding": "identity", "user-agent": "bide"}
             request = httpx.Request(method, url, headers=fixed | given, content=content or None, json=json)
+            fixed["idempotency-key"] = key = self._keys.of(request)
+            request.headers.setdefault("idempotency-key", key)
             for _ in range(_MOST_REDIRECTS + 1):
                 response = self._send(request)
                 if (
@@ -90,10 +121,8 @@ class Http:
                 ):
                     return response
                 request = _redirected(request, response, fixed)
-        except (httpx.InvalidURL, httpx.LocalProtocolError, UnicodeError):
-            raise InvalidInput(
-                "the request's address or one of its headers is not valid"
-            ) from None  # may quote a secret
+        except (httpx.InvalidURL, httpx.LocalProtocolError, UnicodeError):  # its words may quote a secret
+            raise InvalidInput("the request's address or one of its headers is not valid") from None
         raise ConnectionError(f"there were more than {_MOST_REDIRECTS} redirects")
 
     get, head, post = partialmethod(request, "GET"), partialmethod(request, "HEAD"), partialmethod(request, "POST")
@@ -171,18 +200,6 @@ def _redirected(request: "httpx.Request", response: Response, fixed: dict[str, s
     same_place = (old.scheme, old.host, old.port) == (new.scheme, new.host, new.port)
     kept = {name: value for name, value in request.headers.items() if same_place and name not in _OURS}
     if response.status in (307, 308):
+        kept |= {name: value for name, value in request.headers.items() if name in _ABOUT_THE_BODY}
         return httpx.Request(request.method, new, headers=fixed | kept, content=request.content)
     return httpx.Request("HEAD" if request.method == "HEAD" else "GET", new, headers=fixed | kept)
-
-
-def answers(route: str | None) -> bool:
-    """Whether a SOCKS 5 server is there and will serve us."""
-    from urllib.parse import urlsplit
-
-    parts = urlsplit(route or "")
-    try:
-        with socket.create_connection((parts.hostname, parts.port or 0), timeout=2) as connection:
-            connection.sendall(b"\x05\x01\x00")
-            return connection.recv(2) == b"\x05\x00"
-    except OSError:
-        return False
