@@ -108,7 +108,7 @@ def test_any_order_of_files(collector, sim, home, tmp_path, seed):
 
 EAGER = """
 import sys
-from bide.cli.own_app import collector
+from bide.own_app import collector
 from bide.usage import ledger, outbox, requesting
 
 outbox._BATCH_SIZE, requesting._WORTH_WORKERS = 100, 0
@@ -119,7 +119,7 @@ def announcing(self):
     save(self)
 
 ledger.Ledger._save_buckets = announcing
-collector.app.configure(import_path="bide.cli.own_app:app")
+collector.app.configure(import_path="bide.own_app:app")
 collector.collect(workers=sys.argv[1] == "workers")
 """
 
@@ -181,7 +181,7 @@ def test_a_file_truncated_under_a_workers_mapping_costs_only_that_attempt(collec
 
 
 REFUSING = """
-from bide.cli.own_app import collector
+from bide.own_app import collector
 from bide.usage import records, requesting
 
 requesting._WORTH_WORKERS, accept, seen = 0, records.accept, []
@@ -193,7 +193,7 @@ def refuse_the_first(sql, batch):
     return accept(sql, batch)
 
 records.accept = refuse_the_first
-collector.app.configure(import_path="bide.cli.own_app:app")
+collector.app.configure(import_path="bide.own_app:app")
 collector.collect(quick=True, workers=True)
 print(*seen)
 """

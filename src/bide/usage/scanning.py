@@ -1,6 +1,7 @@
 """One attempt at one source: visiting its files in turn, and committing what they hold in batches."""
 
 import errno
+import gc
 import os
 import sqlite3
 import traceback
@@ -20,6 +21,7 @@ from bide.usage.survey import Unread, signature, survey
 from bide.usage.visiting import FileVisit
 
 _PROGRESS_EVERY = 0.1
+_YOUNG_OBJECTS = 100_000
 _LEAST_TURN = 0.25
 _BUSY_ERRNOS = (errno.EAGAIN, errno.EBUSY, errno.EIO, errno.EINTR, errno.ESTALE, errno.ETIMEDOUT)
 _WINDOWS_SHARING = (32, 33)
@@ -52,6 +54,9 @@ class Scan:
         )
 
     def run(self) -> None:
+        usual = gc.get_threshold()
+        if self._ctx.isolated:  # a batch is many small values and no cycles, so looking for those is time lost
+            gc.set_threshold(_YOUNG_OBJECTS)
         try:
             try:
                 self._visit_in_turn()
@@ -60,6 +65,8 @@ class Scan:
                 self._outbox.settle()
         except NotStored as error:
             raise error.args[0] from None
+        finally:
+            gc.set_threshold(*usual)
         self.round_is_complete = self._outbox.round_is_complete
 
     def _visit_in_turn(self) -> None:

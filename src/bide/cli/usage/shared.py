@@ -1,5 +1,6 @@
 """What several of the usage commands need."""
 
+import gc
 import re
 import signal
 import sys
@@ -55,6 +56,7 @@ def parse_day(given: str, what: str, today: date, *, last: bool = False) -> date
 def collect(target: Target, *, quick: bool) -> list[Source]:
     """With a progress bar, if there is a terminal and it takes long enough to need one."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    gc.set_threshold(100_000)  # storing a batch makes many small values and no cycles
     with _progress_bars() as show:
         return collector_of(target).collect(quick=quick, workers=True, on_progress=show)
 
