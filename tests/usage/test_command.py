@@ -110,3 +110,8 @@ def test_the_collector_uses_only_the_public_names_of_bide():
     ours = {name.split(".")[1] for name in used if name.startswith("bide.")}
     assert "Pool" in ours
     assert ours <= {*bide.__all__, "usage"}
+
+
+def test_a_failed_source_is_announced_once(command, home):
+    write(home / ".local" / "share" / "opencode" / "opencode.db", b"garbage" * 100)
+    assert [line.partition(",")[0] for line in command("usage", "total").stderr.splitlines()] == ["opencode failed"]

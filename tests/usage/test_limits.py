@@ -10,7 +10,7 @@ from usage import logs
 from usage.logs import calls, starts, write
 
 import bide
-from bide.usage import Call, Collector, visiting, walk
+from bide.usage import Call, Collector, scanning, survey, visiting, walk
 
 
 class Tick(msgspec.Struct):
@@ -125,7 +125,7 @@ def test_a_report_does_not_wait_for_a_locked_database_and_a_later_one_catches_up
         assert "locked" in collector.collect(quick=True)[0].error
     assert sim.now == began
     agent.close()
-    assert logs.collected(collector) == (1, 5)
+    assert (collector.collect(quick=True)[0].state, sim.now, calls(collector)) == ("current", began, 1)
     assert len(collector.app.runs()) == 1
 
 
@@ -194,3 +194,59 @@ def test_a_row_that_changes_behind_an_unfinished_pass_is_not_missed(collector, s
     monkeypatch.setattr(visiting.FileVisit, "checkpoint", slow)
     collector.collect()
     assert logs.collected(collector) == (1100, 1200)
+
+
+def test_a_source_that_is_surveyed_in_parts_is_all_read(collector, home, monkeypatch):
+    monkeypatch.setattr(survey, "_IN_A_PART", 4)
+    folder = home / ".claude" / "projects" / "p"
+    for number in range(10):
+        write(folder / f"{number}.jsonl", logs.response(f"m{number}"))
+        write(folder / f"{number}.jsonl.gz", b"unreadable")
+    (source,) = collector.collect()
+    assert (source.state, calls(collector), len(source.skipped)) == ("current", 10, 10)
+
+
+def test_the_time_to_list_a_source_is_not_counted_against_it(collector, sim, log, home, monkeypatch):
+    for number in range(5):
+        write(log.with_name(f"{number}.jsonl"), logs.response(f"m{number}"))
+    monkeypatch.setattr(scanning, "survey", lambda *given: sim.block("31s") or survey.survey(*given))
+    collector.collect()
+    assert (calls(collector), collector.app.runs()[0].attempts) == (6, 1)
+
+
+def test_a_pause_stops_an_automatic_scan_after_its_present_file(scripted, monkeypatch):
+    monkeypatch.setattr(visiting, "WINDOW", 10)
+    scripted.add("a", 25)
+    scripted.hook = lambda tick: scripted.sim.block("1s")
+    scripted.collector.enable()
+    scripted.sim.restart()
+    scripted.sim.advance("5s")
+    scripted.app.pause()
+    scripted.sim.advance("1m")
+    assert 5 <= calls(scripted.collector) <= 7
+    scripted.app.resume()
+    scripted.sim.advance("1m")
+    assert calls(scripted.collector) == 25
+
+
+def test_an_interrupted_round_does_not_hold_up_the_next_owner(scripted):
+    scripted.add("a", 60)
+    scripted.hook = lambda tick: scripted.sim.block("1s")
+    scripted.collector.enable()
+    scripted.sim.restart()
+    scripted.sim.advance("25s")
+    scripted.sim.crash()
+    scripted.sim.advance("5m")
+    scripted.sim.restart()
+    scripted.sim.advance("2m")
+    assert calls(scripted.collector) == 60
+
+
+def test_a_busy_owner_delays_a_report_by_moments_and_a_collection_says_why_it_waits(collector, sim, log):
+    collector.app.job(name="long")(lambda ctx: ctx.sleep("30m")).enqueue_many([{}] * 4)
+    sim.run()
+    began, waits = sim.now, []
+    (source,) = collector.collect(quick=True)
+    assert (source.state, "slots are taken" in source.error, sim.now - began) == ("behind", True, timedelta(seconds=2))
+    (source,) = collector.collect(on_wait=lambda *told: waits.append(told))
+    assert (source.state, [(name, "slots" in cause) for name, cause in waits]) == ("current", [("claude", True)])

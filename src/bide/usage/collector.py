@@ -76,15 +76,17 @@ class Collector:
         quick: bool = False,
         workers: bool = False,
         on_progress: Callable[[dict[str, bide.Progress]], None] | None = None,
+        on_wait: Callable[[str, str], None] | None = None,
     ) -> list[Source]:
         """Find sources, and read each until it has caught up. Returns where they stand.
 
-        `quick` starts no run for a source with nothing new, and does not wait to retry a busy one. With `workers`,
-        a large backlog is parsed in worker processes, which must be able to import the app.
+        `quick` starts no run for a source with nothing new, and waits neither to retry a busy one nor for a busy owner.
+        Otherwise `on_wait` is told each such source, and why. With `workers`, a large backlog is parsed in worker
+        processes, which must be able to import the app.
         """
         from bide.usage.requesting import collect
 
-        return collect(self._setup(), quick, workers, on_progress)
+        return collect(self._setup(), quick, workers, on_progress, on_wait)
 
     def sources(self, *, look: bool = True) -> list[Source]:
         """Find sources, and see how far behind each is without reading it. Unless `look`, only say what is stored."""

@@ -27,7 +27,9 @@ def collect(app: bide.App, ctx: bide.Context, adapters: Mapping[str, Adapter], i
     seconds, began = float(SOURCE_SECONDS), None
     if not manual:
         now = records.millis(app.time())
-        begun = (other.round_began for other in sources if other.round_began)
+        since = min((records.millis(owner.since) for owner in app.status(only=()).owners), default=0)
+        # The round of an earlier owner has ended with it.
+        begun = (other.round_began for other in sources if other.round_began and other.round_began >= since)
         began = min((time for time in begun if now - ROUND - REST < time <= now), default=now)
         if now >= began + ROUND:
             raise bide.Defer(bide.Duration(began + ROUND + REST - now))

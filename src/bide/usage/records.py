@@ -1,7 +1,9 @@
 """Reading and writing the collector's settings, sources and cursors."""
 
 import os
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import msgspec
 
@@ -88,10 +90,10 @@ def add_source(sql: HostSql, agent: str, root: str, manual: bool) -> str:
     return name
 
 
-def visits(sql: HostSql, source: int) -> dict[bytes, tuple[bytes | None, int]]:
-    """For each file that has been visited: its signature if it was finished, and its last turn."""
-    rows = sql.execute("SELECT key, finished, turn FROM usage_files WHERE source = ?", (source,))
-    return {key: (finished, turn) for key, finished, turn in rows}
+def visits(sql: HostSql, source: int) -> Iterable[tuple[bytes, bytes | None, int]]:
+    """For each file that has been visited: its key, its signature if it was finished, and its last turn."""
+    rows: Iterable[Any] = sql.execute("SELECT key, finished, turn FROM usage_files WHERE source = ?", (source,))
+    return rows
 
 
 def cursor(sql: HostSql, source: int, key: bytes) -> Cursor | None:

@@ -1,6 +1,8 @@
 """A collection that the user has asked for, and where the sources stand."""
 
+import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import cast
 
 import bide
@@ -10,12 +12,17 @@ from bide.usage.setup import Setup
 from bide.usage.survey import survey
 from bide.usage.views import Source, SourceState
 
+_PATIENCE = "2s"
 _WORTH_WORKERS = 128 * 1024 * 1024
 """Below this, two threads have finished before two processes would have started and caught up."""
 
 
 def collect(
-    setup: Setup, quick: bool, workers: bool, on_progress: Callable[[dict[str, bide.Progress]], None] | None
+    setup: Setup,
+    quick: bool,
+    workers: bool,
+    on_progress: Callable[[dict[str, bide.Progress]], None] | None,
+    on_wait: Callable[[str, str], None] | None,
 ) -> list[Source]:
     app = setup.app
     setup.discover()
@@ -25,21 +32,44 @@ def collect(
     ]
     wanted.sort(key=lambda source: -(unread[source.id] or 0))  # the longest first, so that both slots end together
     names, unfinished = {source.job: source.name for source in wanted}, {}
+    told: set[tuple[int, int]] = set()
 
     def tell(runs: list[bide.RunInfo]) -> None:
         if on_progress:
             on_progress({names[run.job]: run.progress for run in runs if run.progress and run.state == "running"})
+        tell_of_waits([run for run in runs if run.due_at])
+
+    def tell_of_waits(runs: list[bide.RunInfo]) -> None:
+        for run in runs:
+            if on_wait and not quick and (run.id, run.attempts) not in told:
+                told.add((run.id, run.attempts))
+                on_wait(names[run.job], _cause(app, run))
 
     if wanted:
         setup.define_jobs()
         runs = [run for source in wanted for run in scheduling.request(app, source.job)]
         large = sum(size or 0 for size in unread.values()) >= _WORTH_WORKERS
-        ended = app.finish(runs, workers=workers and large, on_change=tell, wait_for_retries=not quick)
+        finish = partial(app.finish, runs, workers=workers and large, on_change=tell, wait_for_retries=not quick)
+        while (ended := _within_patience(app, finish)) is None:
+            waiting = [info for run in runs if (info := run.info()).finished_at is None]
+            if not any(info.state == "running" for info in waiting) and app.status(only=()).owners:
+                tell_of_waits(waiting)
+                if quick:
+                    ended = waiting
+                    break
         unfinished = {run.job: run for run in {run.job: run for run in ended}.values() if run.state != "succeeded"}
     if not unfinished.keys() - {run.job for run in unfinished.values() if run.state == "failed"}:
         _maintain(setup)
     behind = {source.id: unread[source.id] for source in wanted if source.job in unfinished}
     return _views(setup, behind, {job: _cause(app, run) for job, run in unfinished.items()})
+
+
+def _within_patience(app: bide.App, finish: Callable[..., list[bide.RunInfo]]) -> list[bide.RunInfo] | None:
+    """Another owner may be busy with other work for hours."""
+    try:
+        return finish(timeout=_PATIENCE if app.status(only=()).owners else None)
+    except TimeoutError:
+        return None
 
 
 def _maintain(setup: Setup) -> None:
@@ -51,7 +81,10 @@ def _maintain(setup: Setup) -> None:
 def _cause(app: bide.App, run: bide.RunInfo) -> str:
     if run.finished_at or run.error:
         return run.error or f"its run was {run.state}"
-    return "; ".join(reason.message for reason in app.why(run.job).reasons if reason.code != "no_owner")
+    # With no owner at all, we were one.
+    beside_the_point = ["last_failed"] if app.status(only=()).owners else ["last_failed", "no_owner"]
+    causes = [reason.message for reason in app.why(run.job).reasons if reason.code not in beside_the_point]
+    return "; ".join(causes) or "its owner has not started it"
 
 
 def look(setup: Setup) -> list[Source]:
@@ -67,14 +100,14 @@ def _unread(setup: Setup) -> dict[int, int | None]:
     """For each source that is read: how many bytes it is behind, or None if a collection would change nothing."""
     settings, found = setup.settings(), dict[int, int | None]()
     for source in (source for source in setup.sources() if source.is_read(settings)):
+        settled, size = source.state == ("current" if os.path.exists(source.root) else "missing"), 0
         try:
-            seen = survey(setup.app, setup.adapters[source.agent], source)
+            for seen in survey(setup.app, setup.adapters[source.agent], source):
+                settled &= not seen.gone and all(one.tried_in_vain for one in seen.unread)
+                size += seen.unread_bytes
         except Exception:  # its run meets the same error, and stores it
-            found[source.id] = 0
-            continue
-        settled = source.state == ("current" if seen.exists else "missing") and not seen.gone
-        settled &= all(one.tried_in_vain for one in seen.unread)
-        found[source.id] = None if settled else seen.unread_bytes
+            settled = False
+        found[source.id] = None if settled else size
     return found
 
 

@@ -6,7 +6,9 @@ import os
 import sqlite3
 import traceback
 from collections import deque
+from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 
 import msgspec
 
@@ -22,14 +24,15 @@ from bide.usage.visiting import FileVisit
 
 _PROGRESS_EVERY = 0.1
 _YOUNG_OBJECTS = 100_000
-_LEAST_TURN = 0.25
+_LEAST_TURN = _ASK_EVERY = 0.25
+_PAUSES = {"paused", "automation_paused", "energy_saver"}
 _BUSY_ERRNOS = (errno.EAGAIN, errno.EBUSY, errno.EIO, errno.EINTR, errno.ESTALE, errno.ETIMEDOUT)
 _WINDOWS_SHARING = (32, 33)
 _BUSY_SQLITE = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_PROTOCOL)
 
 
 class Scan:
-    """`seconds` is how long the attempt may last. Afterwards, `standing` says how far it came."""
+    """`seconds` is how long it may read. Afterwards, `standing` says how far it came."""
 
     def __init__(
         self,
@@ -45,7 +48,8 @@ class Scan:
         self.busy = self.round_is_complete = False
         self._outbox = Outbox(ctx, source.id, self.standing)
         self._errors: list[str] = []
-        self._shown_at = 0.0
+        self._shown_at = self._asked_at = 0.0
+        self._automatic = began is not None  # a manual collection is in no round
         self._turn = self._total = 0
         # A mapped file can kill the process, and on Windows it gets in the agent's way. After any trouble, just read.
         endings = (receipt.ending for receipt in app.run(ctx.run_id).receipts())
@@ -70,16 +74,29 @@ class Scan:
         self.round_is_complete = self._outbox.round_is_complete
 
     def _visit_in_turn(self) -> None:
-        found = survey(self._app, self._adapter, self._source, self._ctx.check)
-        self._turn, self._outbox.batch.gone = found.last_turn, found.gone
-        self._total = self.standing.unread_bytes = found.unread_bytes
-        waiting = deque(found.unread)
-        while waiting:
-            if not self._visit(unread := waiting.popleft()):
-                waiting.append(unread)
-            if waiting and self._deadline - self._ctx.elapsed < _LEAST_TURN:
+        unfinished = deque[Unread]()
+        for turn, unread in enumerate(chain(self._surveyed(), _emptying(unfinished))):
+            if turn and (self._deadline - self._ctx.elapsed < _LEAST_TURN or self._is_paused()):
                 return
-        self._conclude(found.exists)
+            if not self._visit(unread):
+                unfinished.append(unread)
+        self._conclude(os.path.exists(self._source.root))
+
+    def _surveyed(self) -> Iterator[Unread]:
+        asked_at = self._ctx.elapsed
+        for found in survey(self._app, self._adapter, self._source, self._ctx.check):
+            self._deadline += self._ctx.elapsed - asked_at  # or a source that is slow to list would never be read
+            self._turn, self._outbox.batch.gone = max(self._turn, found.last_turn), found.gone
+            self._total += found.unread_bytes
+            self.standing.unread_bytes += found.unread_bytes
+            yield from found.unread
+            asked_at = self._ctx.elapsed
+
+    def _is_paused(self) -> bool:
+        if not self._automatic or self._ctx.elapsed - self._asked_at < _ASK_EVERY:
+            return False
+        self._asked_at = self._ctx.elapsed
+        return not _PAUSES.isdisjoint(self._app.why(self._source.job, count_to=1).codes)
 
     def _conclude(self, exists: bool) -> None:
         standing = self.standing
@@ -142,6 +159,11 @@ class Scan:
             self._shown_at = now
             self._ctx.progress(self._total - self.standing.unread_bytes, self._total)
         self._outbox.put(unread.key, cursor, found)
+
+
+def _emptying(queue: deque[Unread]) -> Iterator[Unread]:
+    while queue:
+        yield queue.popleft()
 
 
 def _in_words(error: Exception) -> str:

@@ -83,6 +83,10 @@ def request(app: bide.App, job: str) -> list["bide.Run[Any]"]:
     """The manual runs whose end means that the job has caught up. Those left by an interrupted request are adopted."""
     earlier = [run for run in active_runs(app, job) if is_manual(run)]
     runs = [app.run(run.id) for run in earlier]
+    for run, info in zip(runs, earlier, strict=True):
+        if info.due_at is not None:  # what it found busy may be free by now
+            with suppress(bide.Conflict):  # it has just started by itself
+                run.retry()
     if all(run.state == "running" for run in earlier):  # it may be past a file that has grown since
         runs.append(app.get(job).now())
     return runs

@@ -2,7 +2,8 @@
 
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -15,6 +16,8 @@ from bide.usage.opening import changed_at
 from bide.usage.records import SourceRecord
 
 _MOST_FORGOTTEN = 10_000  # at a time, as a batch has a limit
+_IN_A_PART = 10_000
+_LOW = 2**64 - 1
 
 
 class Unread(msgspec.Struct, gc=False):
@@ -30,9 +33,8 @@ class Survey(msgspec.Struct):
     """`unread` is in the order of reading: files never visited, the newest path first; then the longest neglected."""
 
     unread: list[Unread]
-    gone: list[bytes]
     last_turn: int
-    exists: bool
+    gone: list[bytes] = []
 
     @property
     def unread_bytes(self) -> int:
@@ -54,10 +56,31 @@ def signature(file: File) -> Signature:
     return Signature(str(found.st_ino), found.st_size, found.st_mtime_ns, changed_at(file.path, found), beside)
 
 
-def survey(app: bide.App, adapter: Adapter, source: SourceRecord, check: Callable[[], None] = lambda: None) -> Survey:
+def survey(
+    app: bide.App, adapter: Adapter, source: SourceRecord, check: Callable[[], None] = lambda: None
+) -> Iterator[Survey]:
+    """In parts, so that a source of very many files is not held whole. Most have only one."""
+    # There can be hundreds of thousands of files, so each is one number by the hash of its key, and None once seen.
     with app.tables.read() as sql:
-        visits = records.visits(sql, source.id)
-    unread, present = [], set[bytes]()
+        visits: dict[int, int | None] = {
+            hash(key): turn << 64 | hash(finished) & _LOW for key, finished, turn in records.visits(sql, source.id)
+        }
+    last_turn = max(filter(None, visits.values()), default=0) >> 64
+    changed = _changed(adapter, source, visits, check)
+    while len(unread := _in_order(app, source, list(islice(changed, _IN_A_PART)))) == _IN_A_PART:
+        yield Survey(unread, last_turn)
+        unread.clear()
+    gone = []
+    if any(visits.values()) and os.path.exists(source.root):  # a drive that is not mounted will be back
+        with app.tables.read() as sql:
+            unseen = (key for key, _, _ in records.visits(sql, source.id) if visits.get(hash(key)))
+            gone = list(islice(unseen, _MOST_FORGOTTEN))
+    yield Survey(unread, last_turn, gone)
+
+
+def _changed(
+    adapter: Adapter, source: SourceRecord, visits: dict[int, int | None], check: Callable[[], None]
+) -> Iterator[Unread]:
     for file in adapter.files(Path(source.root)):
         check()
         try:
@@ -67,12 +90,15 @@ def survey(app: bide.App, adapter: Adapter, source: SourceRecord, check: Callabl
         except OSError:
             now = None  # its visit reports the cause
         key = os.fsencode(file.key)
-        if key in present:  # two files must not share a cursor
+        if visits.get(hash(key), 0) is None:  # two files must not share a cursor
             key = os.fsencode(file.path)
-        present.add(key)
-        finished, turn = visits.get(key, (None, 0))
-        if now is None or finished != msgspec.msgpack.encode(now):
-            unread.append(Unread(file, key, now, turn, now.size if now else 0))
+        visit, visits[hash(key)] = visits.get(hash(key)) or 0, None
+        if now is None or visit & _LOW != hash(msgspec.msgpack.encode(now)) & _LOW:
+            yield Unread(file, key, now, visit >> 64, now.size if now else 0)
+
+
+def _in_order(app: bide.App, source: SourceRecord, unread: list[Unread]) -> list[Unread]:
+    """Each with the size of what is still to be read."""
     with app.tables.read() as sql:
         for visited in (one for one in unread if one.turn):
             cursor = records.cursor(sql, source.id, visited.key)
@@ -82,6 +108,4 @@ def survey(app: bide.App, adapter: Adapter, source: SourceRecord, check: Callabl
                 visited.size -= cursor.offset
     unread.sort(key=lambda one: one.file.path, reverse=True)
     unread.sort(key=lambda one: one.turn)
-    exists = os.path.exists(source.root)
-    gone = list(visits.keys() - present)[:_MOST_FORGOTTEN] if exists else []  # a drive that is not mounted will be back
-    return Survey(unread, gone, max((turn for _, turn in visits.values()), default=0), exists)
+    return unread

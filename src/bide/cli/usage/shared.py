@@ -1,6 +1,7 @@
 """What several of the usage commands need."""
 
 import gc
+import logging
 import re
 import signal
 import sys
@@ -57,8 +58,13 @@ def collect(target: Target, *, quick: bool) -> list[Source]:
     """With a progress bar, if there is a terminal and it takes long enough to need one."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     gc.set_threshold(100_000)  # storing a batch makes many small values and no cycles
+    logging.getLogger("bide").setLevel(logging.ERROR)  # a source's failure is told afterwards, with its cause
     with _progress_bars() as show:
-        return collector_of(target).collect(quick=quick, workers=True, on_progress=show)
+        return collector_of(target).collect(quick=quick, workers=True, on_progress=show, on_wait=_tell_of_wait)
+
+
+def _tell_of_wait(source: str, cause: str) -> None:
+    say(one_line(f"{source} waits: {cause}"), "yellow", err=True)
 
 
 @contextmanager
