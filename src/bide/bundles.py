@@ -142,7 +142,7 @@ def recover(runtime: Runtime) -> Arrivals:
     with runtime.authority() as db:
         for grant in extensions.grants(db).values():
             if grant.standing != "revoked":
-                granting.withdraw(db, runtime.witness, grant, "needs_consent")
+                granting.void(db, runtime.witness, grant, "needs_consent")  # its jobs stay, for their runs' review
                 arrivals.extensions.append(grant.id)
         _void_policies(db, runtime)
         for job in jobs.current(db):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from bide.model.records import JobRecord, OwnerInfo, Reason, Timer
-from bide.model.states import State
+from bide.model.states import INACTIVE, State
 from bide.model.triggers import Debounced, Startup, Timed, Watch
 from bide.model.units import Millis, to_millis
 from bide.model.views import RunInfo
@@ -29,7 +29,8 @@ def unseen_on_demand(job: JobRecord) -> Iterator[Reason]:
 def only_temporary(reason: Reason, owner: OwnerRecord) -> Reason:
     if reason.code != "no_owner":
         return reason
-    return replace(reason, message=f"the only owner, process {owner.info.pid}, is temporary and runs nothing else")
+    message = f"the only owner, process {owner.info.pid}, is temporary and runs nothing else"
+    return replace(reason, message=message, release="another owner, once that process has ended", override=None)
 
 
 def orphaned(db: Connection, job: JobRecord, living: list[OwnerRecord]) -> list[int]:
@@ -91,6 +92,10 @@ def about_runs(
             message, until = f"run {next_run.id}{others(state)} {words}", to_millis(next_run.due_at)
             code = "delayed" if state is State.WAITING else "retry_scheduled"
             yield Reason(code, message, "that time coming", instant(next_run), until, f"bide retry {next_run.id}")
+    for last in history.newest(db, [job.id], INACTIVE, 1):
+        if last.state is State.FAILED and last.origin != "enqueue" and not counts.get(State.FAILED):
+            message = f"its latest run, {last.id}, failed: {error(last)}"
+            yield Reason("last_failed", message, "a run succeeding", instant(last), passing=True)
     for state in (State.UNKNOWN, State.FAILED):
         if counts.get(state):
             run = history.run(db, history.needing_attention(db, job.id, state))

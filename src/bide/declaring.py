@@ -14,12 +14,13 @@ from bide.model.command import Command
 from bide.model.errors import Conflict, InvalidInput
 from bide.model.graphs import Graph
 from bide.model.spec import JobOptions, JobSpec
+from bide.model.triggers import Once
 from bide.model.units import did_you_mean, valid_name
 from bide.owning import Owning
 from bide.payloads import Migration, Signature
 from bide.run import checked_verdict
 from bide.runtime import Runtime
-from bide.store import jobs
+from bide.store import jobs, timers
 from bide.store.base import Connection
 from bide.workflow import Workflow
 
@@ -133,6 +134,8 @@ def add(
         if old and old.spec != spec and not replace:
             raise Conflict(f"there is already a different job named {name!r}: use replace to change it")
         _refuse_other_sizes(db, spec)
+        if old and old.spec != spec and Once() in old.spec.on:  # other work, so it has not had its one time
+            timers.remove(db, next(timer for timer in timers.of_job(db, old.id) if timer.trigger == Once()))
         define(db, spec, db.now(), runtime.random, device)
         db.nudge()
     return Job(owning, spec, handler)

@@ -154,6 +154,8 @@ class Explainer:
         """Whether something keeps the run from starting that will not pass by itself."""
         self._catalog.load(db)
         owners, queues = self._runtime.owners(db), claims.queues_of_runs(db, [run.id])
+        if any(run.id in owner.info.stuck for owner in owners):
+            return True
         if not queues:  # it waits for a time, which an owner will see to, or for an event or a person
             return run.due_at is None or (not could_own and not _residents(owners))
         holds = self._holds(

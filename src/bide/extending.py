@@ -1,5 +1,6 @@
 """Installing extensions and deciding what they may do: `app.extensions`."""
 
+import inspect
 import os
 from collections.abc import Callable, Collection
 from typing import Any, Literal, TypeVar
@@ -51,6 +52,8 @@ class Extensions:
         self._require_defined(needs)
 
         def offer(function: F) -> F:
+            if inspect.iscoroutinefunction(function):
+                raise InvalidInput(f"the call {name} is answered in a thread: make it a plain function")
             signature = Signature(name, function, 1, {})
 
             def invoke(extension: str, arguments: str) -> Any:
@@ -194,7 +197,9 @@ class Extensions:
             self.revoke(id)
             return self.CONSEQUENCES[word]
         with self._runtime.authority() as db:
-            if (grant := _grant(db, id)).standing == "enabled":
+            if not (grant := _grant(db, id)).consented:
+                raise Conflict(f"{id} has no grant, so it already does nothing")
+            if grant.standing == "enabled":
                 granting.save(db, self._runtime.witness, replace(grant, standing="disabled"))
             job_ids = extensions.job_ids(db, id)
             cancelled = [run.id for run in history.newest(db, job_ids, PENDING, 2**31)] if word != "pause" else []

@@ -3,7 +3,8 @@
 import inspect
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
+from contextvars import copy_context
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +24,7 @@ from bide.store.base import HostSql
 
 OnCommit = Callable[[HostSql, Any], object]
 _LONGEST_ERROR = 1000
+_LOOK_EVERY = 0.1
 
 
 class Handler:
@@ -58,13 +60,14 @@ class Handler:
         return target
 
     def call(self, attempt: Attempt, link: Link) -> Outcome:
+        return copy_context().run(self._call, attempt, link)  # or a context variable would reach the thread's next run
+
+    def _call(self, attempt: Attempt, link: Link) -> Outcome:
         ctx, started_at = Context(attempt, link, self._home), link.now()
         try:
             result = self.function(ctx, **self._arguments(attempt, link))
             if result is not None and inspect.iscoroutine(result):  # an async function behind a plain decorator
-                import asyncio
-
-                result = asyncio.run(result)
+                result = _awaited(result, ctx)
             outcome = self._returned(ctx, result, started_at)
         except BaseException as error:
             outcome = self._raised(ctx, error, started_at)
@@ -72,7 +75,8 @@ class Handler:
             link.tell(Cleaning(link.brief.slot, msgspec.structs.replace(outcome, finished_at=link.now())))
             for action in reversed(ctx._cleanups):
                 try:
-                    action()
+                    if inspect.iscoroutine(pending := action()):
+                        _awaited(pending, None)
                 except BaseException as error:
                     _note_failed_cleanup(outcome, error)
         outcome.finished_at = link.now()
@@ -105,10 +109,13 @@ class Handler:
         try:
             return self.signature.decode(attempt.payload, link.brief.version)
         except Exception as error:
-            problem = f"its stored arguments do not fit the function ({error}): add a version and a migration"
+            remedy = "add a version and a migration" if attempt.item is None else "see what its step fans out over"
+            problem = f"its stored arguments do not fit the function ({error}): {remedy}"
             raise Fail(problem, ErrorClass.INVALID_INPUT) from error
 
     def _returned(self, ctx: Context, result: object, started_at: Millis) -> Outcome:
+        if result is not None and (inspect.isgenerator(result) or inspect.isasyncgen(result)):  # behind a decorator
+            raise Fail(f"{self.name} returned a generator, so nothing was done", ErrorClass.INVALID_INPUT)
         ctx._over = True
         outcome = Outcome(ctx._attempt.run, Ending.STOPPED if ctx._saw_stop else Ending.SUCCEEDED, started_at)
         if ctx._effects:
@@ -124,7 +131,7 @@ class Handler:
 
     def _raised(self, ctx: Context, error: BaseException, started_at: Millis) -> Outcome:
         try:
-            return self._outcome_of(ctx, error, started_at)
+            return self._outcome_of(ctx, _decisive(error), started_at)
         except Exception as fault:  # a subclass of ours that cannot be read must not leave the run hanging
             return self._outcome_of(ctx, RuntimeError(f"{type(error).__name__} is malformed: {fault!r}"), started_at)
 
@@ -160,6 +167,33 @@ class Handler:
         name = list(inspect.signature(self._on_commit).parameters)[1]
         kind = annotations_of(self._on_commit, [name]).get(name, Any)
         return msgspec.msgpack.Decoder(kind, dec_hook=decode_other).decode
+
+
+def _decisive(error: BaseException) -> BaseException:
+    """A TaskGroup wraps what its tasks raise. One error alone, or several that steer the run, stand for the group."""
+    if not isinstance(error, BaseExceptionGroup):
+        return error
+    inner = [_decisive(each) for each in error.exceptions]
+    return inner[0] if len(inner) == 1 or all(isinstance(each, Fail | Defer) for each in inner) else error
+
+
+def _awaited(coroutine: Coroutine[Any, Any, Any], stoppable: Context | None) -> Any:
+    """On a loop of its own, since nothing showed beforehand that there would be anything to await."""
+    import asyncio
+
+    async def watched() -> Any:
+        task, loop = asyncio.current_task(), asyncio.get_running_loop()
+
+        def look() -> None:
+            if stoppable and task and stoppable.stopping:
+                task.cancel()
+            else:
+                loop.call_later(_LOOK_EVERY, look)
+
+        loop.call_later(_LOOK_EVERY, look)
+        return await coroutine
+
+    return asyncio.run(watched())
 
 
 def _with_changes(ctx: Context, outcome: Outcome) -> Outcome:

@@ -130,7 +130,7 @@ class Owning:
 
     def _could_own(self, db: Connection) -> bool:
         """A shared store would always let us, but the work is better left to the owners that it has."""
-        served = db.shared and any(not owner.info.temporary for owner in self.runtime.owners(db))
+        served = db.shared and any(not (info.temporary or info.stopping) for *_, info in self.runtime.owners(db))
         return self.runtime.is_own(db) and not served
 
     def _pursue(

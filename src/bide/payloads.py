@@ -2,8 +2,9 @@
 
 import inspect
 import typing
-from collections.abc import Callable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Collection, Mapping
+from datetime import datetime, time
+from functools import cached_property, partial
 from typing import Any
 
 import msgspec
@@ -49,15 +50,32 @@ def _same(decoded: Any, given: Any) -> bool:
         return all(map(_same, decoded, given))
     if isinstance(given, dict) and isinstance(decoded, dict):
         return decoded.keys() == given.keys() and all(_same(decoded[key], given[key]) for key in given)
-    fields = getattr(given, "__struct_fields__", None) or getattr(given, "__dataclass_fields__", None)
-    if fields and type(decoded) is type(given):
-        return all(_same(getattr(decoded, name, None), getattr(given, name, None)) for name in fields)
+    if fields := _fields_of(type(given)):
+        alike = (_same(getattr(decoded, name, None), getattr(given, name, None)) for name in fields)
+        return type(decoded) is type(given) and all(alike)
+    if type(decoded) is type(given):  # of two equal instants in different zones, one in a repeated hour is unequal
+        return isinstance(given, datetime | time)
     return not isinstance(decoded, _AS_JSON_LEFT_THEM)  # any other was rebuilt by its annotation
+
+
+def _fields_of(kind: type) -> Collection[str]:
+    for listing in ("__struct_fields__", "__dataclass_fields__", "model_fields"):
+        if fields := getattr(kind, listing, None):
+            return list(fields)
+    return [field.name for field in getattr(kind, "__attrs_attrs__", ())]
+
+
+def defining(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function that was written, behind decorators, a partial or a callable object."""
+    function = inspect.unwrap(function)
+    if isinstance(function, partial):
+        return defining(function.func)
+    return function if inspect.isroutine(function) else type(function).__call__
 
 
 def annotations_of(function: Callable[..., Any], names: list[str]) -> dict[str, Any]:
     """Only the named ones are resolved, so a context imported just for type checking does no harm."""
-    signature, namespace = inspect.signature(function), getattr(inspect.unwrap(function), "__globals__", {})
+    signature, namespace = inspect.signature(function), getattr(defining(function), "__globals__", {})
     given = {name: parameter.annotation for name, parameter in signature.parameters.items()}
     given["return"] = signature.return_annotation
     holder = type(
@@ -131,7 +149,7 @@ class Signature:
             if not _same(getattr(decoded, name), value):
                 raise InvalidInput(
                     f"{self._what}: {name} would not come back from JSON as it is: "
-                    "annotate its type in full, or use plain JSON values, with text keys"
+                    "give it exactly the annotated type, and where that says Any, plain JSON values with text keys"
                 )
         return payload
 
@@ -162,7 +180,7 @@ class Signature:
         kind = annotations_of(self._function, ["return"]).get("return", Any)
         try:
             return msgspec.json.decode(stored, type=kind, dec_hook=decode_other)
-        except msgspec.ValidationError as error:
+        except (msgspec.ValidationError, TypeError) as error:
             raise InvalidInput(f"the result of {self._job} does not fit its return annotation: {error}") from None
 
     def _usage(self) -> str:

@@ -5,7 +5,7 @@ import random
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, ClassVar
 from weakref import WeakSet
 
@@ -20,11 +20,12 @@ from bide.extensions.witness import Witness
 from bide.handler import Handler
 from bide.model.clock import Clock
 from bide.model.device import Sensor
-from bide.model.errors import Conflict, InvalidInput, NotFound
+from bide.model.errors import Conflict, InvalidInput, NotFound, StoreError
 from bide.model.settings import Settings
 from bide.model.spec import JobSpec
 from bide.model.units import Millis
 from bide.model.work import NewRun
+from bide.payloads import defining
 from bide.rules import authority
 from bide.rules.admission import Admission
 from bide.runners.handlers import Target
@@ -137,14 +138,19 @@ class Runtime:
         self._stored_name = None
         self.migrate_tables()
 
-    def migrate_tables(self) -> None:
-        """Give the store the host's tables, since it may have been chosen after they were declared."""
-        wanted = self.table_scripts
-        if wanted == self._tables_in_store or self.importing:
+    def migrate_tables(self, asked: bool = True) -> None:
+        """Give the store the host's tables, since it may have been chosen after they were declared.
+
+        A shared store is changed only when `asked`, and may be ahead, as it is for old code in a rolling deploy.
+        """
+        wanted, shared = self.table_scripts, self.store.shared
+        if wanted == self._tables_in_store:
             return
         for name, scripts in wanted.items():
             with self.store.read() as db:
-                behind = schema.applied(db, name, len(scripts)) < len(scripts)
+                behind = schema.applied(db, name, None if shared else len(scripts)) < len(scripts)
+            if behind and shared and not asked:
+                raise StoreError(f"the store's {name!r} tables are behind: run `bide migrate`, with the same --app")
             if behind:
                 with self.store.write() as db:
                     schema.migrate(db, name, scripts)
@@ -248,7 +254,8 @@ class Runtime:
 
     def _store_declarations(self) -> None:
         """Store new jobs, and changed ones too unless an owner is running, whose code then has the last word."""
-        self.migrate_tables()
+        if self.table_scripts and not self.importing:
+            self.migrate_tables(asked=False)
         declared = self.declared
         if not declared or self._in_store is declared or self.importing:
             return
@@ -313,4 +320,6 @@ class Runtime:
 
 
 def _origin(handler: Handler) -> tuple[object, ...]:
-    return handler.function.__module__, getattr(handler.function, "__qualname__", None)
+    function = handler.function
+    bound = (function.args, function.keywords) if isinstance(function, partial) else None
+    return function.__module__, getattr(function, "__qualname__", None) or defining(function).__qualname__, bound

@@ -25,7 +25,8 @@ class Tables:
         runtime, before = self._runtime, self._runtime.table_scripts
         runtime.table_scripts = before | {name: tuple(scripts)}
         try:
-            runtime.migrate_tables()
+            if not runtime.importing:
+                runtime.migrate_tables()
         except BaseException:
             runtime.table_scripts = before  # or every later call would meet the same error
             raise
@@ -33,13 +34,13 @@ class Tables:
     @contextmanager
     def read(self) -> Iterator[HostSql]:
         """A consistent snapshot, which keeps no writer waiting."""
-        self._runtime.migrate_tables()
+        self._runtime.migrate_tables(asked=False)
         with self._runtime.store.read() as db, db.for_host(None, read_only=True) as sql:
             yield sql
 
     @contextmanager
     def write(self) -> Iterator[HostSql]:
         """A transaction, committed unless the block raises. Keep it short: the owner waits for it."""
-        self._runtime.migrate_tables()
+        self._runtime.migrate_tables(asked=False)
         with self._runtime.store.write() as db, db.for_host(None) as sql:
             yield sql

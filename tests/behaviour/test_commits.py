@@ -169,8 +169,9 @@ def test_host_migrations_apply_once_and_refuse_a_newer_store(app, seen):
     with pytest.raises(Exception, match="nowhere"):
         app.tables.migrate("test", [*scripts, "DELETE FROM seen; DELETE FROM nowhere"])
     assert seen() == [1, 2]
-    with pytest.raises(bide.StoreError, match="at version 2, newer than the 1"):
-        app.tables.migrate("test", scripts[:1])
+    if not app._runtime.store.shared:  # where old code runs beside new in a rolling deploy
+        with pytest.raises(bide.StoreError, match="at version 2, newer than the 1"):
+            app.tables.migrate("test", scripts[:1])
 
 
 def test_tables_write_commits_and_read_cannot(app, seen):

@@ -1,9 +1,11 @@
 import asyncio
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pydantic
 import pytest
 from support.times import START, names, seconds
 
@@ -293,9 +295,22 @@ class Loose:
     value: Any
 
 
+@dataclass
+class Looser(Loose):
+    more: int = 0
+
+
+class Model(pydantic.BaseModel, strict=True):
+    number: int = pydantic.Field(0, alias="Number")
+    day: date | None = None
+    secret: pydantic.SecretStr | None = None
+
+
 @pytest.mark.parametrize(
     ("kind", "kept", "changed"),
     [
+        (Loose, Loose(1), Looser(1, 2)),
+        (Model, Model(Number=7, day=date(2030, 1, 1)), Model(secret=pydantic.SecretStr("hunter2"))),
         (dict[str, object] | None, {"a": (1, "b")}, {"a": date(2030, 1, 1)}),
         (list[dict], [{"a": 1}], [{1: 1}]),
         (list[Loose], [Loose((1, 2))], [Loose(b"bytes")]),
@@ -328,3 +343,13 @@ def test_waiting_for_a_result_in_async_code_lets_simulated_time_pass(declare):
     with pytest.raises(TimeoutError, match="is still waiting after 1m"):
         asyncio.run(run.result_async("1m"))
     assert asyncio.run(run.result_async()) == "done"
+
+
+def test_a_partial_is_a_handler_of_its_own(app, sim):
+    def scale(ctx, note: "Note", by: int):
+        return note.id * by
+
+    job = app.job(name="scale")(partial(scale, by=2))
+    assert job.enqueue(Note(4, START, set())).result() == 8
+    with pytest.raises(bide.InvalidInput, match="two functions claim"):
+        app.job(name="scale")(partial(scale, by=3))

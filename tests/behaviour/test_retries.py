@@ -171,3 +171,28 @@ def test_a_parent_whose_children_met_a_full_queue_is_retried(declare):
     child.options(delay="1s").enqueue()
     info = declare(then=lambda ctx: ctx.enqueue(child), retry=bide.Fixed()).enqueue().wait()
     assert (info.state, info.attempts) == ("succeeded", 2)
+
+
+def test_a_permanent_failure_inside_a_task_group_is_not_retried(app, sim):
+    async def child():
+        raise bide.Fail("for good")
+
+    @app.job(retry=bide.Fixed())
+    async def job(ctx):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(child())
+
+    info = job.enqueue().wait()
+    assert (info.state, info.attempts, info.error) == ("failed", 1, "for good")
+
+
+def test_a_generator_behind_a_decorator_does_not_succeed(declare):
+    assert "returned a generator" in declare(then=lambda ctx: (n for n in ())).enqueue().wait().error
+
+
+def test_a_plain_handler_may_have_an_async_cleanup(declare, ran):
+    async def tidy():
+        ran.append("tidied")
+
+    declare(then=lambda ctx: ctx.cleanup(tidy) and None).enqueue().wait()
+    assert ran[-1] == "tidied"

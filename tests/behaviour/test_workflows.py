@@ -324,7 +324,9 @@ def test_the_compensation_of_an_item_sees_that_items_result(app, sim, step):
     assert seen == [{"book": "booking 1"}, {"book": "booking 2"}]
 
 
-def test_finish_waits_for_a_steps_retry_beside_many_held_items(app, sim):
+def test_finish_waits_for_a_steps_retry_beside_many_held_items(app, sim, monkeypatch):
+    monkeypatch.setattr("bide.engine.step._MOST_STEPS_SEEN", 10)
+
     @app.job(when=[bide.Mains()])
     def held(ctx, number: int):
         pass
@@ -335,9 +337,9 @@ def test_finish_waits_for_a_steps_retry_beside_many_held_items(app, sim):
 
     flow = app.workflow("flow")
     flow.step(held, over="numbers", each="number")
-    flow.step(wobbly)
+    flow.step(wobbly, name="z")
     sim.set(power="battery")
     sim.crash()
     run = flow.start(numbers=list(range(30)))
     app.finish([run])
-    assert {step.name: step.state for step in run.steps()} == {"held": "running", "wobbly": "done"}
+    assert {step.name: step.state for step in run.steps()} == {"held": "running", "z": "done"}

@@ -168,3 +168,35 @@ def test_the_shell_completes_commands_and_job_names(project):
     for typed, expected in (("bide sta", "status"), ("bide why ba", "backup")):
         asking = {"_BIDE_COMPLETE": "bash_complete", "COMP_WORDS": typed, "COMP_CWORD": str(typed.count(" "))}
         assert project.bide(env=os.environ | asking).strip() == f"plain,{expected}"
+
+
+def test_replacing_a_job_that_has_had_its_one_time_runs_the_new_one(project):
+    for name in ("one", "two"):
+        project.bide("add", "job", "--replace", "--when", "mains", "--", "touch", name)
+        project.bide("device", "set", "power=mains")
+        project.bide("run", "--until-idle")
+        assert (project.folder / name).exists()
+
+
+@pytest.mark.parametrize(("text", "remedy"), [("#!/bin/sh\r\ntrue\r\n", "ends in CRLF"), ("true\n", "#!/bin/sh")])
+def test_a_script_that_cannot_start_is_explained_by_now_why_and_doctor(project, text, remedy):
+    (project.folder / "script").write_bytes(text.encode())
+    (project.folder / "script").chmod(0o700)
+    project.bide("add", "job", "--", "./script")
+    for said in (project.bide("now", "job", expect=1), project.bide("why", "job"), project.bide("doctor")):
+        assert remedy in " ".join(said.split())
+
+
+def test_a_command_is_told_the_scopes_of_its_events(project):
+    project.bide("add", "job", "--on-event", "mail", "--shell", "--", 'echo "$BIDE_SCOPES" > notes')
+    for scope in ("inbox/1", "inbox/2"):
+        project.bide("emit", "mail", "--scope", scope)
+    project.bide("run", "--until-idle")
+    assert project.notes() == ["inbox/1", "inbox/2"]
+
+
+def test_a_name_that_is_not_text_or_a_folder_that_is_gone_gets_one_line(project):
+    assert "is not valid text" in project.bide("why", "\udcff", expect=2)
+    code = "import os, bide.cli; os.mkdir('gone'); os.chdir('gone'); os.rmdir('../gone'); bide.cli.main()"
+    said = project.start("-c", code, "add", "job", "--", "true", stderr=subprocess.PIPE).communicate()[1]
+    assert said == "bide: the working folder or the output cannot be used: No such file or directory\n"

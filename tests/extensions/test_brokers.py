@@ -34,10 +34,8 @@ def outcome(app, sim, install, reports):
 
 
 def test_http_reaches_a_granted_destination_with_the_idempotency_key(app, outcome, web):
-    assert outcome(f"[ctx.http.post('{web.url}/a?b', json=[1]).text, ctx.key]", [f"network:{web.url}"]) == [
-        "ok",
-        web.requests[0].headers["idempotency-key"],
-    ]
+    requests = f"[ctx.http.post('{web.url}/a?b', json=[1]).text, ctx.http.get('{web.url}').text, ctx.key]"
+    assert outcome(requests, [f"network:{web.url}"]) == ["ok", "ok", web.requests[1].headers["idempotency-key"]]
     assert (web.requests[0].path, web.requests[0].body) == ("/a?b", b"[1]")
     assert app.extensions.list()[0].quotas[1].used > 100
 
@@ -243,12 +241,8 @@ def test_the_host_learns_how_each_run_that_it_enqueued_ended(sim, install):
 
 
 WRITES = """
-if not ctx.state:
-    for body in ("a", "b", "a"):
-        ctx.http.post(URL, content=body)
-    ctx.state["begun"] = True
-    ctx.commit()
-ctx.http.post(URL, content=f"c at attempt {ctx.attempt}")
+for body in ("on", "on", "off", "on") if ctx.attempt == 1 else ("off", "new"):
+    ctx.http.post(URL, content=body)
 assert ctx.attempt > 1
 """
 
@@ -261,8 +255,14 @@ def test_each_write_has_a_key_of_its_own_that_a_retry_repeats(app, sim, install,
     else:
         job = install(code, "attempts = 2", [f"network:{web.url}"])
     info = job.now().wait()
-    a, b, a_again, c, c_again = (request.headers["idempotency-key"] for request in web.requests)
-    assert (info.state, a, a_again, c_again, len({a, b, c})) == ("succeeded", info.key, a, c, 3)
+    keys = [request.headers["idempotency-key"] for request in web.requests]
+    assert (info.state, [keys.index(key) for key in keys]) == ("succeeded", [0, 0, 2, 3, 2, 5])
+    assert all(key.startswith(info.key) for key in keys)
+
+
+def test_an_answers_text_follows_its_charset(outcome, web):
+    web.answer = lambda request: (200, {"Content-Type": "text/plain; charset=iso-8859-1"}, "café".encode("latin-1"))
+    assert outcome(f"ctx.http.get('{web.url}').text", [f"network:{web.url}"]) == "café"
 
 
 def test_a_body_keeps_its_type_through_a_redirect(outcome, web):
@@ -285,3 +285,23 @@ def test_storage_lists_what_another_job_has_written_meanwhile(app, sim, install,
 
 def test_a_result_that_is_not_kept_need_not_be_json(sim, install):
     assert install("return object()").now().wait().state == "succeeded"
+
+
+def test_storage_is_a_whole_mapping(outcome):
+    uses = "[ctx.storage.setdefault('a', 1), len(ctx.storage), dict(ctx.storage.items()), ctx.storage.pop('a')]"
+    assert outcome(uses) == [1, 1, {"a": 1}, 1]
+
+
+def test_the_end_of_long_output_is_kept_and_a_generator_fails(sim, install, caplog):
+    caplog.set_level(logging.DEBUG, "bide.extensions.output")
+    install("print('line\\n' * 5000); 1 / 0").now().wait()
+    assert "ZeroDivisionError: division by zero" in caplog.text
+    assert install("yield").now().wait().state == "failed"
+
+
+def test_a_hosts_call_cannot_be_async(app, reports):
+    async def answer(extension):
+        pass
+
+    with pytest.raises(bide.InvalidInput, match="plain function"):
+        app.extensions.call("answer", needs="report")(answer)

@@ -174,3 +174,19 @@ def test_a_wider_update_is_withdrawn_by_updating_back(app, write):
     assert app.extensions.update(write(settings='every = "1h"')).wider
     app.extensions.update(write())
     assert (app.extensions.list()[0].update_waits, app.extensions.pending("sample")) == (False, None)
+
+
+def test_a_jobs_state_and_pause_outlast_a_revocation_but_not_an_uninstall(app, sim, install, reports):
+    def counted():
+        job = install("ctx.job_state['n'] = n = ctx.job_state.get('n', 0) + 1; ctx.call('report', value=n)")
+        job.now().wait()
+        return reports[-1], job.info().paused
+
+    assert counted() == (1, False)
+    app.pause("sample/main")
+    app.extensions.revoke("sample")
+    with pytest.raises(bide.Conflict, match="has no grant"):
+        app.extensions.disable("sample")
+    assert counted() == (2, True)
+    app.extensions.uninstall("sample")
+    assert counted() == (1, False)

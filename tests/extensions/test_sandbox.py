@@ -17,6 +17,7 @@ from support.times import endings
 
 import bide
 from bide.extensions import running
+from bide.service.headless import Headless
 
 MISCHIEF = """
 import ctypes, fcntl, os, resource, signal, socket, subprocess, threading
@@ -186,7 +187,7 @@ def test_after_revocation_it_can_commit_and_call_nothing_even_if_not_yet_killed(
 def test_a_daemon_needs_a_heartbeat_and_is_suspended_when_idle(app, install, monkeypatch):
     monkeypatch.setattr(running, "HEARTBEAT_MISSED", 500)
     monkeypatch.setattr(running, "DAEMON_IDLE", 500)
-    silent = install("time.sleep(600)", "daemon = true", consent={"daemon": True})
+    silent = install("time.sleep(600)", "daemon = true\nattempts = 1", consent={"daemon": True})
     idle = install(
         "while True: ctx.heartbeat(); time.sleep(0.05)", "daemon = true", consent={"daemon": True}, id="idle"
     )
@@ -205,9 +206,26 @@ def test_promotion_is_visible_outlasts_the_timeout_and_widens_nothing(app, insta
     assert web.requests == []
 
 
-def test_disabling_an_extension_stops_its_daemon(app, install, reports):
+def test_a_daemon_that_fails_is_started_again(app, sim, install, reports):
+    install("ctx.call('report', value=ctx.attempt); assert ctx.attempt > 1", "daemon = true", consent={"daemon": True})
+    sim.advance("1m")
+    assert reports == [1, 2]
+
+
+def test_a_daemon_is_not_for_headless_runs(app, install, reports):
+    install("ctx.call('report', value=1)", "daemon = true", consent={"daemon": True})
+    if session := Headless(app._owning, 60_000, workers=False).begin():
+        session.wait()
+    app._runtime.host_lifespan = 60_000
+    assert (reports, "needs_resident" in app.why("sample/main").codes) == ([], True)
+
+
+@pytest.mark.parametrize(
+    "stop", [lambda app: app.extensions.disable("sample"), bide.App.pause, lambda app: app.pause("sample/main")]
+)
+def test_disabling_or_pausing_stops_a_daemon(app, install, reports, stop):
     job = install("ctx.call('report', value=1); time.sleep(600)", "daemon = true", consent={"daemon": True})
     with app.running():
         eventually(lambda: reports)
-        app.extensions.disable("sample")
+        stop(app)
         eventually(lambda: job.info().counts == {"ready": 1})

@@ -357,3 +357,15 @@ def test_an_app_can_have_a_store_that_was_migrated_without_it(project, postgres)
     project.write("job = app.job(name='job')(lambda ctx: None)")
     project.bide("--store", url, "migrate")
     project.bide("--store", url, "now", "job")
+
+
+def test_the_hosts_tables_are_migrated_only_when_asked_and_old_code_goes_on(project, postgres):
+    url, scripts = postgres.new_store(), ["CREATE TABLE products (id INTEGER)", "ALTER TABLE products ADD name TEXT"]
+    for name, count in (("old", 1), ("new", 2)):
+        source = f"import bide; app = bide.App('shop'); app.tables.migrate('own', {scripts[:count]})"
+        (project.folder / f"{name}.py").write_text(source)
+    project.bide("--app", "old:app", "--store", url, "migrate")
+    assert "run `bide migrate`" in project.bide("--app", "new:app", "--store", url, "status", expect=1)
+    project.bide("--app", "new:app", "--store", url, "migrate")
+    for name in ("old", "new"):
+        project.bide("--app", f"{name}:app", "--store", url, "run", "--until-idle")

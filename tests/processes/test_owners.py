@@ -115,6 +115,11 @@ def test_a_thread_that_will_not_stop_keeps_the_lock_and_blocks_only_its_own_run(
         run = other.enqueue()
         app.drain()
         assert (run.state, hung.state, "stuck_thread" in app.why("hung").codes) == ("succeeded", "ready", True)
+    assert app.finish([hung], timeout="30s")[0].state == "ready"
+    with pytest.raises(ZeroDivisionError):
+        app.finish([other.enqueue()], on_change=lambda runs: 1 / 0)
+    app.drain()
+    assert hung.state == "ready"
     release.set()
     eventually(lambda: not app.status().owners)
     app.drain()
@@ -319,3 +324,18 @@ def test_an_event_loop_still_hears_of_a_signal_that_came_during_a_wait(project):
             asyncio.run(main())
     """)
     assert project.start("jobs.py").wait(30) == 0
+
+
+def test_a_child_that_is_forked_while_the_app_runs_can_leave_the_block(project):
+    project.write("""
+        if __name__ == "__main__":
+            with app.running():
+                if child := os.fork():
+                    note(os.waitpid(child, 0)[1])
+    """)
+    assert (project.start("jobs.py").wait(30), project.notes()) == (0, ["0"])
+
+
+def test_an_async_function_behind_a_plain_decorator_is_cancelled_at_its_timeout(app):
+    run = app.job(name="job", timeout="10ms", stop_grace="1m")(lambda ctx: asyncio.sleep(600)).enqueue()
+    assert "timed out" in app.finish([run], timeout="30s")[0].error

@@ -200,3 +200,33 @@ def test_an_error_on_import_is_told_by_its_kind_and_place_and_not_its_words(proj
     owner.terminate()
     (said,) = (line for line in owner.communicate()[1].splitlines() if "held" in line)
     assert ("RuntimeError in jobs.py, line" in said, "secret" in said) == (True, False)
+
+
+@pytest.mark.parametrize("workers", [False, True])
+def test_runs_share_no_context_variable_and_survive_an_exit_in_anothers_task(project, workers):
+    project.write(f"""
+        import asyncio, contextvars
+        tenant = contextvars.ContextVar("tenant", default=None)
+
+        @app.job(idempotent=True)
+        def plain(ctx):
+            assert tenant.get() is None
+            tenant.set(ctx.key)
+
+        @app.job(idempotent=True)
+        async def awaiting(ctx):
+            plain(ctx)
+
+        @app.job
+        async def exits(ctx):
+            async def library():
+                sys.exit(3)
+
+            await asyncio.create_task(library())
+
+        if __name__ == "__main__":
+            runs = [exits.enqueue(), *plain.enqueue_many([{{}}] * 40), *awaiting.enqueue_many([{{}}] * 40)]
+            app.drain(workers={workers})
+            note([run.info().error for run in runs if run.state != "succeeded"])
+    """)
+    assert (project.start("jobs.py").wait(60), project.notes()) == (0, ["['SystemExit: 3']"])

@@ -294,3 +294,9 @@ def test_a_headless_run_that_hangs_in_an_import_does_not_outstay_its_limit(proje
     with open(jobs.__file__, "a") as file:
         file.write("time.sleep(600)")
     assert project.start(launch.__file__, jobs.app._runtime.service_folder).wait(60) == -signal.SIGALRM
+
+
+def test_the_service_looks_for_withdrawn_grants_where_its_user_does(jobs, system, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", "/elsewhere")
+    jobs.app.service.install()
+    assert intents.load(jobs.app._runtime.service_folder).variables["XDG_STATE_HOME"] == "/elsewhere"

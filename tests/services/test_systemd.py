@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 import time
 from datetime import datetime
@@ -65,6 +66,15 @@ def on_demand(folder):
         eventually(lambda: abs(armed(name) - due) <= 1 or project.notes())
         assert eventually(project.notes) == ["sooner"]
         assert sooner.info().started_at.timestamp() >= due
+        eventually(lambda: abs(armed(name) - later.info().due_at.timestamp()) <= 1)
+
+        (extra := Path.home() / f".config/systemd/user/{name}.service.d").mkdir()
+        (extra / "broken.conf").write_text("[Service]\nWorkingDirectory=/gone\n")
+        systemctl("daemon-reload")
+        (knocks / "knock").touch()
+        eventually(lambda: "failed (exit-code)" in (jobs.app.service.status().on_demand.problem or ""))
+        shutil.rmtree(extra)
+        assert "On demand: on" in project.bide("service", "install", "--on-demand")
         eventually(lambda: abs(armed(name) - later.info().due_at.timestamp()) <= 1)
 
         systemctl("disable", f"{name}.timer")

@@ -77,6 +77,10 @@ def main() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
+    except OSError as error:  # as when the working folder is gone, or the output's disk is full
+        _fail(f"{error.filename or 'the working folder or the output'} cannot be used: {error.strerror or error}", 1)
+    except UnicodeEncodeError as error:
+        _fail(f"{error.object[:50]!a} is not valid text here: check its encoding, and the locale", 2)
     finally:
         gc.freeze()  # a last collection would take longer than many a command
 

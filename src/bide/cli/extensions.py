@@ -8,6 +8,7 @@ import click
 
 import bide
 from bide.cli.output import agreed, print_json, say
+from bide.cli.service import say_who_runs
 from bide.cli.target import Target, json_option, pass_target
 from bide.model.units import format_size
 
@@ -53,8 +54,7 @@ def _consent(target: Target, review: bide.Review, yes: bool, allow_daemon: bool,
         raise click.ClickException("you did not consent, so nothing new will run")
     target.app.extensions.install(review, trusted=trust, daemon=review.daemon)
     say(f"{review.id} {review.version} is installed.", "green")
-    if not target.app.status().owners:
-        say(f"No owner is running, so nothing will run it. Start one with: {target.hint('bide run')}", "yellow")
+    say_who_runs(target, None if target.app.status(only=()).owned else "No owner is running, so nothing will run it.")
 
 
 @ext.command()
@@ -77,8 +77,11 @@ def install(target: Target, /, folder: str, **flags: bool) -> None:
 @pass_target
 def update(target: Target, /, folder: str, **flags: bool) -> None:
     """Move to a new version. Anything wider waits for your consent, and the old version goes on."""
+    jobs = target.app.status().jobs
     review = target.app.extensions.update(folder)
     _show(review)
+    if review.changes and any(job.spec.extension == review.id and job.counts.get(bide.State.RUNNING) for job in jobs):
+        say("An update stops the attempt that is running. Unless its job is idempotent, its run is unknown.", "yellow")
     if review.wider:
         _consent(target, review, **flags)
     else:

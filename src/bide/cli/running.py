@@ -15,6 +15,7 @@ from bide.cli.service import say_who_runs
 from bide.cli.target import Target, complete_job, pass_target
 
 HELD = 75  # EX_TEMPFAIL
+_ABOUT_OTHER_RUNS = ("unknown", "failed", "last_failed")
 log = logging.getLogger("bide")
 
 
@@ -93,7 +94,7 @@ def now(target: Target, job: str, detach: bool, force: bool) -> None:
         sys.exit(1)
     if info.finished_at is None:
         was_owner = not owners and status.app == app.name
-        reasons = [reason for reason in app.why(job).reasons if reason.code not in ("unknown", "failed")]
+        reasons = [reason for reason in app.why(job).reasons if reason.code not in _ABOUT_OTHER_RUNS]
         say(f"Run {info.id} of {job} is held. It stays queued, and an owner will start it when it may.", "yellow")
         if was_owner and [reason.code for reason in reasons] == ["no_owner"]:
             say("Its handler could not be loaded, as the error above says.")

@@ -24,6 +24,7 @@ _FAULTS = (
     "needs_resident",
     "unknown",
     "failed",
+    "last_failed",
 )
 
 

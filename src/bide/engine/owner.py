@@ -1,5 +1,6 @@
 """The owner's loop: stand by until the store is ours, then step and wait, in a thread of its own."""
 
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -62,7 +63,7 @@ class Owner:
             self._ownership, self._bell = store.ownership(), _Doorbell()
         self._thread = threading.Thread(target=self._run, name="bide-owner", daemon=True)
         self._grace: Millis | None = None
-        self._stepped = False
+        self._stepped, self._pid = False, os.getpid()
         self._error: BaseException | None = None
         self._done = InterruptibleEvent()
         self._started = threading.Event()
@@ -86,6 +87,8 @@ class Owner:
 
     def wait(self, seconds: float | None = None) -> bool:
         """Wait for the owner to finish, and raise what ended it, if that was an error."""
+        if os.getpid() != self._pid:  # a forked child has no such thread, and nothing to wait for
+            return True
         done = self._done.wait(seconds)
         if done and self._error:
             raise self._error
@@ -178,7 +181,10 @@ class Owner:
             return self._goal is not None and self._goal(step)
         except StoreBusy:
             self._bell.ring()
-            return False
+        except Exception as error:  # the caller's own, perhaps; attempts must not be left running unowned
+            self._error, self._goal = error, None
+            self.stop(0)
+        return False
 
     def _step_patiently(self, engine: Engine) -> Step | None:
         """Wait out a store that is locked, full or down. None if the owner is to stop, and has waited long enough."""

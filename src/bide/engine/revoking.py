@@ -2,7 +2,7 @@
 
 from bide.engine.slots import Slots
 from bide.engine.work import Work
-from bide.model.states import Ending
+from bide.model.states import Ending, Origin
 from bide.model.units import Millis
 from bide.rules import authority
 
@@ -25,6 +25,8 @@ def stop_unauthorised(work: Work, slots: Slots, awake: Millis) -> None:
         if denials or grant is None or any(attempt.epoch != grant.epoch for attempt in slot.open.values()):
             why = denials[0].message if denials else "its grant has changed"
             slot.stop(Ending.CANCELLED if job.removal else Ending.STOPPED, why, awake)
-        elif grant.standing == "disabled" and "daemon" in authority.background_classes(job.spec):
-            slot.stop(Ending.STOPPED, "the extension was disabled", awake)  # it would never finish by itself
+        elif "daemon" in authority.background_classes(job.spec):  # it would never finish by itself
+            paused = job.paused_at is not None or catalog.settings.paused_at is not None
+            if grant.standing == "disabled" or (paused and slot.queue.origin < Origin.MANUAL):
+                slot.stop(Ending.STOPPED, "it was disabled or paused", awake)
         work.wake_by(authority.next_expiry(catalog.settings, work.now))

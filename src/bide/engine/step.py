@@ -36,6 +36,7 @@ from bide.store.base import Connection, Store
 from bide.store.meta import Outlook
 
 GATHER: Millis = 1
+_MOST_STEPS_SEEN = 10 * BATCH
 
 
 class Step(NamedTuple):
@@ -286,12 +287,12 @@ class Engine:
         return self._claimer.claim(work, queues, facts)
 
     def _queues(self, db: Connection) -> list[Queue]:
-        only = self._purpose.only
-        return (
-            claims.queues(db)
-            if only is None
-            else claims.queues_of_runs(db, [*only, *flows.open_runs(db, only, 10 * BATCH)])
-        )
+        if (only := self._purpose.only) is None:
+            return claims.queues(db)
+        steps = flows.open_runs(db, only, _MOST_STEPS_SEEN)
+        if len(steps) == _MOST_STEPS_SEEN:  # those may all be held
+            steps += (run for flow in only for run in flows.open_runs_of_each_kind(db, flow))
+        return claims.queues_of_runs(db, {*only, *steps})
 
     def _plan(self, work: Work, outlook: Outlook) -> Outlook:
         if work.advanced or work.db.was_exclusive or self._unsure:  # a plain success or claim moves no time

@@ -51,8 +51,7 @@ class Broker:
         self._storage: dict[str, str | None] = {}
         self._sizes: dict[str, int] | None = None
         self._children: list[NewRun] = []
-        self._checkpoint = self._attempt.checkpoint
-        self._request_keys = http.RequestKeys(self._attempt.key, lambda: self._checkpoint)
+        self._request_keys = http.RequestKeys(self._attempt.key)
         cause = msgspec.json.decode(self._attempt.cause, type=Cause) if self._attempt.cause else None
         listens = [trigger for trigger in self._spec.on if isinstance(trigger, Event)]
         self.event = next((trigger.name for trigger in listens if cause and cause.trigger == trigger.describe()), None)
@@ -108,13 +107,13 @@ class Broker:
 
         headers = {name: _SECRET.sub(resolve, value) for name, value in call.headers.items()}
         client = http.Http(self._request_keys, self._way, self._count_network)
-        status, answered, body = client.request(
+        status, answered, body, encoding = client.request(
             call.method, call.url, headers=headers, content=call.content, json=call.json
         )
         for secret in used:  # some servers echo a request's headers
             body = body.replace(secret.encode(), b"[secret]")
             answered = {name: value.replace(secret, "[secret]") for name, value in answered.items()}
-        return {"status": status, "headers": answered, "body": body}
+        return {"status": status, "headers": answered, "body": body, "encoding": encoding}
 
     def _way(self) -> http.Way:
         self.authorise()
@@ -198,7 +197,7 @@ class Broker:
                 answer.message if answer.error in ("QueueFull", "InvalidInput") else "the store refused it"
             )
         self._commits, self._children, self._storage = self._commits + 1, [], {}
-        self._checkpoint, self._sizes = commit.changes.checkpoint, None
+        self._sizes = None
 
     def _ask_host(self, call: calls.Host | calls.Read) -> Any:
         try:

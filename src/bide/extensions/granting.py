@@ -9,7 +9,8 @@ from msgspec.structs import asdict, replace
 from bide.engine.defining import define
 from bide.extensions.witness import Seen, Witness
 from bide.model.errors import Conflict
-from bide.model.grants import Grant, Standing
+from bide.model.grants import Grant, Kept, Standing
+from bide.model.records import JobRecord
 from bide.model.spec import JobSpec
 from bide.store import extensions, jobs, meta
 from bide.store.base import Connection
@@ -28,21 +29,38 @@ def give(db: Connection, witness: Witness, grant: Grant, specs: dict[str, JobSpe
     for name in specs:
         if (job := jobs.find(db, name)) and job.spec.extension != grant.id:
             raise Conflict(f"there is already a job named {name!r} that is not this extension's: remove it first")
-    _remove_jobs(db, grant.id, keeping=set(specs))
-    for spec in specs.values():
+    for job in _jobs_of(db, grant.id):
+        if job.spec.name not in specs:
+            jobs.remove(db, job.id, "cancel")
+    kept = extensions.kept(db, grant.id)
+    for name, spec in specs.items():
         define(db, spec, db.now(), random.random)
+        if state := kept.states.get(name):
+            jobs.save_state(db, jobs.named(db, name).id, state)
+        if name in kept.paused:
+            jobs.pause(db, jobs.named(db, name).id, db.now())
+    extensions.keep(db, grant.id, Kept())
     save(db, witness, grant, new_epoch=True)
 
 
 def withdraw(db: Connection, witness: Witness, grant: Grant, standing: Standing) -> None:
-    _remove_jobs(db, grant.id, keeping=set())
+    """Its jobs go, and with them their runs and wakeups. What they had stored waits for the next consent."""
+    kept = extensions.kept(db, grant.id)
+    for job in _jobs_of(db, grant.id):
+        kept.states[job.spec.name] = jobs.state(db, job.id)
+        if job.paused_at is not None:
+            kept.paused.append(job.spec.name)
+        jobs.remove(db, job.id, "cancel")
+    extensions.keep(db, grant.id, kept)
+    void(db, witness, grant, standing)
+
+
+def void(db: Connection, witness: Witness, grant: Grant, standing: Standing) -> None:
     save(db, witness, replace(grant, standing=standing, trusted=False, daemon=False, update=None), new_epoch=True)
 
 
-def _remove_jobs(db: Connection, id: str, keeping: set[str]) -> None:
-    for job in (jobs.by_id(db, job_id) for job_id in extensions.job_ids(db, id)):
-        if not job.removal and job.spec.name not in keeping:
-            jobs.remove(db, job.id, "cancel")
+def _jobs_of(db: Connection, id: str) -> list[JobRecord]:
+    return [job for job_id in extensions.job_ids(db, id) if not (job := jobs.by_id(db, job_id)).removal]
 
 
 def forgive(db: Connection, id: str) -> None:
@@ -57,8 +75,8 @@ def was_restored(db: Connection, witness: Witness) -> bool:
 def void_what_was_restored(db: Connection, witness: Witness) -> list[str]:
     """Bring a store that has gone back in time into line with the witness. Returns what was voided."""
     voided = []
-    for what, void in _behind(db, witness):
-        void()
+    for what, mend in _behind(db, witness):
+        mend()
         voided.append(what)
     return voided
 

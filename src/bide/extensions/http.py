@@ -2,6 +2,7 @@
 
 import json
 import socket
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from functools import cache, partialmethod
 from hashlib import sha256
@@ -28,6 +29,7 @@ class Response(NamedTuple):
     status: int
     headers: dict[str, str]  # names are in lower case
     content: bytes
+    encoding: str  # as its Content-Type says
 
     @property
     def status_code(self) -> int:
@@ -35,7 +37,7 @@ class Response(NamedTuple):
 
     @property
     def text(self) -> str:
-        return self.content.decode(errors="replace")
+        return self.content.decode(self.encoding, "replace")
 
     def json(self) -> Any:
         return json.loads(self.content)
@@ -58,26 +60,22 @@ def _trust() -> "ssl.SSLContext":
 
 
 class RequestKeys:
-    """The Idempotency-Key of each of an attempt's requests. A receiver would drop a second write with the first's.
+    """The Idempotency-Key of each of an attempt's requests.
 
-    A write is known by its turn since the last checkpoint, and not by its body, which may differ in a retry.
+    A receiver drops a write whose key it has seen, and a retry may go on from any point. So a write is known by what
+    it says, and by how often the attempt has said that before with other writes in between.
     """
 
-    def __init__(self, key: str, checkpoint: Callable[[], str | None]) -> None:
-        self._key, self._checkpoint = key, checkpoint
-        self._turns: dict[bytes, int] = {}
-        self._since = "{}"
+    def __init__(self, key: str) -> None:
+        self._key, self._last, self._times = key, "", Counter[str]()
 
     def of(self, request: "httpx.Request") -> str:
         if request.method in _READS:
             return self._key
-        if (checkpoint := self._checkpoint() or "{}") != self._since:
-            self._since, self._turns = checkpoint, {}
-        same = sha256(f"{request.method} {request.url} ".encode() + request.content).digest()
-        turn = self._turns.setdefault(same, len(self._turns))
-        if checkpoint == "{}" and not turn:
-            return self._key
-        return f"{self._key}-{sha256(checkpoint.encode()).hexdigest()[:12]}-{turn}"
+        said = sha256(f"{request.method} {request.url} ".encode() + request.content).hexdigest()[:20]
+        self._times[said] += said != self._last
+        self._last = said
+        return f"{self._key}-{said}-{self._times[said]}"
 
 
 class Http:
@@ -178,7 +176,7 @@ class Http:
             body += chunk
             if len(body) > _LARGEST:
                 raise ConnectionError("the answer is over 64 MiB")
-        return Response(response.status_code, dict(response.headers), bytes(body))
+        return Response(response.status_code, dict(response.headers), bytes(body), response.encoding or "utf-8")
 
 
 def _addresses(host: str, may_be_local: bool) -> list[str]:

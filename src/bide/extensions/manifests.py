@@ -19,7 +19,7 @@ from bide.model.retry import parse_retry
 from bide.model.spec import JobSpec
 from bide.model.triggers import Cron, Daily, Event, Every, Once, Startup, Trigger, parse_weekly
 from bide.model.units import Duration, did_you_mean, one_of
-from bide.rules.authority import background_classes
+from bide.rules.authority import MOST_ATTEMPTS, background_classes
 
 T = TypeVar("T", bound=msgspec.Struct)
 LARGEST = 64 * 1024
@@ -205,7 +205,7 @@ def _job(id: str, name: str, table: _Job, package: Package, foreground: set[str]
         on=[*_triggers(table), *([Once(), Startup()] if table.daemon else [])],
         when=[*map(parse_condition, table.when), *([Online()] if distant else [])],
         idempotent=table.idempotent or table.daemon,  # it is stopped and started as a matter of course
-        retry=parse_retry(table.attempts, table.backoff),
+        retry=parse_retry(MOST_ATTEMPTS if table.daemon and table.attempts is None else table.attempts, table.backoff),
         timeout=table.timeout or ("24h" if table.daemon else "1m"),
         priority=one_of(table.priority, "priority", ("normal", "background", "maintenance")),
         concurrency=1,

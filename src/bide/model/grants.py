@@ -55,6 +55,13 @@ class Grant(msgspec.Struct, frozen=True):
         return self.standing not in UNGRANTED
 
 
+class Kept(msgspec.Struct):
+    """Of an extension's jobs while it has no grant, by their names."""
+
+    states: dict[str, str | None] = {}
+    paused: list[str] = []
+
+
 class Use(msgspec.Struct, frozen=True, array_like=True):
     cpu: Millis = 0
     network: int = 0

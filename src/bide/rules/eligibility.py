@@ -199,8 +199,12 @@ def _owner(job: JobRecord, queue: Queue, facts: Facts) -> Iterator[Reason]:
 
 
 def needs_resident(spec: JobSpec, lifespan: Millis) -> bool:
-    """Whether even a headless owner that has only just started might have to cut a run short, and leave it unknown."""
-    return _might_outlast(spec, lifespan - min(5 * SECOND, lifespan // 10))
+    """Whether it would keep every headless owner to the end, or even a fresh one might have to leave a run unknown."""
+    return _is_daemon(spec) or _might_outlast(spec, lifespan - min(5 * SECOND, lifespan // 10))
+
+
+def _is_daemon(spec: JobSpec) -> bool:
+    return spec.sandboxed is not None and spec.sandboxed.daemon
 
 
 def _might_outlast(spec: JobSpec, length: Millis) -> bool:
@@ -208,7 +212,10 @@ def _might_outlast(spec: JobSpec, length: Millis) -> bool:
 
 
 def _time_limit(spec: JobSpec, lifespan: Millis, left: Millis) -> Iterator[Reason]:
-    if needs_resident(spec, lifespan):
+    if _is_daemon(spec):
+        message = "it needs the resident form: it is a daemon"
+        yield Reason("needs_resident", message, "a resident owner", override="bide service install --resident")
+    elif needs_resident(spec, lifespan):
         message = (
             f"it needs the resident form: it is not idempotent, and with a timeout of {spec.timeout} "
             f"it might outlast the {roughly(lifespan)} that a headless run has"

@@ -1,5 +1,6 @@
 """Running a program as an attempt."""
 
+import errno
 import os
 import signal
 import subprocess
@@ -21,6 +22,10 @@ from bide.runners.tail import Tail
 from bide.runners.trees import SAMPLE_EVERY, Guardian, Meter, Tree, describe_exit
 
 _LARGEST_ENV_FILE = 1024 * 1024
+_SCRIPT_FAULTS: dict[int | None, str] = {  # the program itself has just been found
+    errno.ENOENT: "; its #! line names a missing interpreter, or ends in CRLF",
+    errno.ENOEXEC: "; if it is a script, begin it with a line such as #!/bin/sh",
+}
 
 
 def environment_of(command: Command) -> dict[str, str]:
@@ -49,9 +54,8 @@ def _read_env_file(path: str) -> dict[str, str]:
     for key, value, (text, line), error_in_line in bindings:
         if error_in_line or (key is not None and value is None) or "=" in (key or "") or "\0" in text:
             line += text[: len(text) - len(text.lstrip())].count("\n")
-            raise InvalidInput(
-                f"line {line} of the env file {path} is not NAME=VALUE: correct it"
-            )  # it may be a secret
+            # It is not quoted, since it may be a secret.
+            raise InvalidInput(f"line {line} of the env file {path} is not NAME=VALUE: correct it")
     return {key: value for key, value, _, _ in bindings if key is not None and value is not None}
 
 
@@ -90,7 +94,8 @@ class CommandExecution:
         except ValueError as error:  # InvalidInput, or a variable that the system refuses
             outcome.ending, outcome.error = Ending.FAILED, str(error)
         except OSError as error:
-            outcome.ending, outcome.error = Ending.FAILED, f"{self._command.argv[0]} could not start: {error.strerror}"
+            cause = f"{error.strerror}{_SCRIPT_FAULTS.get(error.errno, '') if os.name == 'posix' else ''}"
+            outcome.ending, outcome.error = Ending.FAILED, f"{self._command.argv[0]} could not start: {cause}"
         if outcome.ending is Ending.FAILED:
             outcome.error_class = ErrorClass.INTERNAL
         outcome.output, outcome.finished_at = self._tail.text(), self._clock.wall()
@@ -116,8 +121,11 @@ class CommandExecution:
     def _variables(self) -> dict[str, str]:
         attempt = self._attempt
         told = {"JOB": self._batch.spec.name, "RUN": attempt.run, "ATTEMPT": attempt.number, "KEY": attempt.key}
-        if attempt.cause and (alert := msgspec.json.decode(attempt.cause, type=Cause).alert):
-            told |= {f"ALERT_{name.upper()}": value for name, value in msgspec.structs.asdict(alert).items()}
+        cause = msgspec.json.decode(attempt.cause, type=Cause) if attempt.cause else None
+        if cause and cause.alert:
+            told |= {f"ALERT_{name.upper()}": value for name, value in msgspec.structs.asdict(cause.alert).items()}
+        if cause and cause.scopes:
+            told["SCOPES"] = "\n".join(cause.scopes)
         return {f"BIDE_{name}": str(value) for name, value in told.items() if value is not None}
 
     def _see_through(self, tree: Tree, outcome: Outcome) -> None:

@@ -1,11 +1,18 @@
 """How a runner calls a Python handler, and what it offers the handler in return."""
 
-from typing import Protocol
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import msgspec
 
 from bide.model.units import Millis
 from bide.model.work import Attempt, Batch, Cleaning, Commit, Committed, Outcome, Progressed
+
+if TYPE_CHECKING:
+    import asyncio
+
+T = TypeVar("T")
 
 
 class Brief(msgspec.Struct, array_like=True):
@@ -65,3 +72,12 @@ class Handler(Protocol):
         """Never raises."""
 
     async def call_async(self, attempt: Attempt, link: Link) -> Outcome: ...
+
+
+def run_past_exits(loop: "asyncio.AbstractEventLoop", coroutine: Coroutine[Any, Any, T]) -> T:
+    """`sys.exit` in any task stops its loop. Once that goes on, whoever awaits the task gets it as an exception."""
+    task = loop.create_task(coroutine)
+    while not task.done():
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_until_complete(task)
+    return task.result()

@@ -29,7 +29,8 @@ def _find(command: Command, env: Mapping[str, str]) -> str:
         path = os.path.join(command.cwd, program)
         if found := next((name for name in _spellings(path) if shutil.which(name)), None):
             return found
-        problem = "is not executable: chmod +x it" if os.path.isfile(path) else "does not exist: check its path"
+        absence = "is a folder" if os.path.isdir(path) else "does not exist"
+        problem = "is not executable: chmod +x it" if os.path.isfile(path) else f"{absence}: check its path"
         raise InvalidInput(f"the program {os.path.normpath(path)} {problem}")
     for folder in env.get("PATH", os.defpath).split(os.pathsep):
         for name in _spellings(os.path.join(command.cwd, folder, program)):

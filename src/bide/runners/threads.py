@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
@@ -23,7 +24,7 @@ from bide.model.work import (
     Progressed,
     Reporter,
 )
-from bide.runners.handlers import Brief, Handler
+from bide.runners.handlers import Brief, Handler, run_past_exits
 
 if TYPE_CHECKING:
     import asyncio
@@ -56,12 +57,26 @@ class Shift:
     async def work_async(self, handler: Handler) -> None:
         import asyncio
 
+        untouched, first = copy_context(), self._begin()
+        attempt = first and self._next(await self._call_async(handler, first))
+        while attempt is not None:  # each in a task, so that no context variable reaches the next
+            task = asyncio.create_task(self._call_async(handler, attempt), context=untouched.copy())
+            attempt = self._next(await task)
+
+    async def _call_async(self, handler: Handler, attempt: Attempt) -> Outcome:
+        import asyncio
+
         task, loop = asyncio.current_task(), asyncio.get_running_loop()
         assert task is not None
-        self._interrupts.append(lambda: loop.call_soon_threadsafe(task.cancel))
-        attempt = self._begin()
-        while attempt is not None:
-            attempt = self._next(await handler.call_async(attempt, self))
+        cancel = partial(loop.call_soon_threadsafe, task.cancel)
+        with self._guard:
+            self._interrupts.append(cancel)
+            if self.stopping:
+                cancel()
+        try:
+            return await handler.call_async(attempt, self)
+        finally:
+            self._interrupts.remove(cancel)
 
     def _begin(self) -> Attempt | None:
         with self._guard:
@@ -91,9 +106,10 @@ class Shift:
         self.recall()
         with self._guard:
             never_began, self.stopping = self.began_at is None and not self.stopping, True
+            interrupts = self._interrupts.copy()
         if never_began:  # perhaps because its event loop is blocked
             self._report(Ended(self.brief.slot, [Outcome(self._first.run, Ending.RELEASED)], last=True))
-        for interrupt in self._interrupts.copy():
+        for interrupt in interrupts:
             with suppress(RuntimeError):  # its loop has closed
                 interrupt()
 
@@ -189,7 +205,7 @@ class ThreadRunner:
 
         def serve() -> None:
             with asyncio.Runner(loop_factory=lambda: loop) as runner:
-                runner.run(until_ended())
+                run_past_exits(runner.get_loop(), until_ended())
 
         threading.Thread(target=serve, name="bide-loop", daemon=True).start()
         return loop

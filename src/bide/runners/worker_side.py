@@ -15,7 +15,7 @@ from bide.model.units import Millis
 from bide.model.work import Attempt, Cleaning, Commit, Committed, Outcome, Progressed
 from bide.runners import wires
 from bide.runners.frames import STOP, Assignment, Channel, Declined, Loaded
-from bide.runners.handlers import Brief, Handler, Target
+from bide.runners.handlers import Brief, Handler, Target, run_past_exits
 from bide.runners.tail import Tail
 
 _SHOW_OUTPUT_EVERY = 0.25
@@ -121,9 +121,9 @@ class WorkerLink:
             finally:
                 self._cancel = None
 
-        self._loop = self._loop or asyncio.Runner()  # one for the worker's life, as clients are bound to their loop
-        outcome: Outcome = self._loop.run(call())
-        return outcome
+        # One for the worker's life, as clients are bound to their loop.
+        self._loop = self._loop or asyncio.Runner().get_loop()
+        return run_past_exits(self._loop, call())
 
     def keep_output(self, text: str) -> None:
         if self._run is None or os.getpid() != self._pid:

@@ -23,6 +23,7 @@ from bide.system.services import intent as intents
 from bide.system.services.intent import Intent
 from bide.system.services.registration import Found, Registration
 
+_KEPT_VARIABLES = ("BIDE_HOME", "BIDE_DEVICE", "XDG_STATE_HOME")  # the last leads to the witness of withdrawn grants
 _SHORTEST_LIMIT = 10 * SECOND
 
 
@@ -95,7 +96,7 @@ class Service:
 
     def _here(self) -> Intent:
         runtime = self._runtime
-        variables = {name: os.environ[name] for name in ("BIDE_HOME", "BIDE_DEVICE") if name in os.environ}
+        variables = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
         source = locating.source_of(runtime)
         return Intent(runtime.name, runtime.url, runtime.tenant, runtime.service_folder, source, os.getcwd(), variables)
 

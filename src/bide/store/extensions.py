@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from bide.model.grants import Account, Grant
+from bide.model.grants import Account, Grant, Kept
 from bide.store import meta
 from bide.store.base import Connection, as_json
 
@@ -34,6 +34,7 @@ def save(db: Connection, record: Grant) -> None:
 def delete(db: Connection, id: str) -> None:
     meta.next_revision(db)
     db.run("DELETE FROM bide_extensions WHERE id = ?", id)
+    db.run("DELETE FROM bide_documents WHERE name = ?", f"kept {id}")
     for table in ("bide_extension_code", "bide_extension_data"):
         db.run(f"DELETE FROM {table} WHERE extension = ?", id)
 
@@ -44,6 +45,14 @@ def account(db: Connection, id: str) -> Account:
 
 def save_account(db: Connection, id: str, used: Account) -> None:
     meta.save_document(db, f"extension {id}", used)
+
+
+def kept(db: Connection, id: str) -> Kept:
+    return meta.document(db, f"kept {id}", Kept)
+
+
+def keep(db: Connection, id: str, of_jobs: Kept) -> None:
+    meta.save_document(db, f"kept {id}", of_jobs)
 
 
 def job_ids(db: Connection, id: str) -> list[int]:

@@ -22,11 +22,11 @@ def upgrade(db: Connection, dialect: str, app: str) -> None:
         db.run("INSERT INTO bide_store (app, uid) VALUES (?, ?)", app, os.urandom(16).hex())
 
 
-def applied(db: Connection, name: str, known: int) -> int:
+def applied(db: Connection, name: str, known: int | None) -> int:
     if not db.has_table("bide_migrations"):
         return 0
     version: int = db.value("SELECT version FROM bide_migrations WHERE name = ?", name) or 0
-    if version > known:
+    if known is not None and version > known:
         program = "Bide" if name == _OURS else "the app"
         raise StoreError(
             f"the store's {name!r} tables are at version {version}, newer than the {known} that this release knows: "
@@ -40,8 +40,12 @@ def migrate(db: Connection, name: str, scripts: Sequence[str]) -> int:
     db.exclusive()
     db.script("CREATE TABLE IF NOT EXISTS bide_migrations (name TEXT PRIMARY KEY, version INTEGER NOT NULL);")
     version = applied(db, name, len(scripts))
-    for script in scripts[version:]:
-        db.script(script)
+    for number, script in enumerate(scripts[version:], version + 1):
+        try:
+            db.script(script)
+        except Exception as error:
+            error.add_note(f"in script {number} of the tables {name!r}")
+            raise
     db.run(
         "INSERT INTO bide_migrations VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET version = excluded.version",
         name,

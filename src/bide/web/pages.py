@@ -33,6 +33,7 @@ def overview(site: Site, given: Given) -> Page:
     return {
         "status": status,
         "jobs": jobs,
+        "extensions": len({job.spec.extension for job in status.jobs} - {None}),
         "concerns": concerns(app, status, app.extensions.list()),
         "running": [run for name in busy[:_RECENT] for run in app.runs(name, state=State.RUNNING, limit=3)],
         "held": [job for job in jobs if job.held],

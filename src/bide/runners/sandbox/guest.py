@@ -11,11 +11,14 @@ import os
 import socket
 import sys
 import time
+from collections.abc import MutableMapping
 
 TYPE_CHECKING = False  # importing `typing` would slow each start
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
+
+_OUTPUT_KEPT = 8000
 
 
 class BideError(Exception):
@@ -95,13 +98,14 @@ def _duration(given: "Any") -> "str | None":
 
 
 class Response:
-    def __init__(self, status: int, headers: dict[str, str], body: str) -> None:
+    def __init__(self, status: int, headers: dict[str, str], body: str, encoding: str) -> None:
         self.status = self.status_code = status
+        self.encoding = encoding
         self.headers, self.content = headers, binascii.a2b_base64(body)
 
     @property
     def text(self) -> str:
-        return self.content.decode(errors="replace")
+        return self.content.decode(self.encoding, "replace")
 
     def json(self) -> "Any":
         return json.loads(self.content)
@@ -131,23 +135,16 @@ class Http:
         return lambda url, **options: self.request(method, url, **options)
 
 
-class Storage:
+class Storage(MutableMapping[str, "Any"]):
     """Private JSON values by key. Changes are stored with the checkpoint."""
 
     def __init__(self, host: _Host) -> None:
         self._host = host
 
-    def get(self, key: str, default: "Any" = None) -> "Any":
-        found = self._host.ask("get", key=key)
-        return found[0] if found else default
-
     def __getitem__(self, key: str) -> "Any":
         if not (found := self._host.ask("get", key=key)):
             raise KeyError(key)
         return found[0]
-
-    def __contains__(self, key: str) -> bool:
-        return bool(self._host.ask("get", key=key))
 
     def __setitem__(self, key: str, value: "Any") -> None:
         self._host.ask("put", key=key, value=[value])
@@ -160,6 +157,9 @@ class Storage:
 
     def __iter__(self) -> "Any":
         return iter(self.keys())
+
+    def __len__(self) -> int:
+        return len(self.keys())
 
 
 class Context:
@@ -210,10 +210,13 @@ class Context:
         self._host.ask("promote", reason=reason)
 
 
-class _Output(io.StringIO):
+class _Output(io.TextIOBase):
+    """Keeps the end, where a traceback would be."""
+
+    tail = ""
+
     def write(self, text: str) -> int:
-        if self.tell() < 8000:
-            super().write(text[:8000])
+        self.tail = (self.tail + text[-_OUTPUT_KEPT:])[-_OUTPUT_KEPT:]
         return len(text)
 
 
@@ -225,6 +228,8 @@ def _call(ctx: Context, given: "dict[str, Any]") -> "Any":
         arguments = {name: value for name, value in arguments.items() if name in taken}
     try:
         result = handler(ctx, **arguments)
+        if hasattr(result, "gi_frame") or hasattr(result, "ag_frame"):
+            raise InvalidInput("the handler is a generator, so nothing was done: make it a plain function")
         return importlib.import_module("asyncio").run(result) if hasattr(result, "__await__") else result
     finally:
         for action in reversed(ctx._cleanups):
@@ -248,6 +253,7 @@ def _hide_the_machine() -> None:
         system = os.uname()
         anonymous = os.uname_result((system.sysname, "sandbox", "", "", system.machine))
         os.uname = lambda: anonymous
+        socket.gethostname = lambda: anonymous.nodename
 
 
 def main() -> None:
@@ -272,9 +278,9 @@ def main() -> None:
             end = {"ending": "succeeded", "result": result if given["in_workflow"] else None}
         except Defer as deferral:
             end = {"ending": "deferred", "delay": _duration(deferral.delay)}
-        host.send("end", **end, state=ctx.state, job_state=ctx.job_state, output=output.getvalue())
+        host.send("end", **end, state=ctx.state, job_state=ctx.job_state, output=output.tail)
     except BaseException as error:
-        host.send("end", **_failure(error), output=output.getvalue())
+        host.send("end", **_failure(error), output=output.tail)
     host.receive()  # the host reads its counters, and then kills it
 
 

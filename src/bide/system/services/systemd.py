@@ -80,6 +80,8 @@ class UserUnits(Registration):
                 return Found("disabled", f"{unit} is {state}")
             if unit in self._kept_active and properties["ActiveState"] != "active":
                 return Found("disabled", f"{unit} is {properties['ActiveState']} ({properties['SubState']})")
+        if (result := loaded[self._service]["Result"]) != "success":
+            return Found("disabled", f"the last start of {self._service} failed ({result})")
         return Found("active")
 
     def register(self) -> None:
@@ -90,6 +92,9 @@ class UserUnits(Registration):
         for unit, text in units.items():
             write_whole(str(self._folder / unit), text.encode())
         _systemctl("enable", *units)  # which reloads
+        if self._show([self._service])[self._service]["Result"] != "success":  # it would sit out its RestartSec
+            _systemctl("stop", self._service)
+            call("systemctl", "--user", "reset-failed", self._service, check=False)
         _systemctl("restart", *self._kept_active)
 
     def remove(self) -> None:
@@ -113,7 +118,9 @@ class UserUnits(Registration):
             return None
 
     def _show(self, units: list[str]) -> dict[str, dict[str, str]]:
-        shown = _systemctl("show", "--property=LoadState,ActiveState,SubState,UnitFileState,FragmentPath", *units)
+        shown = _systemctl(
+            "show", "--property=LoadState,ActiveState,SubState,UnitFileState,FragmentPath,Result", *units
+        )
         blocks = (dict(re.findall(r"^(\w+)=(.*)$", block, re.MULTILINE)) for block in shown.split("\n\n"))
         return dict(zip(units, blocks, strict=True))
 
