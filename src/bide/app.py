@@ -208,7 +208,7 @@ class App:
             return history.newest(db, [job.id], [State.RUNNING], MOST_CONCURRENCY) if self._runtime.owners(db) else []
 
     def pause(self, name: str | None = None) -> None:
-        """Start no more runs of a job, or of any job, except manual ones. Running attempts finish."""
+        """Start no more runs of a job, or of any job, except manual ones. Running attempts finish, daemons aside."""
         with self._runtime.write() as db:
             if name is not None:
                 jobs.pause(db, jobs.named(db, name).id, db.now())

@@ -120,8 +120,8 @@ class Context:
         """Blocking HTTP, with an Idempotency-Key made from `key`. In anonymous mode it goes only by the route."""
         from bide.extensions.http import Http, RequestKeys, Way
 
-        home, job = self._home, self.job  # not the context, which would make a cycle
-        return Http(RequestKeys(self.key), lambda: Way(*home.way(job)))
+        attempt, home, job = self._attempt, self._home, self.job  # not the context, which would make a cycle
+        return Http(RequestKeys(self.key, lambda: attempt.checkpoint), lambda: Way(*home.way(job)))
 
     @property
     def results(self) -> dict[str, Any]:

@@ -134,11 +134,15 @@ def add(
         if old and old.spec != spec and not replace:
             raise Conflict(f"there is already a different job named {name!r}: use replace to change it")
         _refuse_other_sizes(db, spec)
-        if old and old.spec != spec and Once() in old.spec.on:  # other work, so it has not had its one time
+        if old and Once() in old.spec.on and _work_of(old.spec) != _work_of(spec):  # this has not had its one time
             timers.remove(db, next(timer for timer in timers.of_job(db, old.id) if timer.trigger == Once()))
         define(db, spec, db.now(), runtime.random, device)
         db.nudge()
     return Job(owning, spec, handler)
+
+
+def _work_of(spec: JobSpec) -> object:
+    return (spec.command.argv, spec.command.cwd) if spec.command else (spec.handler, spec.payload)
 
 
 def _refuse_other_sizes(db: Connection, spec: JobSpec) -> None:

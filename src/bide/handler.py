@@ -114,7 +114,8 @@ class Handler:
             raise Fail(problem, ErrorClass.INVALID_INPUT) from error
 
     def _returned(self, ctx: Context, result: object, started_at: Millis) -> Outcome:
-        if result is not None and (inspect.isgenerator(result) or inspect.isasyncgen(result)):  # behind a decorator
+        is_lazy = result is not None and (inspect.isgenerator(result) or inspect.isasyncgen(result))
+        if is_lazy and getattr(result, "__name__", "") != "<genexpr>":  # a generator function behind a decorator
             raise Fail(f"{self.name} returned a generator, so nothing was done", ErrorClass.INVALID_INPUT)
         ctx._over = True
         outcome = Outcome(ctx._attempt.run, Ending.STOPPED if ctx._saw_stop else Ending.SUCCEEDED, started_at)
@@ -170,11 +171,13 @@ class Handler:
 
 
 def _decisive(error: BaseException) -> BaseException:
-    """A TaskGroup wraps what its tasks raise. One error alone, or several that steer the run, stand for the group."""
+    """A TaskGroup wraps what its tasks raise. A lone error stands for the group, as does the gravest of our own."""
     if not isinstance(error, BaseExceptionGroup):
         return error
     inner = [_decisive(each) for each in error.exceptions]
-    return inner[0] if len(inner) == 1 or all(isinstance(each, Fail | Defer) for each in inner) else error
+    if failures := [each for each in inner if isinstance(each, Fail)]:
+        return min(failures, key=lambda failure: failure.error_class.retryable)
+    return inner[0] if len(inner) == 1 or all(isinstance(each, Defer) for each in inner) else error
 
 
 def _awaited(coroutine: Coroutine[Any, Any, Any], stoppable: Context | None) -> Any:

@@ -52,7 +52,7 @@ def _same(decoded: Any, given: Any) -> bool:
         return decoded.keys() == given.keys() and all(_same(decoded[key], given[key]) for key in given)
     if fields := _fields_of(type(given)):
         alike = (_same(getattr(decoded, name, None), getattr(given, name, None)) for name in fields)
-        return type(decoded) is type(given) and all(alike)
+        return _fields_of(type(decoded)) == fields and all(alike)
     if type(decoded) is type(given):  # of two equal instants in different zones, one in a repeated hour is unequal
         return isinstance(given, datetime | time)
     return not isinstance(decoded, _AS_JSON_LEFT_THEM)  # any other was rebuilt by its annotation

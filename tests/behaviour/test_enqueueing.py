@@ -302,6 +302,7 @@ class Looser(Loose):
 
 class Model(pydantic.BaseModel, strict=True):
     number: int = pydantic.Field(0, alias="Number")
+    shown: int = pydantic.Field(0, serialization_alias="Shown")
     day: date | None = None
     secret: pydantic.SecretStr | None = None
 
@@ -309,8 +310,8 @@ class Model(pydantic.BaseModel, strict=True):
 @pytest.mark.parametrize(
     ("kind", "kept", "changed"),
     [
-        (Loose, Loose(1), Looser(1, 2)),
-        (Model, Model(Number=7, day=date(2030, 1, 1)), Model(secret=pydantic.SecretStr("hunter2"))),
+        (Loose, type("Alike", (Loose,), {})(1), Looser(1, 2)),
+        (Model, Model(Number=7, shown=3, day=date(2030, 1, 1)), Model(secret=pydantic.SecretStr("hunter2"))),
         (dict[str, object] | None, {"a": (1, "b")}, {"a": date(2030, 1, 1)}),
         (list[dict], [{"a": 1}], [{1: 1}]),
         (list[Loose], [Loose((1, 2))], [Loose(b"bytes")]),

@@ -174,20 +174,25 @@ def test_a_parent_whose_children_met_a_full_queue_is_retried(declare):
 
 
 def test_a_permanent_failure_inside_a_task_group_is_not_retried(app, sim):
-    async def child():
-        raise bide.Fail("for good")
+    async def child(error):
+        raise error
 
     @app.job(retry=bide.Fixed())
     async def job(ctx):
         async with asyncio.TaskGroup() as group:
-            group.create_task(child())
+            for error in (bide.Defer("1h"), bide.Retry(), KeyError(), bide.Fail("for good")):
+                group.create_task(child(error))
 
     info = job.enqueue().wait()
     assert (info.state, info.attempts, info.error) == ("failed", 1, "for good")
 
 
 def test_a_generator_behind_a_decorator_does_not_succeed(declare):
-    assert "returned a generator" in declare(then=lambda ctx: (n for n in ())).enqueue().wait().error
+    def lazy(ctx):
+        yield
+
+    assert "returned a generator" in declare(then=lazy).enqueue().wait().error
+    assert declare("eager", then=lambda ctx: (n for n in ())).enqueue().wait().state == "succeeded"
 
 
 def test_a_plain_handler_may_have_an_async_cleanup(declare, ran):

@@ -176,6 +176,9 @@ def test_replacing_a_job_that_has_had_its_one_time_runs_the_new_one(project):
         project.bide("device", "set", "power=mains")
         project.bide("run", "--until-idle")
         assert (project.folder / name).exists()
+    project.bide("add", "job", "--replace", "--when", "mains", "--timeout", "5m", "--", "touch", "two")
+    project.bide("run", "--until-idle")
+    assert len(project.json("runs")) == 2
 
 
 @pytest.mark.parametrize(("text", "remedy"), [("#!/bin/sh\r\ntrue\r\n", "ends in CRLF"), ("true\n", "#!/bin/sh")])

@@ -244,6 +244,9 @@ WRITES = """
 for body in ("on", "on", "off", "on") if ctx.attempt == 1 else ("off", "new"):
     ctx.http.post(URL, content=body)
 assert ctx.attempt > 1
+ctx.state["done"] = 1
+ctx.commit()
+ctx.http.post(URL, content="new")
 """
 
 
@@ -256,7 +259,7 @@ def test_each_write_has_a_key_of_its_own_that_a_retry_repeats(app, sim, install,
         job = install(code, "attempts = 2", [f"network:{web.url}"])
     info = job.now().wait()
     keys = [request.headers["idempotency-key"] for request in web.requests]
-    assert (info.state, [keys.index(key) for key in keys]) == ("succeeded", [0, 0, 2, 3, 2, 5])
+    assert (info.state, [keys.index(key) for key in keys]) == ("succeeded", [0, 0, 2, 3, 2, 5, 6])
     assert all(key.startswith(info.key) for key in keys)
 
 

@@ -20,7 +20,7 @@ def _owned(target: Target) -> bool:
 @click.argument("job", required=False, shell_complete=complete_job)
 @pass_target
 def pause(target: Target, job: str | None) -> None:
-    """Pause a job, or all jobs. Running attempts finish, and `bide now` still works."""
+    """Pause a job, or all jobs. Running attempts finish, daemons aside, and `bide now` still works."""
     target.app.pause(job)
     again = target.hint(f"bide resume {shlex.quote(job)}" if job else "bide resume")
     say(f"Paused {job or 'all jobs'}. What falls due meanwhile runs once after: {again}")

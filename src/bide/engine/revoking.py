@@ -25,7 +25,7 @@ def stop_unauthorised(work: Work, slots: Slots, awake: Millis) -> None:
         if denials or grant is None or any(attempt.epoch != grant.epoch for attempt in slot.open.values()):
             why = denials[0].message if denials else "its grant has changed"
             slot.stop(Ending.CANCELLED if job.removal else Ending.STOPPED, why, awake)
-        elif "daemon" in authority.background_classes(job.spec):  # it would never finish by itself
+        elif job.spec.daemon:  # it would never finish by itself
             paused = job.paused_at is not None or catalog.settings.paused_at is not None
             if grant.standing == "disabled" or (paused and slot.queue.origin < Origin.MANUAL):
                 slot.stop(Ending.STOPPED, "it was disabled or paused", awake)

@@ -51,7 +51,8 @@ class Broker:
         self._storage: dict[str, str | None] = {}
         self._sizes: dict[str, int] | None = None
         self._children: list[NewRun] = []
-        self._request_keys = http.RequestKeys(self._attempt.key)
+        self._checkpoint = self._attempt.checkpoint
+        self._request_keys = http.RequestKeys(self._attempt.key, lambda: self._checkpoint)
         cause = msgspec.json.decode(self._attempt.cause, type=Cause) if self._attempt.cause else None
         listens = [trigger for trigger in self._spec.on if isinstance(trigger, Event)]
         self.event = next((trigger.name for trigger in listens if cause and cause.trigger == trigger.describe()), None)
@@ -197,7 +198,7 @@ class Broker:
                 answer.message if answer.error in ("QueueFull", "InvalidInput") else "the store refused it"
             )
         self._commits, self._children, self._storage = self._commits + 1, [], {}
-        self._sizes = None
+        self._checkpoint, self._sizes = commit.changes.checkpoint, None
 
     def _ask_host(self, call: calls.Host | calls.Read) -> Any:
         try:

@@ -45,9 +45,7 @@ def _not_offered(spec: JobSpec, offers: Offers) -> Iterator[str]:
 
 def _over_limits(spec: JobSpec, settings: Settings) -> Iterator[str]:
     """A signed layer's ceilings narrow it when it runs. The host's own are for the author to keep."""
-    fixed = {"attempts": authority.MOST_ATTEMPTS} | (
-        {"timeout": DAY} if "daemon" in authority.background_classes(spec) else {}
-    )
+    fixed = {"attempts": authority.MOST_ATTEMPTS} | ({"timeout": DAY} if spec.daemon else {})
     for name, amount in _amounts(spec).items():
         if amount > (most := fixed.get(name) or getattr(settings.built_in, name)):
             yield f"it asks for {name} of {_shown(name, amount)}, and the most is {_shown(name, most)}"
@@ -91,7 +89,7 @@ def _trigger_phrase(trigger: Trigger, offers: Offers) -> str:
 
 
 def when_phrase(spec: JobSpec, offers: Offers) -> str:
-    if spec.sandboxed and spec.sandboxed.daemon:
+    if spec.daemon:
         again = [_trigger_phrase(trigger, offers) for trigger in spec.on if not isinstance(trigger, Once | Startup)]
         return "all the time, as a daemon" + (f" that is woken {'; '.join(again)}" if again else "")
     return "; ".join(_trigger_phrase(trigger, offers) for trigger in spec.on) or "when you or its other jobs start it"

@@ -63,16 +63,17 @@ class RequestKeys:
     """The Idempotency-Key of each of an attempt's requests.
 
     A receiver drops a write whose key it has seen, and a retry may go on from any point. So a write is known by what
-    it says, and by how often the attempt has said that before with other writes in between.
+    it says, by the checkpoint that it follows, and by how often it has been said since, with other writes in between.
     """
 
-    def __init__(self, key: str) -> None:
-        self._key, self._last, self._times = key, "", Counter[str]()
+    def __init__(self, key: str, checkpoint: Callable[[], str | None]) -> None:
+        self._key, self._checkpoint, self._last, self._times = key, checkpoint, "", Counter[str]()
 
     def of(self, request: "httpx.Request") -> str:
         if request.method in _READS:
             return self._key
-        said = sha256(f"{request.method} {request.url} ".encode() + request.content).hexdigest()[:20]
+        head = f"{self._checkpoint() or {}} {request.method} {request.url} "
+        said = sha256(head.encode() + request.content).hexdigest()[:20]
         self._times[said] += said != self._last
         self._last = said
         return f"{self._key}-{said}-{self._times[said]}"

@@ -102,7 +102,7 @@ class Manifest(NamedTuple):
 
     @property
     def has_daemon(self) -> bool:
-        return any(spec.sandboxed and spec.sandboxed.daemon for spec in self.jobs.values())
+        return any(spec.daemon for spec in self.jobs.values())
 
 
 def read_manifest(package: Package) -> Manifest:

@@ -64,7 +64,7 @@ class Sandboxing:
         self._broker = Broker(runner.store, runner.offers, batch, report, self._over.is_set)
         self._outcome = Outcome(self._attempt.run, Ending.RELEASED)
         self._cell: Cell | None = None
-        self._daemon = "daemon" in authority.background_classes(batch.spec)
+        self._daemon = batch.spec.daemon
         self._confined = self._promoted = False
         self._began = self._heard_at = self._worked_at = self._read_at = runner.clock.awake()
         self._cpu_before = self._cpu = 0

@@ -131,6 +131,10 @@ class JobSpec(Value):
         return self.handler if isinstance(self.handler, Sandboxed) else None
 
     @property
+    def daemon(self) -> bool:
+        return self.sandboxed is not None and self.sandboxed.daemon
+
+    @property
     def graph(self) -> Graph | None:
         return self.handler if isinstance(self.handler, Graph) else None
 

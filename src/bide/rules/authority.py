@@ -71,7 +71,7 @@ def background_classes(spec: JobSpec) -> set[str]:
         "scheduled": any(isinstance(trigger, Every | Calendar) for trigger in spec.on),
         "event": any(isinstance(trigger, Event) for trigger in spec.on) or any(step.event for step in steps),
         "network": bool(code and code.destinations),
-        "daemon": bool(code and code.daemon),
+        "daemon": spec.daemon,
     }
     return {name for name, present in has.items() if present}
 

@@ -200,11 +200,7 @@ def _owner(job: JobRecord, queue: Queue, facts: Facts) -> Iterator[Reason]:
 
 def needs_resident(spec: JobSpec, lifespan: Millis) -> bool:
     """Whether it would keep every headless owner to the end, or even a fresh one might have to leave a run unknown."""
-    return _is_daemon(spec) or _might_outlast(spec, lifespan - min(5 * SECOND, lifespan // 10))
-
-
-def _is_daemon(spec: JobSpec) -> bool:
-    return spec.sandboxed is not None and spec.sandboxed.daemon
+    return spec.daemon or _might_outlast(spec, lifespan - min(5 * SECOND, lifespan // 10))
 
 
 def _might_outlast(spec: JobSpec, length: Millis) -> bool:
@@ -212,7 +208,7 @@ def _might_outlast(spec: JobSpec, length: Millis) -> bool:
 
 
 def _time_limit(spec: JobSpec, lifespan: Millis, left: Millis) -> Iterator[Reason]:
-    if _is_daemon(spec):
+    if spec.daemon:
         message = "it needs the resident form: it is a daemon"
         yield Reason("needs_resident", message, "a resident owner", override="bide service install --resident")
     elif needs_resident(spec, lifespan):

@@ -17,7 +17,17 @@ from bide.usage.records import SourceRecord
 
 _MOST_FORGOTTEN = 10_000  # at a time, as a batch has a limit
 _IN_A_PART = 10_000
-_LOW = 2**64 - 1
+
+_Visits = dict[int, int | None]
+"""By the hash of a file's key: its last visit as one number, since files can be very many. None once it is listed."""
+
+
+def _packed(turn: int, finished: bytes | None) -> int:
+    return turn << 64 | hash(finished) % 2**64
+
+
+def _turn_of(visit: int) -> int:
+    return visit >> 64
 
 
 class Unread(msgspec.Struct, gc=False):
@@ -60,12 +70,9 @@ def survey(
     app: bide.App, adapter: Adapter, source: SourceRecord, check: Callable[[], None] = lambda: None
 ) -> Iterator[Survey]:
     """In parts, so that a source of very many files is not held whole. Most have only one."""
-    # There can be hundreds of thousands of files, so each is one number by the hash of its key, and None once seen.
     with app.tables.read() as sql:
-        visits: dict[int, int | None] = {
-            hash(key): turn << 64 | hash(finished) & _LOW for key, finished, turn in records.visits(sql, source.id)
-        }
-    last_turn = max(filter(None, visits.values()), default=0) >> 64
+        visits: _Visits = {hash(key): _packed(turn, finished) for key, finished, turn in records.visits(sql, source.id)}
+    last_turn = _turn_of(max(filter(None, visits.values()), default=0))
     changed = _changed(adapter, source, visits, check)
     while len(unread := _in_order(app, source, list(islice(changed, _IN_A_PART)))) == _IN_A_PART:
         yield Survey(unread, last_turn)
@@ -78,9 +85,7 @@ def survey(
     yield Survey(unread, last_turn, gone)
 
 
-def _changed(
-    adapter: Adapter, source: SourceRecord, visits: dict[int, int | None], check: Callable[[], None]
-) -> Iterator[Unread]:
+def _changed(adapter: Adapter, source: SourceRecord, visits: _Visits, check: Callable[[], None]) -> Iterator[Unread]:
     for file in adapter.files(Path(source.root)):
         check()
         try:
@@ -93,8 +98,8 @@ def _changed(
         if visits.get(hash(key), 0) is None:  # two files must not share a cursor
             key = os.fsencode(file.path)
         visit, visits[hash(key)] = visits.get(hash(key)) or 0, None
-        if now is None or visit & _LOW != hash(msgspec.msgpack.encode(now)) & _LOW:
-            yield Unread(file, key, now, visit >> 64, now.size if now else 0)
+        if now is None or visit != _packed(_turn_of(visit), msgspec.msgpack.encode(now)):
+            yield Unread(file, key, now, _turn_of(visit), now.size if now else 0)
 
 
 def _in_order(app: bide.App, source: SourceRecord, unread: list[Unread]) -> list[Unread]:

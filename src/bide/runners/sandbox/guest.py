@@ -228,7 +228,7 @@ def _call(ctx: Context, given: "dict[str, Any]") -> "Any":
         arguments = {name: value for name, value in arguments.items() if name in taken}
     try:
         result = handler(ctx, **arguments)
-        if hasattr(result, "gi_frame") or hasattr(result, "ag_frame"):
+        if (hasattr(result, "gi_frame") or hasattr(result, "ag_frame")) and result.__name__ != "<genexpr>":
             raise InvalidInput("the handler is a generator, so nothing was done: make it a plain function")
         return importlib.import_module("asyncio").run(result) if hasattr(result, "__await__") else result
     finally:
