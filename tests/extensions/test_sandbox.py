@@ -3,10 +3,12 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 import psutil
@@ -229,3 +231,14 @@ def test_disabling_or_pausing_stops_a_daemon(app, install, reports, stop):
         eventually(lambda: reports)
         stop(app)
         eventually(lambda: job.info().counts == {"ready": 1})
+
+
+def test_it_waits_for_answers_when_the_host_has_a_default_socket_timeout(app, install):
+    app.extensions.call("slow", needs="report")(lambda extension: time.sleep(0.1))
+    run = install('ctx.call("slow")').enqueue()
+    socket.setdefaulttimeout(30)
+    try:
+        app.drain()
+    finally:
+        socket.setdefaulttimeout(None)
+    assert (run.state, run.info().error) == ("succeeded", None)

@@ -1,3 +1,4 @@
+import socket
 import subprocess
 
 import pytest
@@ -230,3 +231,27 @@ def test_runs_share_no_context_variable_and_survive_an_exit_in_anothers_task(pro
             note([run.info().error for run in runs if run.state != "succeeded"])
     """)
     assert (project.start("jobs.py").wait(60), project.notes()) == (0, ["['SystemExit: 3']"])
+
+
+@pytest.mark.parametrize("where", ["owner", "owner and worker"])
+def test_a_default_socket_timeout_does_not_reach_a_workers_wire(project, where):
+    project.write(f"""
+        import socket
+
+        if "worker" in {where!r} or __name__ == "__main__":
+            socket.setdefaulttimeout(0.05)
+
+        @app.job(isolation="process", on_commit=lambda sql, batch: time.sleep(0.2))
+        def job(ctx) -> int:
+            time.sleep(0.2)
+            ctx.commit(1)
+            return os.getpid()
+
+        if __name__ == "__main__":
+            with app.running():
+                first = job.enqueue().result("20s")
+                time.sleep(0.2)
+                note(job.enqueue().result("20s") == first)
+    """)
+    socket.setdefaulttimeout(None)  # writing the module imported it here too
+    assert (project.start("jobs.py").wait(60), project.notes()) == (0, ["True"])

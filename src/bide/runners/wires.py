@@ -63,7 +63,7 @@ if sys.platform == "win32":
 
     def passed_for_reading(number: int) -> int:
         os.set_handle_inheritable(number, False)
-        return msvcrt.open_osfhandle(number, os.O_RDONLY)
+        return msvcrt.open_osfhandle(number, os.O_RDONLY | os.O_NOINHERIT)
 
     @contextmanager
     def handed_over(end: socket.socket) -> Iterator[tuple[int, Callable[[int], object]]]:
@@ -76,12 +76,15 @@ else:
     import select
 
     def pair() -> tuple[Wire, Wire]:
-        return socket.socketpair()
+        ours, theirs = socket.socketpair()
+        ours.setblocking(True)  # whatever `socket.setdefaulttimeout` the application has called
+        return ours, theirs
 
     def inherited(number: int) -> Wire:
         """The other side learns of this process's death from the end of the stream, so no child may hold it open."""
         os.set_inheritable(number, False)
         wire = socket.socket(fileno=number)
+        wire.setblocking(True)
         os.register_at_fork(after_in_child=wire.close)
         return wire
 

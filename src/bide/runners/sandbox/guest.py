@@ -71,6 +71,7 @@ class _Host:
                 self._socket = socket.fromshare(pipe.read())
         else:
             self._socket = socket.socket(fileno=number)
+        self._socket.setblocking(True)  # a host with a default timeout makes non-blocking sockets
         self._reader = self._socket.makefile("rb")
 
     def receive(self) -> "Any":
