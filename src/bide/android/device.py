@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Set
 from typing import Any, cast
 
+from android import R
 from android.app import ActivityManager, Notification, NotificationChannel, NotificationManager, Service
 from android.app.job import JobInfo, JobScheduler
 from android.content import ComponentName, Context, Intent, IntentFilter
@@ -54,7 +55,8 @@ class SystemScheduler:
         power: PowerManager = _service(self._context, Context.POWER_SERVICE)
         if Build.VERSION.SDK_INT >= 28 and activities.isBackgroundRestricted():
             return "the user has restricted this app's background work"
-        return "the device is in Doze" if power.isDeviceIdleMode() else None
+        dozing = power.isDeviceIdleMode() or (Build.VERSION.SDK_INT >= 33 and power.isDeviceLightIdleMode())
+        return "the device is in Doze" if dozing else None
 
 
 class DeviceSensor:
@@ -120,7 +122,9 @@ class ServiceNotice:
     def show(self, text: str) -> bool:
         notice = Notification.Builder(self._service, _CHANNEL).setContentTitle(String(self._title))
         notice.setContentText(String(text))
-        notice.setSmallIcon(self._service.getApplicationInfo().icon).setOngoing(True).setOnlyAlertOnce(True)
+        # It is 0 if the manifest names none, and Android replaces a notification that has no icon with its own.
+        icon = self._service.getApplicationInfo().icon or R.drawable.stat_notify_sync
+        notice.setSmallIcon(icon).setOngoing(True).setOnlyAlertOnce(True)
         self._service.startForeground(self._id, notice.build())  # even if unseen: Android kills a service that does not
         channel = self._notifications.getNotificationChannel(_CHANNEL)
         muted = channel is None or channel.getImportance() == NotificationManager.IMPORTANCE_NONE
