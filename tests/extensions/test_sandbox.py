@@ -235,8 +235,8 @@ def test_disabling_or_pausing_stops_a_daemon(app, install, reports, stop):
 
 def test_it_waits_for_answers_when_the_host_has_a_default_socket_timeout(app, install):
     app.extensions.call("slow", needs="report")(lambda extension: time.sleep(0.1))
-    run = install('ctx.call("slow")').enqueue()
-    socket.setdefaulttimeout(30)
+    run = install('time.sleep(0.2); ctx.call("slow")').enqueue()
+    socket.setdefaulttimeout(0.05)
     try:
         app.drain()
     finally:

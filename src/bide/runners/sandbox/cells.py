@@ -27,6 +27,7 @@ class Cell:
 
     def __init__(self, guardian: Guardian) -> None:
         self._socket, theirs = socket.socketpair()
+        self._socket.setblocking(True)  # whatever default timeout the app has set
         env = {"SYSTEMROOT": os.environ["SYSTEMROOT"]} if sys.platform == "win32" else {}
         interpreter = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
         with theirs, wires.handed_over(theirs) as (number, started):
