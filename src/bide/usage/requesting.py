@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import cast
+from contextlib import suppress
+from typing import Any, cast
 
 import bide
 from bide.usage import jobs, records, scheduling
@@ -31,7 +31,7 @@ def collect(
         source for source in setup.sources() if source.id in unread and (not quick or unread[source.id] is not None)
     ]
     wanted.sort(key=lambda source: -(unread[source.id] or 0))  # the longest first, so that both slots end together
-    names, unfinished = {source.job: source.name for source in wanted}, {}
+    names, ended = {source.job: source.name for source in wanted}, list[bide.RunInfo]()
     told: set[tuple[int, int]] = set()
 
     def tell(runs: list[bide.RunInfo]) -> None:
@@ -49,33 +49,28 @@ def collect(
         setup.define_jobs()
         runs = [run for source in wanted for run in scheduling.request(app, source.job)]
         large = sum(size or 0 for size in unread.values()) >= _WORTH_WORKERS
-        finish = partial(app.finish, runs, workers=workers and large, on_change=tell, wait_for_retries=not quick)
-        while (ended := _within_patience(app, finish)) is None:
-            waiting = [info for run in runs if (info := run.info()).finished_at is None]
-            if not any(info.state == "running" for info in waiting) and app.status(only=()).owners:
-                tell_of_waits(waiting)
-                if quick:
-                    ended = waiting
-                    break
-        unfinished = {run.job: run for run in {run.job: run for run in ended}.values() if run.state != "succeeded"}
-    if not unfinished.keys() - {run.job for run in unfinished.values() if run.state == "failed"}:
-        _maintain(setup)
+        waiting = None if quick else tell_of_waits
+        ended = _finish(app, runs, waiting, workers=workers and large, on_change=tell, wait_for_retries=not quick)
+    unfinished = {run.job: run for run in {run.job: run for run in ended}.values() if run.state != "succeeded"}
+    if all(run.state == "failed" for run in unfinished.values()) and jobs.maintenance_is_due(app):
+        setup.define_jobs()
+        _finish(app, scheduling.request(app, scheduling.MAINTENANCE), None)
     behind = {source.id: unread[source.id] for source in wanted if source.job in unfinished}
     return _views(setup, behind, {job: _cause(app, run) for job, run in unfinished.items()})
 
 
-def _within_patience(app: bide.App, finish: Callable[..., list[bide.RunInfo]]) -> list[bide.RunInfo] | None:
-    """Another owner may be busy with other work for hours."""
-    try:
-        return finish(timeout=_PATIENCE if app.status(only=()).owners else None)
-    except TimeoutError:
-        return None
-
-
-def _maintain(setup: Setup) -> None:
-    if jobs.maintenance_is_due(setup.app):
-        setup.define_jobs()
-        setup.app.finish(scheduling.request(setup.app, scheduling.MAINTENANCE))
+def _finish(
+    app: bide.App, runs: "list[bide.Run[Any]]", waiting: Callable[[list[bide.RunInfo]], None] | None, **options: Any
+) -> list[bide.RunInfo]:
+    """Another owner may be busy with other work for hours. Then tell `waiting` and go on, or without it give up."""
+    while True:
+        with suppress(TimeoutError):
+            return app.finish(runs, timeout=_PATIENCE if app.status(only=()).owners else None, **options)
+        infos = [run.info() for run in runs]
+        if not any(info.state == "running" for info in infos) and app.status(only=()).owners:
+            if waiting is None:
+                return infos
+            waiting([info for info in infos if info.finished_at is None])
 
 
 def _cause(app: bide.App, run: bide.RunInfo) -> str:
