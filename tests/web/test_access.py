@@ -165,3 +165,9 @@ def test_a_server_with_no_page_open_does_not_wake(app):
             return counters() == before
 
         eventually(sleeps_through_several_of_uvicorns_ticks, 10)
+
+
+def test_the_overview_does_not_deny_that_extensions_have_work(app, client, extension):
+    app.extensions.install(app.extensions.review(extension()))
+    page = client.get("/").text
+    assert ("No jobs yet" in page, "extensions aside" in page, "1 extension is shown" in page) == (False, True, True)
