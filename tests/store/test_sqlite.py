@@ -5,6 +5,7 @@ import sys
 import threading
 from contextlib import closing
 
+import psutil
 import pytest
 from support.programs import require, unavailable
 from support.project import eventually
@@ -133,6 +134,17 @@ def test_a_damaged_store_is_named_and_left_alone(project, offset):
         assert "is damaged" in line
         assert "restore it from a backup" in line
     assert ("is damaged" in project.bide("doctor", expect=1), path.read_bytes()) == (True, damaged)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it lists open files")
+def test_closing_lets_go_of_a_store_that_was_last_found_locked(app):
+    path = app.status().store
+    with closing(sqlite3.connect(path)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        with pytest.raises(bide.StoreBusy) as kept:  # its traceback keeps the connection alive
+            app._runtime.store.step().__enter__()
+    app.close()
+    assert [file.path for file in psutil.Process().open_files() if path in file.path] == [], kept
 
 
 FULL_THEN_READ_ONLY = """

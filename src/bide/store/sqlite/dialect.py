@@ -113,9 +113,10 @@ class SqliteConnection(Connection):
     def nudge(self) -> None:
         self._nudge()  # now, under the write lock: the owner's step then waits for this transaction to end
 
-    def let_go(self) -> None:
-        """Before closing: SQLite would keep the connection, and its lock, for as long as our cursor lived."""
+    def close(self) -> None:
+        # A cursor keeps a statement that failed, and SQLite keeps the files and locks open for as long as that lives.
         self._cursor.close()
+        self.raw.close()
 
     def in_transaction(self) -> bool:
         return self.raw.in_transaction

@@ -35,7 +35,7 @@ class Pool:
         if connection not in self._lent:
             return
         if connection.raw.in_transaction or len(self._idle) >= _MOST_IDLE:
-            connection.raw.close()
+            connection.close()
         else:
             self._idle.append(connection)
         del self._lent[connection]
@@ -43,7 +43,7 @@ class Pool:
     def close_idle(self) -> None:
         with self._gate:
             while self._idle:
-                self._idle.pop().raw.close()
+                self._idle.pop().close()
 
     def _before_fork(self) -> None:
         self._gate.acquire()

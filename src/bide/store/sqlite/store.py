@@ -147,7 +147,7 @@ class SqliteStore(Store):
                     db.run("COMMIT")
                 self._checked = True
         except BaseException:
-            raw.close()
+            db.close()
             raise
         return db
 
@@ -240,8 +240,6 @@ class _Transaction:
             store._explain(error or failure)
             raise
         finally:
-            if db.raw.in_transaction:
-                db.let_go()
             store._pool.give_back(db)
         if error is not None:
             store._explain(error)
