@@ -75,7 +75,7 @@ def test_no_marker_reaches_a_page_a_metric_a_log_or_the_bundle(
         "script": bide.Command("true MARKER_script", shell=True),
         "speaks": bide.Command(["echo", "MARKER_own"]),
     }.items():
-        last = app.add(name, command, on=bide.Watch(home)).now()
+        last = app.add(name, command, on=bide.Watch(home, debounce="1h")).now()  # so that it adds no run meanwhile
     speaking.append(last)
     body = "print(given); ctx.storage['a'] = given; raise ValueError(given)"
     app.extensions.install(app.extensions.review(extension(permissions=["secret:token"], body=body)))
