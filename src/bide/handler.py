@@ -76,7 +76,9 @@ class Handler:
             for action in reversed(ctx._cleanups):
                 try:
                     if inspect.iscoroutine(pending := action()):
-                        _awaited(pending, None)
+                        import asyncio
+
+                        asyncio.run(pending)
                 except BaseException as error:
                     _note_failed_cleanup(outcome, error)
         outcome.finished_at = link.now()
@@ -180,7 +182,7 @@ def _decisive(error: BaseException) -> BaseException:
     return inner[0] if len(inner) == 1 or all(isinstance(each, Defer) for each in inner) else error
 
 
-def _awaited(coroutine: Coroutine[Any, Any, Any], stoppable: Context | None) -> Any:
+def _awaited(coroutine: Coroutine[Any, Any, Any], ctx: Context) -> Any:
     """On a loop of its own, since nothing showed beforehand that there would be anything to await."""
     import asyncio
 
@@ -188,7 +190,7 @@ def _awaited(coroutine: Coroutine[Any, Any, Any], stoppable: Context | None) -> 
         task, loop = asyncio.current_task(), asyncio.get_running_loop()
 
         def look() -> None:
-            if stoppable and task and stoppable.stopping:
+            if task and ctx.stopping:
                 task.cancel()
             else:
                 loop.call_later(_LOOK_EVERY, look)

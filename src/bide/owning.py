@@ -94,14 +94,17 @@ class Owning:
             if info.state not in ACTIVE:
                 return True
             # A workflow is as far from ending as the runs of its steps are. One of them mostly settles the question.
-            for find in (flows.any_open_run, flows.open_runs_of_each_kind):
-                parts = [history.run(db, run) for run in find(db, info.id)] or [info]
-                active = [part for part in parts if wait_for_retries or part.due_at is None]
-                if active and step is not None and not step.idle:
-                    return False
-                if any(part.state is State.RUNNING or not explainer.is_held(db, part, own) for part in active):
-                    return False
-            return True
+            if not (one := flows.open_runs(db, [info.id], 1)):
+                return rests(db, info, step)
+            return rests(db, history.run(db, one[0]), step) and all(
+                rests(db, history.run(db, run), step) for run in flows.open_runs_of_each_kind(db, info.id)
+            )
+
+        def rests(db: Connection, run: RunInfo, step: "Step | None") -> bool:
+            if run.due_at is not None and not wait_for_retries:
+                return True
+            idle = step is None or step.idle
+            return idle and run.state is not State.RUNNING and explainer.is_held(db, run, own)
 
         if not self._pursue(runs, settled, own, workers, timeout):
             raise TimeoutError(

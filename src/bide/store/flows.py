@@ -156,10 +156,6 @@ def open_runs(db: Connection, flows: Collection[int], limit: int) -> list[int]:
     return db.column(query, db.ids(flows), limit)
 
 
-def any_open_run(db: Connection, flow: int) -> list[int]:
-    return open_runs(db, [flow], 1)
-
-
 def open_runs_of_each_kind(db: Connection, flow: int) -> list[int]:
     """One for each step and state, since runs that share both are held alike."""
     return db.column(
