@@ -11,7 +11,7 @@ from msgspec.structs import replace
 import bide
 from bide import launch
 from bide.own_app import app
-from bide.system.services import intent as intents
+from bide.runtime import service_intent as intents
 
 STARTS = 10
 

@@ -1,8 +1,10 @@
 """Durable background jobs that wait for the right moment."""
 
-from bide.app import App
-from bide.context import Context
-from bide.job import Enqueuer, Job
+from bide.api.app import App
+from bide.api.job import Enqueuer, Job
+from bide.api.run import Run
+from bide.api.workflow import Workflow
+from bide.execution.context import Context
 from bide.model.command import Command
 from bide.model.conditions import (
     AnonymousPath,
@@ -59,11 +61,9 @@ from bide.model.views import (
 )
 from bide.model.work import Progress
 from bide.model.zones import find_zone, local_zone
-from bide.owning import Running
 from bide.rules.admission import Admission
-from bide.run import Run
+from bide.runtime.owners import Running
 from bide.store.base import HostSql
-from bide.workflow import Workflow
 
 __all__ = [
     "Admission",

@@ -13,18 +13,18 @@ from logging.handlers import RotatingFileHandler
 import msgspec
 
 from bide import launch
-from bide.app import App
-from bide.driving import Session
+from bide.api.app import App
 from bide.engine.ports import GRACE
 from bide.model.errors import BideError, InvalidInput
 from bide.model.service import Form
 from bide.model.units import SECOND, Millis
-from bide.runtime import Runtime
+from bide.runtime import service_intent as intents
+from bide.runtime.client import Runtime
+from bide.runtime.driver import Session
+from bide.runtime.service_intent import Intent
+from bide.service import schedulers
 from bide.service.headless import Headless
 from bide.service.processes import Traces
-from bide.system import services
-from bide.system.services import intent as intents
-from bide.system.services.intent import Intent
 
 log = logging.getLogger("bide")
 _OVERSTAY_SECONDS = 2
@@ -93,7 +93,7 @@ def _do_what_is_due(app: App, intent: Intent, stopper: _Stopper, spent: Millis) 
         stopper.see_out(session)
     if not stopper.asked:
         at = headless.next_start()
-        services.registration(intent.launch("on-demand")).arm(at, app._runtime.clock.wall())
+        schedulers.registration(intent.launch("on-demand")).arm(at, app._runtime.clock.wall())
         launch.set_alarm(intent.folder, at / 1000)
 
 

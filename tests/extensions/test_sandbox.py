@@ -18,7 +18,7 @@ from support.project import eventually
 from support.times import endings
 
 import bide
-from bide.extensions import running
+from bide.extensions import runner
 from bide.service.headless import Headless
 
 MISCHIEF = """
@@ -69,7 +69,7 @@ def works(action):
 """
 HOST = """
 import json, os, socket, sys, bide
-from bide.runners.sandbox import confinement
+from bide.extensions.sandbox import confinement
 
 abi = min(int(sys.argv[1]), confinement.landlock_abi())
 confinement.landlock_abi = lambda: abi
@@ -171,7 +171,7 @@ def test_extensions_never_take_every_slot_and_revocation_does_not_queue(app, ins
 def test_after_revocation_it_can_commit_and_call_nothing_even_if_not_yet_killed(
     app, install, reports, monkeypatch, last_words
 ):
-    monkeypatch.setattr(running.Sandboxing, "stop", lambda self: None)
+    monkeypatch.setattr(runner.Sandboxing, "stop", lambda self: None)
     app.extensions.permission("wait", "wait")
     waiting, revoked = threading.Event(), threading.Event()
     app.extensions.call("wait", needs="wait")(lambda extension: waiting.set() or revoked.wait())
@@ -187,8 +187,8 @@ def test_after_revocation_it_can_commit_and_call_nothing_even_if_not_yet_killed(
 
 
 def test_a_daemon_needs_a_heartbeat_and_is_suspended_when_idle(app, install, monkeypatch):
-    monkeypatch.setattr(running, "HEARTBEAT_MISSED", 500)
-    monkeypatch.setattr(running, "DAEMON_IDLE", 500)
+    monkeypatch.setattr(runner, "HEARTBEAT_MISSED", 500)
+    monkeypatch.setattr(runner, "DAEMON_IDLE", 500)
     silent = install("time.sleep(600)", "daemon = true\nattempts = 1", consent={"daemon": True})
     idle = install(
         "while True: ctx.heartbeat(); time.sleep(0.05)", "daemon = true", consent={"daemon": True}, id="idle"

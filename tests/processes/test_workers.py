@@ -5,7 +5,7 @@ import pytest
 from support.project import eventually, is_gone
 from support.times import endings
 
-from bide.runners import worker_process
+from bide.execution.runners import worker_process
 
 
 def test_workers_stay_warm_keep_output_and_commit(project):

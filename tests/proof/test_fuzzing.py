@@ -9,8 +9,11 @@ import pytest
 from support.mutating import mutations
 
 import bide
-from bide.cli.parsing import instant
-from bide.extensions import calls, signing
+from bide.cli.parsers import instant
+from bide.execution.payloads import Signature
+from bide.execution.runners.commands import environment_of
+from bide.execution.runners.frames import Channel
+from bide.extensions import calls, signatures
 from bide.extensions.manifests import read_manifest
 from bide.extensions.packages import MANIFEST, Package
 from bide.model.conditions import parse_condition
@@ -20,9 +23,6 @@ from bide.model.states import Ending
 from bide.model.triggers import parse_weekly
 from bide.model.value import from_json
 from bide.model.work import Outcome
-from bide.payloads import Signature
-from bide.runners.commands import environment_of
-from bide.runners.frames import Channel
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 
@@ -84,18 +84,18 @@ def test_manifests():
 
 
 def test_policies(tmp_path):
-    layers = {"device": Layer(signing.make_key(tmp_path / "key"))}
+    layers = {"device": Layer(signatures.make_key(tmp_path / "key"))}
 
     def sign(given):
         (tmp_path / "policy").write_bytes(given)
-        return signing.sign(tmp_path / "policy", tmp_path / "key", 0)
+        return signatures.sign(tmp_path / "policy", tmp_path / "key", 0)
 
     source = b'layer = "device"\nepoch = 2\nmemory = "1GB"\nbackground = ["event"]\nmetered_network = false\ncpu = "1s"'
     fuzz(sign, source, count=500)
-    signed = signing.verify(sign(source), layers, None, 1)
+    signed = signatures.verify(sign(source), layers, None, 1)
 
     def verify(given):
-        assert signing.verify(given, layers, None, 1) == signed
+        assert signatures.verify(given, layers, None, 1) == signed
 
     fuzz(verify, sign(source), count=500)
 

@@ -1,8 +1,8 @@
 import pytest
 from support.world import live
 
-from bide.extensions.accounting import Accountant
-from bide.rules import settlement
+from bide.extensions.policy import Accountant
+from bide.rules import outcomes
 from bide.store import claims
 
 
@@ -20,8 +20,8 @@ def without_the_epoch(patch):
 
 
 def without_asking_if_it_is_idempotent(patch):
-    real = settlement._by_ending
-    patch.setattr(settlement, "_by_ending", lambda spec, *rest: real(spec.replace(idempotent=True), *rest))
+    real = outcomes._by_ending
+    patch.setattr(outcomes, "_by_ending", lambda spec, *rest: real(spec.replace(idempotent=True), *rest))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from released.program import HERE, declare
 from support.programs import unavailable
 
-from bide.runners.sandbox.confinement import obstacle
+from bide.extensions.sandbox.confinement import obstacle
 from bide.store.schema import VERSION
 
 

@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 import pytest
 
 import bide
-from bide.system.services import task_xml
-from bide.system.services.registration import Launch, write_whole
+from bide.service import task_xml
+from bide.system.registration import Launch, write_whole
 
 PYTHON, SCRIPT = r"C:\Program Files\Py & <co>\python.exe", r"C:\数据\launch.py"
 TASK = Launch("on-demand", "name", "marker", PYTHON, ("-P", SCRIPT), r"C:\100% %TEMP% $(Arg0) 'a' & 数据", 300_000)
@@ -68,7 +68,7 @@ def test_a_python_whose_path_windows_would_expand_is_refused():
 @pytest.fixture
 def launchd(monkeypatch):
     """The jobs that are loaded, by their service target."""
-    from bide.system.services import launchd
+    from bide.service import launchd
 
     loaded = {}
 

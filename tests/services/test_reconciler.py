@@ -16,9 +16,9 @@ from support.project import eventually
 import bide
 from bide import launch
 from bide.cli import cli
-from bide.system import services
-from bide.system.services import intent as intents
-from bide.system.services.registration import Found, Registration
+from bide.runtime import service_intent as intents
+from bide.service import schedulers
+from bide.system.registration import Found, Registration
 from bide.web import Server
 
 
@@ -57,7 +57,7 @@ class System:
 
 @pytest.fixture
 def system(monkeypatch):
-    monkeypatch.setattr(services, "registration", system := System())
+    monkeypatch.setattr(schedulers, "registration", system := System())
     return system
 
 

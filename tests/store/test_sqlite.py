@@ -11,7 +11,7 @@ from support.programs import require, unavailable
 from support.project import eventually
 
 import bide
-from bide import location
+from bide.runtime import location
 
 
 @pytest.fixture

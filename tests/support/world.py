@@ -15,7 +15,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import bide
-from bide.handler import Handler
+from bide.execution.handler import Handler
 from bide.model.states import ACTIVE, TRANSITIONS
 from bide.testing import Simulator
 from bide.testing.lockstep import Turn

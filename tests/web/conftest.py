@@ -7,7 +7,7 @@ import pytest
 from support.programs import unavailable
 
 import bide
-from bide.runners.sandbox.confinement import obstacle
+from bide.extensions.sandbox.confinement import obstacle
 from bide.usage import Collector
 from bide.web import Server
 

@@ -14,8 +14,8 @@ import winreg
 from support.project import eventually
 
 import bide
-from bide.system.services import login, task_xml
-from bide.system.services.task_scheduler import ScheduledTask
+from bide.service import login, task_xml
+from bide.service.task_scheduler import ScheduledTask
 
 JOBS = """
 @app.job(idempotent=True)

@@ -14,8 +14,8 @@ from support.project import eventually, is_gone
 from support.times import endings
 
 import bide
-from bide.runners.trees import Guardian, Tree
-from bide.system.services.registration import write_whole
+from bide.execution.runners.trees import Guardian, Tree
+from bide.system.registration import write_whole
 from bide.usage.opening import open_log
 from bide.usage.scanning import _is_busy
 

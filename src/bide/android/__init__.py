@@ -2,7 +2,7 @@
 
 from bide.android.adapter import Android, AndroidStatus, Notice, Scheduler
 from bide.android.requests import JobRequest
-from bide.app import App
+from bide.api.app import App
 
 __all__ = ["Android", "AndroidStatus", "JobRequest", "Notice", "Scheduler", "attach"]
 

@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any, Protocol
 import msgspec
 
 from bide.android.requests import SOON, JobRequest, requests_for
-from bide.app import App
+from bide.api.app import App
+from bide.api.run import Run
 from bide.model.errors import Conflict
 from bide.model.states import ACTIVE
 from bide.model.units import MINUTE, SECOND
 from bide.model.views import RunInfo
-from bide.run import Run
+from bide.runtime.service_intent import lifespan
 from bide.service.headless import Headless
-from bide.system.services.intent import lifespan
 
 if TYPE_CHECKING:
-    from bide.driving import Session
+    from bide.runtime.driver import Session
 
 log = logging.getLogger("bide")
 

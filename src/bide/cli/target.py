@@ -10,7 +10,7 @@ from functools import cached_property
 import click
 
 from bide import App, BideError, InvalidInput
-from bide.runtime import Runtime
+from bide.runtime.client import Runtime
 
 OWN_APP = "bide.own_app:app"
 

@@ -9,9 +9,9 @@ import click
 
 from bide import Conflict
 from bide.cli.output import say
-from bide.cli.running import interrupt_on_termination, show_log
+from bide.cli.run import interrupt_on_termination, show_log
 from bide.cli.target import Target, pass_target
-from bide.interruptible import InterruptibleEvent
+from bide.system.interruptible import InterruptibleEvent
 
 if TYPE_CHECKING:
     from bide.web import Server

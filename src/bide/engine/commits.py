@@ -1,6 +1,6 @@
 """A checkpoint in mid-attempt, with the host's own writes, in one guarded transaction."""
 
-from bide.engine import settling
+from bide.engine import completion
 from bide.engine.ports import Host
 from bide.engine.work import Work
 from bide.model.errors import BideError, Cancelled, StoreError
@@ -24,7 +24,7 @@ def apply(work: Work, host: Host, job: JobRecord, attempt: Attempt, commit: Comm
     if commit.batch is not None:
         with work.db.for_host(HOST_SQL_DEADLINE) as sql:
             result = host.on_commit(str(job.spec.handler), sql, commit.batch)
-    settling.store_changes(work, job, attempt, commit.changes)
+    completion.store_changes(work, job, attempt, commit.changes)
     if commit.effects:
         claims.add_effects(work.db, attempt, commit.effects)
     claims.count_commit(work.db, attempt, commit.number)

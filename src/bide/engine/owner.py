@@ -9,10 +9,10 @@ from queue import Empty, SimpleQueue
 
 from bide.engine.step import GATHER, Engine, Step
 from bide.engine.work import log
-from bide.interruptible import InterruptibleEvent
 from bide.model.errors import StoreBusy, StoreError
 from bide.model.units import MINUTE, SECOND, Millis
 from bide.store.base import Ownership, Stop, Store
+from bide.system.interruptible import InterruptibleEvent
 
 Wake = Callable[[], None]
 Goal = Callable[[Step | None], bool]

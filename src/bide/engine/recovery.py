@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from bide.engine import settling
+from bide.engine import completion
 from bide.engine.work import Work
 from bide.model.states import Ending
 from bide.model.work import Outcome
@@ -14,7 +14,7 @@ def recover(work: Work, dead: Collection[int]) -> None:
     for owner in dead:
         for queue, attempt in claims.held_by(work.db, owner):
             outcome = Outcome(attempt.run, Ending.INTERRUPTED, error=cause)
-            settling.settle(work, work.job(queue.job_id), queue, attempt, outcome)
+            completion.settle(work, work.job(queue.job_id), queue, attempt, outcome)
         meta.remove_owner(work.db, owner)
         work.db.nudge_others()
 

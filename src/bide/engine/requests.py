@@ -1,6 +1,6 @@
 """Doing what clients have asked: cancelling, retrying and resolving runs, and clearing up after removed jobs."""
 
-from bide.engine import settling
+from bide.engine import completion
 from bide.engine.slots import Slots
 from bide.engine.work import BATCH, Work
 from bide.model.records import JobRecord
@@ -26,7 +26,7 @@ def apply(work: Work, slots: Slots, awake: Millis) -> list[int]:
             work.look_again_soon()
             continue
         if run and request.kind != CANCEL:
-            settling.resolve(work, run, request.kind)
+            completion.resolve(work, run, request.kind)
         elif run and not _cancel(work, run, slots, awake):
             continue  # the request stands until the attempt has ended, also across a crash
         meta.remove_request(work.db, request.id)
@@ -47,7 +47,7 @@ def _cancel(work: Work, run: RunRef, slots: Slots, awake: Millis) -> bool:
             slot.recall()
         return False
     elif run.state in PENDING or run.state is State.UNKNOWN:
-        settling.close_pending(work, run, State.CANCELLED, None)
+        completion.close_pending(work, run, State.CANCELLED, None)
     return True
 
 
@@ -66,6 +66,6 @@ def clear_away(work: Work, job: JobRecord, slots: Slots, awake: Millis) -> bool:
         if run and run.state is State.RUNNING and flows.is_in_flight(work.db, id):
             work.flows.cancel(work, run)
         elif run and run.state in (*PENDING, State.UNKNOWN):
-            settling.close_pending(work, run, State.CANCELLED, "its job was removed")
+            completion.close_pending(work, run, State.CANCELLED, "its job was removed")
     pending.dismiss_failures(work.db, job.id)
     return len(runs) < BATCH

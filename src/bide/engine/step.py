@@ -7,21 +7,21 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from bide.engine import firing, recovery, requests, revoking, settling
-from bide.engine.admitting import Admitter
+from bide.engine import completion, recovery, requests, revoking, triggers
+from bide.engine.admission import Admitter
 from bide.engine.catalog import Catalog
-from bide.engine.claiming import Claim, Claimer
-from bide.engine.defining import define
+from bide.engine.claimer import Claim, Claimer
+from bide.engine.clock_jumps import Timekeeper
+from bide.engine.conditions import Sensing
+from bide.engine.definitions import define
 from bide.engine.facts import facts_at
 from bide.engine.inbox import Inbox
-from bide.engine.membership import Membership
+from bide.engine.lease import Membership
 from bide.engine.ports import Limits, Purpose, Surroundings
-from bide.engine.pruning import Pruner
-from bide.engine.sensing import Sensing
+from bide.engine.retention import Pruner
 from bide.engine.slots import Slot, Slots
-from bide.engine.timekeeping import Timekeeper
 from bide.engine.wakeups import Planner
-from bide.engine.watching import Watches
+from bide.engine.watches import Watches
 from bide.engine.work import BATCH, Work
 from bide.model.device import Signal
 from bide.model.records import OwnerInfo, Queue
@@ -165,7 +165,7 @@ class Engine:
         outlook = self._catch_up(work, awake, elapsed)
         revoking.stop_unauthorised(work, self.slots, awake)
         self._inbox.store_progress(work, awake)
-        settling.settle_all(work, self.slots.finished)
+        completion.settle_all(work, self.slots.finished)
         drains = requests.apply(work, self.slots, awake) if outlook.request is not None else []
         caught_up = self._advance(work, outlook, awake, hurried=self._purpose.draining or bool(drains))
         claimed = self._claim(work, awake) if caught_up else []
@@ -236,7 +236,7 @@ class Engine:
             work.db.exclusive()
             meta.set_import_path(work.db, self._purpose.import_path)
         if not self._info.temporary and self._ends_at is None:  # or each headless run would fire them
-            firing.fire_at_start(work)
+            triggers.fire_at_start(work)
 
     def _advance(self, work: Work, outlook: Outlook, awake: Millis, hurried: bool) -> bool:
         """Do what time has brought. False while runs are left that must not be claimed."""
@@ -249,9 +249,9 @@ class Engine:
             self._removed.popleft()
         if not self._info.temporary and not self._info.stopping:
             if outlook.opens_at is not None and outlook.opens_at <= now:
-                firing.fire_due(work)
+                triggers.fire_due(work)
             if hurried and outlook.opens_at is not None and not self.slots.active:
-                firing.end_bursts(work)
+                triggers.end_bursts(work)
         # Settling and requests may have made a run due or late since the outlook was taken.
         if (outlook.due_at is not None and outlook.due_at <= now) or outlook.request is not None:
             work.woken_for += ((job, False) for job in set(pending.promote_due(db, now, BATCH)))
@@ -259,7 +259,7 @@ class Engine:
         may_be_late = retrying or (outlook.deadline is not None and outlook.deadline <= now)
         late = pending.past_deadline(db, now, BATCH) if may_be_late else []
         for run in late:
-            settling.expire(work, run)
+            completion.expire(work, run)
         work.again |= len(late) == BATCH
         work.advanced |= bool(late or work.woken_for)
         return len(late) < BATCH

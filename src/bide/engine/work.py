@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import Protocol
 
-from bide.engine.admitting import Admitter
+from bide.engine.admission import Admitter
 from bide.engine.catalog import Catalog
 from bide.model.records import JobRecord
 from bide.model.states import State

@@ -9,8 +9,9 @@ from typing import Any
 
 import msgspec
 
-from bide.extensions import calls, http
-from bide.extensions.destinations import LOCAL_ADDRESSES
+from bide.execution import http
+from bide.execution.destinations import LOCAL_ADDRESSES
+from bide.extensions import calls
 from bide.extensions.offers import Offers
 from bide.extensions.secrets import Secrets
 from bide.model.errors import BideError, Denied, InvalidInput

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from bide.extensions.destinations import LOCAL_ADDRESSES, is_plainly_local
+from bide.execution.destinations import LOCAL_ADDRESSES, is_plainly_local
 from bide.extensions.manifests import Manifest
 from bide.extensions.offers import ANY_EVENT, FOREGROUND, SENSITIVE, Offers
 from bide.model.errors import Denied

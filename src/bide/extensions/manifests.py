@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from bide.extensions.destinations import LOCAL_ADDRESSES, is_plainly_local, parse_destination
+from bide.execution.destinations import LOCAL_ADDRESSES, is_plainly_local, parse_destination
 from bide.extensions.files import parse_toml
 from bide.extensions.packages import MANIFEST, Package
 from bide.model.conditions import Online, parse_condition

@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
-from bide.engine.admitting import Admitter
+from bide.engine.admission import Admitter
 from bide.engine.wakeups import Planner
 from bide.engine.work import BATCH, Work
-from bide.explaining import Explainer
 from bide.model.device import Signal
 from bide.model.records import OwnerInfo
 from bide.model.spec import JobSpec
@@ -13,7 +12,8 @@ from bide.model.triggers import Watch
 from bide.model.units import Millis
 from bide.rules.admission import earliest
 from bide.rules.eligibility import condition_signals
-from bide.runtime import Runtime
+from bide.runtime.client import Runtime
+from bide.runtime.status import Explainer
 from bide.store import claims, meta
 from bide.store.base import Connection
 from bide.store.meta import OwnerRecord

@@ -7,14 +7,14 @@ from msgspec.structs import replace
 
 from bide.model.records import OwnerInfo
 from bide.model.units import DAY, MINUTE, SECOND, Millis
-from bide.owning import Owning
 from bide.rules.admission import earliest
+from bide.runtime.owners import Owning
 from bide.service.forecast import Forecast, Forecaster, has_local_owner
 from bide.store.base import Connection
 
 if TYPE_CHECKING:
-    from bide.driving import Session
     from bide.engine.step import Step
+    from bide.runtime.driver import Session
 
 RECHECK = 5 * MINUTE
 """How soon to look again at what nothing announces: a condition, another owner's death, another device's run."""

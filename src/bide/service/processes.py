@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from bide.model.service import Form
-from bide.store.sqlite import bells
-from bide.system.services.intent import FAILURE
+from bide.runtime.service_intent import FAILURE
+from bide.store.sqlite import listeners
 
 
 class Traces:
@@ -16,13 +16,13 @@ class Traces:
         self._failure = self._folder / FAILURE.format(form)
         self.log = str(self._folder / f"{form}.log")
 
-    def listen(self, stop: Callable[[], None]) -> bells.Bell:
-        return bells.Bell(str(self._folder / f"{self._bell_prefix}{os.urandom(8).hex()}"), lambda _: stop())
+    def listen(self, stop: Callable[[], None]) -> listeners.Bell:
+        return listeners.Bell(str(self._folder / f"{self._bell_prefix}{os.urandom(8).hex()}"), lambda _: stop())
 
     def stop_processes(self) -> None:
         """Whatever the system does or fails to do about them."""
         for path in self._folder.glob(f"{self._bell_prefix}*"):
-            if not bells.ring(str(path), bells.WRITTEN):
+            if not listeners.ring(str(path), listeners.WRITTEN):
                 with suppress(OSError):
                     path.unlink()
 

@@ -13,15 +13,14 @@ from bide.model.errors import InvalidInput, ServiceError
 from bide.model.service import FORMS, Form, ServiceForm, ServiceStatus, Standing
 from bide.model.units import SECOND, Duration, DurationLike, to_datetime
 from bide.rules.eligibility import needs_resident
-from bide.runtime import Runtime
-from bide.service import locating
+from bide.runtime import service_intent as intents
+from bide.runtime.client import Runtime
+from bide.runtime.service_intent import Intent
+from bide.service import schedulers, source
 from bide.service.processes import Traces
 from bide.store import jobs
-from bide.store.sqlite import bells, locks
-from bide.system import services
-from bide.system.services import intent as intents
-from bide.system.services.intent import Intent
-from bide.system.services.registration import Found, Registration
+from bide.store.sqlite import listeners, locks
+from bide.system.registration import Found, Registration
 
 _KEPT_VARIABLES = ("BIDE_HOME", "BIDE_DEVICE", "XDG_STATE_HOME")  # the last leads to the witness of withdrawn grants
 _SHORTEST_LIMIT = 10 * SECOND
@@ -44,7 +43,7 @@ class Service:
         if limit is not None and form == "resident":
             raise InvalidInput("only the on-demand form has a time limit: leave it out, or install that form")
         here = self._here()
-        locating.require_startable(here)
+        source.require_startable(here)
         with self._runtime.read() as db:
             self._runtime.require_own(db)
         with _alone_in(here.folder):
@@ -54,7 +53,7 @@ class Service:
             )
             intents.save(intent)
             _leave_old_place(before, here)
-            moved = locating.what_has_moved(before, here) is not None  # the other form then needs repair too
+            moved = source.what_has_moved(before, here) is not None  # the other form then needs repair too
             _reconcile(intent, [each for each in FORMS if each == form or (moved and each in intent.forms)])
         return self.status()
 
@@ -81,7 +80,7 @@ class Service:
         intent = intents.load(here.folder) or here
         resident, on_demand = (_describe(intent, here, form) for form in FORMS)
         return ServiceStatus(
-            system=services.registration(here.launch("resident")).system,
+            system=schedulers.registration(here.launch("resident")).system,
             resident=resident,
             on_demand=on_demand,
             time_limit=str(Duration(intent.time_limit)) if on_demand.desired else None,
@@ -97,8 +96,8 @@ class Service:
     def _here(self) -> Intent:
         runtime = self._runtime
         variables = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
-        source = locating.source_of(runtime)
-        return Intent(runtime.name, runtime.url, runtime.tenant, runtime.service_folder, source, os.getcwd(), variables)
+        code = source.source_of(runtime)
+        return Intent(runtime.name, runtime.url, runtime.tenant, runtime.service_folder, code, os.getcwd(), variables)
 
 
 def _checked(form: Form) -> Form:
@@ -126,11 +125,11 @@ def _reconcile(intent: Intent, forms: list[Form]) -> Intent:
         traces.note_failure(None)
         if form == "resident" or form not in intent.forms:
             traces.stop_processes()
-        if refusal := _apply(services.registration(intent.launch(form)), form in intent.forms):
+        if refusal := _apply(schedulers.registration(intent.launch(form)), form in intent.forms):
             refusals[form] = refusal
     earlier = {form: refusal for form, refusal in intent.refusals.items() if form not in forms}
     intents.save(intent := replace(intent, refusals=earlier | refusals))
-    bells.knock(os.path.join(intent.folder, launch.KNOCKS))
+    listeners.knock(os.path.join(intent.folder, launch.KNOCKS))
     if refusals:
         raise ServiceError("; ".join(dict.fromkeys(refusals.values())))
     return intent
@@ -164,13 +163,13 @@ def _leave_old_place(before: Intent, here: Intent) -> None:
     """A store that has moved takes its intent along. One that was copied must leave the original's service alone."""
     if before.folder != here.folder and not os.path.exists(before.folder):
         for form in before.forms:
-            _apply(services.registration(before.launch(form)), desired=False)
+            _apply(schedulers.registration(before.launch(form)), desired=False)
 
 
 def _describe(intent: Intent, here: Intent, form: Form) -> ServiceForm:
-    moved, traces = locating.what_has_moved(intent, here), Traces(here.folder, form)
+    moved, traces = source.what_has_moved(intent, here), Traces(here.folder, form)
     registration, desired = (
-        services.registration(replace(intent, folder=here.folder).launch(form)),
+        schedulers.registration(replace(intent, folder=here.folder).launch(form)),
         form in intent.forms,
     )
     try:

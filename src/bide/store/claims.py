@@ -8,7 +8,7 @@ from bide.model.records import Queue
 from bide.model.states import ACTIVE, TRANSITIONS, Origin, Priority, State
 from bide.model.units import Millis
 from bide.model.work import MAX_EFFECTS, Attempt, Outcome
-from bide.rules.settlement import Settlement
+from bide.rules.outcomes import Settlement
 from bide.store.base import Connection, Row, as_json
 from bide.store.pending import in_states, queue_range
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from bide.model.units import Millis
 
 if sys.platform == "win32":
-    from bide.win32.kernel import awake_milliseconds
+    from bide.system.win32.kernel import awake_milliseconds
 
 
 class SystemClock:

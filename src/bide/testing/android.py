@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from bide.android.adapter import TIME_LIMIT, Android
 from bide.android.requests import JobRequest
-from bide.app import App
-from bide.driving import Session
+from bide.api.app import App
 from bide.model.device import Signal
 from bide.model.units import HOUR, SECOND, Millis, one_of
 from bide.rules.admission import earliest
+from bide.runtime.driver import Session
 from bide.testing.simulator import Simulator
 
 _STANDBY_DELAYS = {"active": 0, "working_set": 2 * HOUR, "frequent": 8 * HOUR, "rare": 24 * HOUR}

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from bide.app import App
+from bide.api.app import App
 from bide.testing.simulator import Simulator
 
 

@@ -4,16 +4,16 @@ import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 
-from bide.dispatching import AppRunner
+from bide.execution.runners.handlers import Handler
+from bide.execution.runners.router import Router
+from bide.execution.runners.threads import Shift
 from bide.model.clock import Clock
 from bide.model.errors import Cancelled
 from bide.model.states import Ending
 from bide.model.units import Millis
 from bide.model.work import Batch, Commit, CommitRequest, Committed, Ended, Execution, Outcome, Report, Reporter
-from bide.runners.handlers import Handler
-from bide.runners.routing import Router
-from bide.runners.threads import Shift
-from bide.runtime import Runtime
+from bide.runtime.client import Runtime
+from bide.runtime.runners import AppRunner
 
 
 class Turn(Shift):

@@ -9,11 +9,11 @@ from contextlib import ExitStack
 from datetime import UTC, datetime
 from typing import Self
 
-from bide.app import App
+from bide.api.app import App
 from bide.engine.owner import Goal
 from bide.engine.ports import GRACE, Purpose, Surroundings
 from bide.engine.step import Engine, Step
-from bide.extensions.accounting import Accountant
+from bide.extensions.policy import Accountant
 from bide.extensions.witness import Witness
 from bide.model.device import Level, Signal
 from bide.model.errors import Conflict
@@ -23,7 +23,7 @@ from bide.rules.readings import parse_levels
 from bide.store import meta
 from bide.testing.lockstep import LockstepRunner, Relay, Turn
 from bide.testing.world import SimClock, SimFiles, SimSensor
-from bide.workflows.conducting import Conductor
+from bide.workflows.policy import Conductor
 
 _MOST_STEPS_AT_ONE_INSTANT = 200_000
 _LONGEST_WAIT = 30 * DAY

@@ -13,9 +13,9 @@ from PySide6.QtCore import QObject, QRect, QSocketNotifier, Qt, QTimer, Signal
 from PySide6.QtGui import QColor, QCursor, QIcon, QPainter, QPixmap
 from PySide6.QtWidgets import QApplication, QMenu, QSystemTrayIcon
 
-from bide.app import App
+from bide.api.app import App
 from bide.model.errors import BideError, Conflict
-from bide.owning import Running
+from bide.runtime.owners import Running
 from bide.tray.glance import Glance, Mood, glance
 
 log = logging.getLogger("bide")

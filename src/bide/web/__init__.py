@@ -2,6 +2,6 @@
 
 from bide.web.dashboard import Dashboard
 from bide.web.metrics import Metrics
-from bide.web.serving import Server
+from bide.web.server import Server
 
 __all__ = ["Dashboard", "Metrics", "Server"]

@@ -14,7 +14,7 @@ from bide.store import meta, schema
 from bide.store.base import Connection, Ownership, Stop, Store
 from bide.store.meta import OwnerRecord
 from bide.store.postgres.dialect import NOW, PLANNING, PostgresConnection
-from bide.store.postgres.listening import Listener, SharedOwnership
+from bide.store.postgres.listener import Listener, SharedOwnership
 from bide.store.postgres.server import Server
 
 _MOST_IDLE = 4

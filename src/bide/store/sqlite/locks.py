@@ -5,11 +5,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from bide import descriptors
+from bide.system import descriptors
 
 if sys.platform == "win32":
-    from bide.win32.kernel import lock as take
-    from bide.win32.kernel import unlock
+    from bide.system.win32.kernel import lock as take
+    from bide.system.win32.kernel import unlock
 
     def release(descriptor: int) -> None:
         unlock(descriptor)  # closing frees it too, but in Windows's own time

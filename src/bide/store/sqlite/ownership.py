@@ -5,10 +5,10 @@ import os
 import threading
 from collections.abc import Callable
 
-from bide import descriptors
 from bide.launch import KNOCKS
 from bide.store.base import Ownership
-from bide.store.sqlite import bells, locks, standby
+from bide.store.sqlite import listeners, locks, standby
+from bide.system import descriptors
 
 OWNER_BELL, FOLLOWER_PREFIX = "owner", "follower-"
 _CLIENTS_TURN = 0.003
@@ -25,7 +25,7 @@ def followers_in(folder: str) -> list[str]:
 
 def ring_followers(followers: list[str]) -> None:
     """Those that have gone are taken off the list."""
-    for path in [path for path in followers if not bells.ring(path, bells.WRITTEN)]:
+    for path in [path for path in followers if not listeners.ring(path, listeners.WRITTEN)]:
         followers.remove(path)
         with contextlib.suppress(OSError):
             os.unlink(path)
@@ -36,7 +36,7 @@ class FileOwnership(Ownership):
         self._folder = folder
         self._lock: int | None = None
         self._taken: Callable[[], None] = lambda: None
-        self._bell: bells.Bell | None = None
+        self._bell: listeners.Bell | None = None
         self._followers: list[str] | None = None
         self._client_waits = False
         self._client_wrote = threading.Event()
@@ -72,16 +72,16 @@ class FileOwnership(Ownership):
 
     def listen(self, nudged: Callable[[], None]) -> None:
         def rung(messages: bytes) -> None:
-            if bells.FOLLOWING in messages:
+            if listeners.FOLLOWING in messages:
                 self._followers = None
-            if bells.WRITTEN in messages:
+            if listeners.WRITTEN in messages:
                 self._client_wrote.set()
-            if bells.WAITING in messages:
-                self._client_waits = messages.rfind(bells.WAITING) > messages.rfind(bells.WRITTEN)
-            if messages.strip(bells.WAITING):
+            if listeners.WAITING in messages:
+                self._client_waits = messages.rfind(listeners.WAITING) > messages.rfind(listeners.WRITTEN)
+            if messages.strip(listeners.WAITING):
                 nudged()
 
-        self._bell = bells.Bell(os.path.join(self._folder, OWNER_BELL), rung)
+        self._bell = listeners.Bell(os.path.join(self._folder, OWNER_BELL), rung)
 
     def give_way(self) -> None:
         # SQLite's lock is not fair: back-to-back steps would starve a client for seconds.
@@ -98,7 +98,7 @@ class FileOwnership(Ownership):
         ring_followers(followers)
 
     def summon(self) -> None:
-        bells.knock(knocks_in(self._folder))
+        listeners.knock(knocks_in(self._folder))
 
     def release(self) -> None:
         if self._bell:

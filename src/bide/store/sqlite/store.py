@@ -13,7 +13,7 @@ from bide.model.errors import Conflict, InvalidInput, StoreError
 from bide.store import schema
 from bide.store.base import Connection, Ownership, Stop, Store
 from bide.store.meta import OwnerRecord
-from bide.store.sqlite import bells
+from bide.store.sqlite import listeners
 from bide.store.sqlite.dialect import SqliteConnection, is_busy, store_error
 from bide.store.sqlite.ownership import (
     FOLLOWER_PREFIX,
@@ -99,12 +99,14 @@ class SqliteStore(Store):
     def follow(self, changed: Callable[[], None]) -> Stop:
         self._make_bell_folder()
         with self._explained():
-            bell = bells.Bell(os.path.join(self._folder, FOLLOWER_PREFIX + os.urandom(8).hex()), lambda _: changed())
-            bells.ring(self._owner_bell, bells.FOLLOWING)
+            bell = listeners.Bell(
+                os.path.join(self._folder, FOLLOWER_PREFIX + os.urandom(8).hex()), lambda _: changed()
+            )
+            listeners.ring(self._owner_bell, listeners.FOLLOWING)
         return bell.close
 
     def living(self, db: Connection, owners: Sequence[OwnerRecord]) -> list[OwnerRecord]:
-        return list(owners[-1:]) if bells.ring(self._owner_bell, b"") else []
+        return list(owners[-1:]) if listeners.ring(self._owner_bell, b"") else []
 
     def check(self) -> list[str]:
         with self.read() as db:
@@ -118,8 +120,8 @@ class SqliteStore(Store):
         self._pool.close_idle()
 
     def _nudge(self) -> None:
-        if not bells.ring(self._owner_bell, bells.WRITTEN):
-            bells.knock(self._knocks)
+        if not listeners.ring(self._owner_bell, listeners.WRITTEN):
+            listeners.knock(self._knocks)
             self._unheard = True
         if self.on_nudge:
             self.on_nudge()
@@ -171,7 +173,7 @@ class SqliteStore(Store):
                 if not is_busy(error) or waited > patience:
                     raise
             if client:
-                bells.ring(self._owner_bell, bells.WAITING)
+                listeners.ring(self._owner_bell, listeners.WAITING)
             time.sleep(min(0.05, 0.0001 + waited / 20))
 
     def _explain(self, error: BaseException) -> None:

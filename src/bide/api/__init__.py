@@ -1,0 +1,1 @@
+"""What users hold: the app, its jobs, runs and workflows, and their kin."""

@@ -1,0 +1,352 @@
+"""The app: a set of jobs, and the store that keeps their runs."""
+
+import os
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
+
+from bide.api import alerts, declarations
+from bide.api.declarations import FunctionOptions
+from bide.api.device import Device
+from bide.api.job import Job
+from bide.api.run import Run
+from bide.api.tables import Tables
+from bide.api.webhooks import Secret, sender
+from bide.api.workflow import Workflow
+from bide.engine import triggers
+from bide.engine.clock_jumps import trusted_time
+from bide.engine.ports import GRACE, Limits
+from bide.execution.context import Context
+from bide.model.command import Command
+from bide.model.device import Sensor
+from bide.model.errors import Conflict, InvalidInput
+from bide.model.limits import Wakeups
+from bide.model.retry import Exponential
+from bide.model.spec import JobOptions, JobSpec
+from bide.model.states import State
+from bide.model.triggers import OnAlert, valid_scope
+from bide.model.units import SECOND, Duration, DurationLike, one_of, to_datetime, valid_name, whole_number
+from bide.model.value import instance_of
+from bide.model.views import Arrivals, Counters, Explanation, RunInfo, Status, Upcoming
+from bide.runtime import overview
+from bide.runtime.client import Runtime
+from bide.runtime.location import valid_tenant
+from bide.runtime.owners import Owning, Running
+from bide.runtime.status import Explainer
+from bide.store import history, jobs, meta
+
+if TYPE_CHECKING:
+    from bide.api.extensions import Extensions
+    from bide.api.policies import Policies, Privacy
+    from bide.service.reconciler import Service
+
+P = ParamSpec("P")
+R = TypeVar("R")
+MOST_CONCURRENCY = 1000
+_GRACE = Duration(GRACE)
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[Concatenate[Context, P], Awaitable[R]], /) -> Job[P, R]: ...
+    @overload
+    def __call__(self, function: Callable[Concatenate[Context, P], R], /) -> Job[P, R]: ...
+
+
+class App:
+    """Making one does no I/O. Its store is in `data_dir`, else `$BIDE_HOME/<name>`, else the user's data folder."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        data_dir: str | os.PathLike[str] | None = None,
+        store: str | None = None,
+        tenant: str | None = None,
+        coordinator: str | None = None,
+        concurrency: int = 4,
+        max_pending: int = 1_000_000,
+        history: DurationLike = "7d",
+        history_rows: int = 100_000,
+        wakeups: Wakeups | None = None,
+        lease: DurationLike = "30s",
+        sensors: Sequence[Sensor] = (),
+    ) -> None:
+        if {"/", ":"} & set(valid_name(name, "app")):
+            raise InvalidInput(f"the app's name {name!r} names its folder too, so it cannot hold / or :")
+        limits = Limits(
+            whole_number(concurrency, "concurrency", most=MOST_CONCURRENCY),
+            whole_number(max_pending, "max_pending"),
+            Duration.parse(history, "history"),
+            whole_number(history_rows, "history_rows"),
+            instance_of(wakeups, Wakeups, "wakeups", "bide.Wakeups(per_hour=12)"),
+            Duration.parse(lease, "lease", least=SECOND),
+        )
+        self.name = name
+        self._runtime = Runtime(name, limits, sensors)
+        self._runtime.tenant, self._runtime.coordinator = tenant and valid_tenant(tenant), coordinator
+        self._runtime.place(data_dir, store)
+        self._owning = Owning(self._runtime)
+        self._workflows: dict[str, Workflow] = {}
+        self.tables = Tables(self._runtime)
+        self.device = Device(self._runtime)
+        self._notify = self.job(name=alerts.HANDLER, template=True, on=OnAlert(), essential=True, timeout="1m")(
+            alerts.notify
+        )
+
+    @cached_property
+    def extensions(self) -> "Extensions":
+        from bide.api.extensions import Extensions
+
+        return Extensions(self._owning)
+
+    @cached_property
+    def policy(self) -> "Policies":
+        from bide.api.policies import Policies
+
+        return Policies(self._runtime)
+
+    @cached_property
+    def privacy(self) -> "Privacy":
+        from bide.api.policies import Privacy
+
+        return Privacy(self._runtime)
+
+    def configure(
+        self,
+        *,
+        data_dir: str | os.PathLike[str] | None = None,
+        store: str | None = None,
+        tenant: str | None = None,
+        import_path: str | None = None,
+    ) -> None:
+        """Before use: choose another store, or say as "module:name" where workers and other processes find the app."""
+        if self._owning.sessions:
+            raise Conflict("the app is running: configure it before app.running()")
+        if tenant is not None:
+            self._runtime.tenant = valid_tenant(tenant)
+            self._runtime.place(None, self._runtime.placed_at)
+        if data_dir is not None or store is not None:
+            self._runtime.place(data_dir, store)
+        self._runtime.import_path = import_path or self._runtime.import_path
+
+    def migrate(self) -> None:
+        """Create Bide's tables or bring them up to date. SQLite does this by itself; PostgreSQL only here."""
+        self._runtime.migrate()
+        if self._runtime.coordinator:
+            self._runtime.elections.migrate()
+
+    @property
+    def service(self) -> "Service":
+        """The app's registration with the system, which runs its jobs while it is closed."""
+        from bide.service.reconciler import Service
+
+        return Service(self._runtime)
+
+    def close(self) -> None:
+        """Close idle connections. The app opens new ones if it is used again."""
+        self._runtime.close()
+
+    @overload
+    def job(self, function: Callable[Concatenate[Context, P], Awaitable[R]], /) -> Job[P, R]: ...
+    @overload
+    def job(self, function: Callable[Concatenate[Context, P], R], /) -> Job[P, R]: ...
+    @overload
+    def job(self, /, **options: Unpack[FunctionOptions]) -> _Decorator: ...
+    def job(self, function: Callable[..., Any] | None = None, /, **options: Unpack[FunctionOptions]) -> Any:
+        """Declare a function as a job, with or without settings. docs/reference.md describes each."""
+        declarations.refuse_unknown(options, FunctionOptions.__annotations__)
+        if function is None:
+            return lambda function: declarations.declare(self._owning, function, options)
+        if not callable(function):
+            raise InvalidInput(f"a job's settings are given by name: @app.job(name={function!r})")
+        return declarations.declare(self._owning, function, options)
+
+    def workflow(self, name: str, **options: Unpack[JobOptions]) -> Workflow:
+        """Declare a workflow, and add its steps to what this returns. Its settings say when a run of it may begin."""
+        workflow = declarations.workflow(self._owning, name, options)
+        self._workflows[workflow.name] = workflow
+        return workflow
+
+    def webhook(self, name: str, *, secret: Secret, **options: Unpack[JobOptions]) -> Job[[str, Any], int]:
+        """Declare a job that posts signed webhooks: `enqueue(url, body)`. `secret` may be a function of the URL."""
+        usual: JobOptions = {"idempotent": True, "routed": True, "timeout": "1m", "retry": Exponential(attempts=15)}
+        return self.job(name=name, **(usual | options))(sender(secret))
+
+    def add(
+        self,
+        name: str,
+        work: Command | Job[..., Any],
+        *,
+        args: Mapping[str, Any] | None = None,
+        replace: bool = False,
+        **options: Unpack[JobOptions],
+    ) -> Job[..., Any]:
+        """Store a job at run time: a command, or a declared job's function with `args` and other settings.
+
+        It lasts until it is removed. With `replace`, triggers that stay the same keep their deadlines.
+        """
+        return declarations.add(self._owning, name, work, args or {}, replace, options)
+
+    def get(self, name: str) -> Job[..., Any]:
+        """A job by name, whoever defined it."""
+        with self._runtime.read() as db:
+            spec = jobs.named(db, name).spec
+        return self._workflows.get(spec.name) or Job(self._owning, spec, self._runtime.handlers.get(str(spec.handler)))
+
+    def remove(self, name: str, *, running: Literal["finish", "cancel"] = "finish") -> list[RunInfo]:
+        """Remove a job and cancel its pending runs. Returns those running, which finish or are cancelled."""
+        fate = one_of(running, "running", ("finish", "cancel"))
+        if name in self._runtime.declared:
+            raise Conflict(f"{name!r} is declared in the app's code, and would come back: delete it there, or pause it")
+        with self._runtime.write() as db:
+            job = jobs.named(db, name)
+            if job.spec.extension:
+                raise Conflict(f"{name!r} belongs to an extension: pause it, or disable or uninstall the extension")
+            jobs.remove(db, job.id, fate)
+            db.nudge()
+            return history.newest(db, [job.id], [State.RUNNING], MOST_CONCURRENCY) if self._runtime.owners(db) else []
+
+    def pause(self, name: str | None = None) -> None:
+        """Start no more runs of a job, or of any job, except manual ones. Running attempts finish, daemons aside."""
+        with self._runtime.write() as db:
+            if name is not None:
+                jobs.pause(db, jobs.named(db, name).id, db.now())
+            else:
+                meta.change_settings(db, paused_at=meta.settings(db).paused_at or db.now())
+            db.nudge()
+
+    def resume(self, name: str | None = None) -> None:
+        """Lift a job's pause and quarantine, or the pause of all jobs."""
+        with self._runtime.write() as db:
+            if name is not None:
+                jobs.resume(db, jobs.named(db, name).id)
+            else:
+                meta.change_settings(db, paused_at=None)
+            db.nudge()
+
+    def approve(self, name: str) -> None:
+        """Let a job run that was imported, or whose runs were held by `recover`."""
+        declarations.approve(self._runtime, name)
+
+    def export_bundle(self, path: str | os.PathLike[str]) -> None:
+        """Write definitions and history to a new file: no grant, key, variable's value, pending run or wakeup."""
+        from bide.runtime import bundles
+
+        bundles.export(self._runtime, path)
+
+    def import_bundle(self, path: str | os.PathLike[str]) -> Arrivals:
+        """Add what a bundle has and this store lacks. None of it runs until it is approved or consented to."""
+        from bide.runtime import bundles
+
+        return bundles.import_(self._runtime, path)
+
+    def recover(self) -> Arrivals:
+        """For a store restored from a copy: void all grants and signed policies, and hold pending runs for review."""
+        from bide.runtime import bundles
+
+        return bundles.recover(self._runtime)
+
+    def emit(self, event: str, *, scope: str | None = None) -> int:
+        """Store that an event has happened, and return how many triggers listen for it."""
+        name, scope = valid_name(event, "event"), None if scope is None else valid_scope(scope)
+        with self._runtime.write() as db:
+            return triggers.emit(db, name, scope, db.now())
+
+    def notify_on_desktop(self, enabled: bool = True) -> None:
+        """Show alerts as desktop notifications, through a job named "desktop-alerts"."""
+        if enabled:
+            self.add(alerts.JOB, self._notify, replace=True)
+            return
+        with self._runtime.read() as db:
+            exists = jobs.find(db, alerts.JOB) is not None
+        if exists:
+            self.remove(alerts.JOB)
+
+    def running(
+        self, *, workers: bool = False, concurrency: int | None = None, grace: DurationLike = _GRACE
+    ) -> Running:
+        """Run jobs in the background for the length of a `with` block, in threads or in worker processes."""
+        return Running(self._owning, workers, _concurrency(concurrency), Duration.parse(grace, "grace"))
+
+    def drain(self, *, workers: bool = False, concurrency: int | None = None, grace: DurationLike = _GRACE) -> None:
+        """Run jobs, or wait on the owner that does, until nothing is running and nothing may start now."""
+        self._owning.drain(workers, _concurrency(concurrency), Duration.parse(grace, "grace"))
+
+    def finish(
+        self,
+        runs: Iterable[Run[Any]],
+        *,
+        workers: bool = False,
+        timeout: DurationLike | None = None,
+        wait_for_retries: bool = True,
+        on_change: Callable[[list[RunInfo]], None] | None = None,
+    ) -> list[RunInfo]:
+        """Wait until each run has ended or is held. If no owner is running, run these, and nothing else, here.
+
+        `on_change` is called from another thread whenever one of them moves on or shows progress.
+        Without `wait_for_retries`, a run that is put off until later counts as held. At the `timeout`, an attempt
+        that runs here is stopped as at any shutdown.
+        """
+        ids, limit = [run.id for run in runs], Duration.optional(timeout, "timeout")
+        return self._owning.finish(ids, workers, limit, wait_for_retries, on_change)
+
+    def run(self, id: int) -> Run[Any]:
+        """A run by its id."""
+        run = Run[Any](self._owning, whole_number(id, "a run's id"))
+        run.info()
+        return run
+
+    def runs(
+        self, job: str | None = None, *, state: str | None = None, limit: int = 50, before: int | None = None
+    ) -> list[RunInfo]:
+        """Runs, newest first. For the next page, pass the last id as `before`."""
+        states = list(State) if state is None else [State(one_of(state, "state", list(State)))]
+        with self._runtime.read() as db:
+            ids = None if job is None else jobs.ids_ever_named(db, job)
+            if job is not None and not ids:
+                raise jobs.missing(db, job)
+            return history.newest(db, ids, states, whole_number(limit, "limit"), before)
+
+    def definitions(self) -> list[JobSpec]:
+        """Every job's definition, by name."""
+        with self._runtime.read() as db:
+            return sorted((job.spec for job in jobs.current(db)), key=lambda s: s.name)
+
+    def status(self, *, only: Collection[str] | None = None, count_to: int | None = None) -> Status:
+        """The owners, and where each job stands, or `only` some. Each count stops at `count_to`, if that is given."""
+        return Explainer(self._runtime, _count_to(count_to)).status(only)
+
+    def why(self, name: str, *, count_to: int | None = None, discreet: bool = False) -> Explanation:
+        """Every reason why the job is not running now. If `discreet`, it gives only the gist of each error."""
+        return Explainer(self._runtime, _count_to(count_to)).why(name, discreet)
+
+    def upcoming(self, within: DurationLike = "24h") -> list[Upcoming]:
+        """What falls due within that time, soonest first. A job's times are thinned to one in each 96th of it."""
+        return overview.upcoming(self._runtime, Duration.parse(within, "within", least=SECOND))
+
+    def counters(self) -> Counters:
+        """Totals that pruning does not lower, with nothing about any one job or run."""
+        return overview.counters(self._runtime)
+
+    def follow(self, changed: Callable[[], None]) -> Callable[[], None]:
+        """Call `changed`, from another thread, when jobs, runs or owners may have changed. Returns how to stop."""
+        return self._runtime.store.follow(changed)
+
+    def check_store(self) -> list[str]:
+        """What is wrong with the store, if anything. It reads all of it."""
+        return self._runtime.store.check()
+
+    def time(self, *, trusted: bool = False) -> datetime:
+        """The store's time. To judge what is old enough to delete, use the `trusted` one, which lags a clock's leap."""
+        with self._runtime.store.read() as db:
+            return to_datetime(trusted_time(meta.timeline(db), db.now()) if trusted else db.now())
+
+
+def _concurrency(given: int | None) -> int | None:
+    return None if given is None else whole_number(given, "concurrency", most=MOST_CONCURRENCY)
+
+
+def _count_to(given: int | None) -> int | None:
+    return None if given is None else whole_number(given, "count_to")

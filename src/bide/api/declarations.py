@@ -1,0 +1,172 @@
+"""Turning functions and commands into jobs."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from itertools import product
+from typing import Any, TypedDict
+
+from bide.api.job import Job
+from bide.api.run import checked_verdict
+from bide.api.workflow import Workflow
+from bide.engine.definitions import define
+from bide.execution.context import Context
+from bide.execution.handler import Handler, OnCommit
+from bide.execution.payloads import Migration, Signature
+from bide.model.command import Command
+from bide.model.errors import Conflict, InvalidInput
+from bide.model.graphs import Graph
+from bide.model.spec import JobOptions, JobSpec
+from bide.model.triggers import Once
+from bide.model.units import did_you_mean, valid_name
+from bide.runtime.client import Runtime
+from bide.runtime.owners import Owning
+from bide.store import jobs, timers
+from bide.store.base import Connection
+
+_WORKFLOW_SETTINGS = {
+    "on",
+    "when",
+    "essential",
+    "concurrency",
+    "rate",
+    "max_pending",
+    "expires",
+    "on_expiry",
+    "overdue",
+}
+
+
+class _CodeOptions(TypedDict, total=False):
+    name: str
+    version: int
+    migrate: Mapping[int, Migration]
+    reconcile: Callable[..., Any]
+    on_commit: OnCommit
+    permanent: tuple[type[BaseException], ...]
+    template: bool
+    portable: bool
+
+
+class FunctionOptions(JobOptions, _CodeOptions, total=False):
+    """The settings that `App.job` takes."""
+
+
+def refuse_unknown(options: Mapping[str, object], known: Mapping[str, object]) -> None:
+    for name in options.keys() - known.keys():
+        raise InvalidInput(f"a job has no setting {name!r}{did_you_mean(name, known)}")
+
+
+def declare(owning: Owning, function: Callable[..., Any], given: FunctionOptions) -> Job[Any, Any]:
+    runtime, options = owning.runtime, dict[str, Any](given)
+    name = valid_name(options.pop("name", None) or getattr(function, "__name__", ""), "job")
+    template, reconcile = options.pop("template", False), options.pop("reconcile", None)
+    code = {key: options.pop(key) for key in _CodeOptions.__annotations__ if key in options}
+    reconciler = f"{name}.reconcile" if reconcile else None
+    spec = JobSpec(name, name, declared=True, version=code.get("version", 1), reconciler=reconciler, **options)
+    handler = Handler(name, function, runtime, **code)
+    if required := handler.signature.required:
+        if spec.on and not template:
+            raise InvalidInput(f"{name} has a trigger, which cannot supply {required[0]!r}: give it a default")
+        spec = spec.replace(payload="")
+    if reconcile:
+        _declare_reconciler(runtime, spec, handler.signature, reconcile, code)
+    runtime.declare(handler, None if template else spec)
+    for session in owning.sessions.copy():
+        session.wake()
+    return Job(owning, spec, handler)
+
+
+def _declare_reconciler(
+    runtime: Runtime, spec: JobSpec, takes: Signature, reconcile: Callable[..., Any], code: Mapping[str, Any]
+) -> None:
+    """It is a job of its own, so that it waits for the same conditions and is retried in the same way."""
+    if spec.idempotent:
+        raise InvalidInput(f"{spec.name} is idempotent, so it is never unknown and needs no reconcile function")
+
+    @functools.wraps(reconcile)
+    def plain(ctx: Context, /, **arguments: Any) -> str | None:
+        return checked_verdict(reconcile(ctx, **arguments))
+
+    @functools.wraps(reconcile)
+    async def awaiting(ctx: Context, /, **arguments: Any) -> str | None:
+        return checked_verdict(await reconcile(ctx, **arguments))
+
+    name, function = str(spec.reconciler), awaiting if inspect.iscoroutinefunction(reconcile) else plain
+    shared = {key: getattr(spec, key) for key in ("version", "when", "retry", "timeout", "isolation", "group")}
+    handler = Handler(name, function, runtime, **code)
+    its = handler.signature
+    for misfit in set(takes.names).difference(its.names) | set(its.required).difference(takes.required):
+        raise InvalidInput(f"the reconcile function of {spec.name} gets its arguments: make both take {misfit!r} alike")
+    runtime.declare(handler, JobSpec(name, name, declared=True, payload="", idempotent=True, **shared))
+
+
+def add(
+    owning: Owning,
+    name: str,
+    work: Command | Job[Any, Any],
+    args: Mapping[str, Any],
+    replace: bool,
+    options: JobOptions,
+) -> Job[Any, Any]:
+    runtime, handler, device = owning.runtime, None, None
+    refuse_unknown(options, JobOptions.__annotations__)
+    if isinstance(work, Command) and not args:
+        from bide.execution.runners.commands import environment_of
+
+        environment_of(work)
+        if options.get("routed"):
+            raise InvalidInput("Bide cannot route a command's traffic: only a function that uses ctx.http is routed")
+        spec, device = JobSpec(name, work, **options), runtime.device if runtime.store.shared else None
+    elif isinstance(work, Job) and (handler := work._handler):
+        changes = {"name": name, "declared": False, "payload": handler.signature.encode((), args), **options}
+        spec = work._spec.replace(**{"on": None if work.name in runtime.declared else work._spec.on, **changes})
+    else:
+        raise InvalidInput("add takes a bide.Command, or a job of this app together with its args")
+    runtime.check_scope(spec)
+    with runtime.write() as db:
+        db.exclusive()
+        old = jobs.find(db, spec.name)
+        if name in runtime.declared:
+            raise Conflict(f"{name!r} is declared in the app's code: change it there, or choose another name")
+        if old and old.spec.extension:
+            raise Conflict(f"{name!r} is a job of the extension {old.spec.extension}: choose another name")
+        if old and old.spec != spec and not replace:
+            raise Conflict(f"there is already a different job named {name!r}: use replace to change it")
+        _refuse_other_sizes(db, spec)
+        if old and Once() in old.spec.on and _work_of(old.spec) != _work_of(spec):  # this has not had its one time
+            timers.remove(db, next(timer for timer in timers.of_job(db, old.id) if timer.trigger == Once()))
+        define(db, spec, db.now(), runtime.random, device)
+        db.nudge()
+    return Job(owning, spec, handler)
+
+
+def _work_of(spec: JobSpec) -> object:
+    return (spec.command.argv, spec.command.cwd) if spec.command else (spec.handler, spec.payload)
+
+
+def _refuse_other_sizes(db: Connection, spec: JobSpec) -> None:
+    ours = [shared for shared in (spec.pool, spec.group, spec.breaker) if shared]
+    for other in jobs.current(db) if ours else ():
+        theirs = (other.spec.pool, other.spec.group, other.spec.breaker)
+        for mine, its in product(ours, theirs if other.spec.name != spec.name else ()):
+            if its and type(its) is type(mine) and its.name == mine.name and its != mine:
+                raise Conflict(f"job {other.spec.name!r} has {its!r}, and this one {mine!r}: give both the same")
+
+
+def workflow(owning: Owning, name: str, options: JobOptions) -> Workflow:
+    refuse_unknown(options, JobOptions.__annotations__)
+    for setting in options.keys() - _WORKFLOW_SETTINGS:
+        raise InvalidInput(f"{setting} is a setting of each step's job, not of the workflow {name!r}")
+    return Workflow(owning, JobSpec(name, Graph(), declared=True, **options))
+
+
+def approve(runtime: Runtime, name: str) -> None:
+    with runtime.write() as db:
+        job = jobs.named(db, name)
+        if job.spec.command:
+            from bide.execution.runners.commands import environment_of
+
+            environment_of(job.spec.command)
+        jobs.set_review(db, job.id, None)
+        db.nudge()

@@ -1,0 +1,154 @@
+"""A job, in the hands of the code that enqueues it."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from itertools import islice
+from typing import Any, Generic, Literal, ParamSpec, TypeVar
+
+from bide.api.run import Run
+from bide.engine.triggers import NEXT_RUN
+from bide.execution.context import Context
+from bide.execution.handler import Handler
+from bide.execution.payloads import to_plain_json
+from bide.model.errors import Conflict, InvalidInput
+from bide.model.spec import JobSpec, PriorityName
+from bide.model.states import Origin, Priority
+from bide.model.units import Duration, DurationLike, Millis, one_of, to_millis
+from bide.model.views import JobInfo
+from bide.model.work import NewRun
+from bide.runtime.owners import Owning
+from bide.runtime.status import Explainer
+from bide.store.history import USER_UNIQUE
+
+P = ParamSpec("P")
+R = TypeVar("R")
+_LONGEST_UNIQUE = 500
+
+
+class Enqueuer(Generic[P, R]):
+    """A job with the options for its next runs."""
+
+    def __init__(self, job: "Job[P, R]", options: Mapping[str, Any], connection: object = None) -> None:
+        self._job, self._options, self._connection = job, options, connection
+
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
+        """Store a run. Once this has returned, the run survives a crash."""
+        run = self._run_with(args, kwargs)
+        (id,), admission = self._job._owning.runtime.admit(self._job._spec, (run,), self._connection)
+        return Run(self._job._owning, id, admission)
+
+    def enqueue_many(self, arguments: Iterable[Mapping[str, Any]]) -> list[Run[R]]:
+        """Store a run for each mapping of arguments, in one transaction: all of them, or none."""
+        if "unique" in self._options:
+            raise InvalidInput("runs with one unique name would merge into one: enqueue each with its own")
+        spec, runtime, runs = self._job._spec, self._job._owning.runtime, []
+        for given in islice(arguments, runtime.limits.max_pending + 1):  # any more could only be refused
+            if not isinstance(given, Mapping):
+                raise InvalidInput(f"enqueue_many takes a mapping of arguments for each run, not {given!r:.50}")
+            runs.append(self._run_with((), dict(given)))
+        if not runs:
+            return []
+        ids, admission = runtime.admit(spec, runs, self._connection)
+        return [Run(self._job._owning, id, admission) for id in ids]
+
+    def _new_run(self, /, *args: P.args, **kwargs: P.kwargs) -> NewRun:
+        if self._connection is not None:
+            raise InvalidInput("a child run is stored with its parent's checkpoint, and cannot use connection=")
+        return self._run_with(args, kwargs)
+
+    def _run_with(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> NewRun:
+        job, spec = self._job, self._job._spec
+        # Arguments are encoded by today's function, which may be newer than a job that was added from it.
+        version = job._handler.signature.version if job._handler and (args or kwargs) else spec.version
+        return NewRun(spec.name, job._payload(args, kwargs), version, **self._options)
+
+
+class Job(Enqueuer[P, R]):
+    """A named piece of work. Calling it calls its function directly."""
+
+    def __init__(self, owning: Owning, spec: JobSpec, handler: Handler | None) -> None:
+        super().__init__(self, {})
+        self._owning, self._spec, self._handler = owning, spec, handler
+        self.name = spec.name
+        if handler:
+            self.__doc__, self.__wrapped__ = handler.function.__doc__, handler.function
+
+    def __repr__(self) -> str:
+        return f"<bide.Job {self.name}>"
+
+    def __call__(self, ctx: Context, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        if self._handler is None:
+            raise Conflict(f"{self.name} has no function in this process: enqueue it")
+        return self._handler.function(ctx, *args, **kwargs)
+
+    def options(
+        self,
+        *,
+        delay: DurationLike | None = None,
+        at: datetime | None = None,
+        unique: str | None = None,
+        if_exists: Literal["keep", "replace"] = "keep",
+        priority: PriorityName | None = None,
+        expires: DurationLike | None = None,
+        start_by: datetime | None = None,
+        finish_by: datetime | None = None,
+        connection: object = None,
+    ) -> Enqueuer[P, R]:
+        """Say when, how urgently and how often the next runs are to be done. docs/reference.md describes each."""
+        if delay is not None and at is not None:
+            raise InvalidInput("give either delay or at, not both")
+        replace = one_of(if_exists, "if_exists", ("keep", "replace")) == "replace"
+        if replace and unique is None:
+            raise InvalidInput("if_exists='replace' needs a unique name to go by")
+        if unique is not None and not (
+            isinstance(unique, str) and 0 < len(unique) <= _LONGEST_UNIQUE and unique.isprintable()
+        ):
+            raise InvalidInput(f"unique must be from 1 to {_LONGEST_UNIQUE} printable characters, not {unique!r:.50}")
+        options = {
+            "delay": _length(delay, "delay", 0),
+            "at": _instant(at, "at"),
+            "unique": None if unique is None else USER_UNIQUE + unique,
+            "replace": replace,
+            "priority": None if priority is None else Priority.parse(priority),
+            "expires": _length(expires, "expires", 1),
+            "start_by": _instant(start_by, "start_by"),
+            "finish_by": _instant(finish_by, "finish_by"),
+        }
+        given = {name: value for name, value in options.items() if value is not None}
+        return Enqueuer(self, given, connection)
+
+    def now(self, *, force: bool = False) -> Run[R]:
+        """Ask for a manual run. It ignores the schedule, pauses and energy saving; with `force`, the conditions too.
+
+        It merges with a triggered or manual run that has not started. `App.finish` sees it done with no owner running.
+        """
+        spec = self._spec
+        if not spec.payload:
+            raise InvalidInput(f"{spec.name} needs arguments, so it can only be enqueued from Python")
+        origin, priority = Origin.FORCED if force else Origin.MANUAL, min(spec.rank, Priority.INTERACTIVE)
+        run = NewRun(spec.name, spec.payload, spec.version, priority, origin, unique=NEXT_RUN)
+        (id,), admission = self._owning.runtime.admit(spec, (run,))
+        return Run(self._owning, id, admission)
+
+    def _payload(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
+        spec = self._spec
+        if not args and not kwargs and spec.payload:
+            return spec.payload
+        if self._handler is not None:
+            return self._handler.signature.encode(args, kwargs)
+        if spec.extension and not args:
+            return to_plain_json(dict(kwargs), f"the arguments of {spec.name}")
+        if spec.command:
+            raise InvalidInput(f"{spec.name} is a command, and takes no arguments")
+        raise Conflict(f"{spec.name} takes arguments, which only a process with its code can check and give")
+
+    def info(self) -> JobInfo:
+        return Explainer(self._owning.runtime).info(self.name)
+
+
+def _length(given: DurationLike | None, what: str, least: Millis) -> Millis | None:
+    return None if given is None else int(Duration.parse(given, what, least))
+
+
+def _instant(given: datetime | None, what: str) -> Millis | None:
+    return None if given is None else to_millis(given, what)

@@ -1,0 +1,46 @@
+"""A host's own tables in Bide's store."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from bide.model.errors import InvalidInput
+from bide.model.units import valid_name
+from bide.runtime.client import Runtime
+from bide.store.base import HostSql
+
+
+class Tables:
+    """SQL here is the database's own. A job writes through its `on_commit` function."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    def migrate(self, name: str, scripts: Sequence[str]) -> None:
+        """Apply, in one transaction, those of the scripts that this store has not had. Only ever append to the list.
+
+        A store that the app is given later, as by `--store` or the simulator, gets them too.
+        """
+        if valid_name(name, "the name of a set of tables") == "bide" or isinstance(scripts, str):
+            raise InvalidInput("migrate takes a name other than 'bide', and a list of SQL scripts")
+        runtime, before = self._runtime, self._runtime.table_scripts
+        runtime.table_scripts = before | {name: tuple(scripts)}
+        try:
+            if not runtime.importing:
+                runtime.migrate_tables()
+        except BaseException:
+            runtime.table_scripts = before  # or every later call would meet the same error
+            raise
+
+    @contextmanager
+    def read(self) -> Iterator[HostSql]:
+        """A consistent snapshot, which keeps no writer waiting."""
+        self._runtime.migrate_tables(asked=False)
+        with self._runtime.store.read() as db, db.for_host(None, read_only=True) as sql:
+            yield sql
+
+    @contextmanager
+    def write(self) -> Iterator[HostSql]:
+        """A transaction, committed unless the block raises. Keep it short: the owner waits for it."""
+        self._runtime.migrate_tables(asked=False)
+        with self._runtime.store.write() as db, db.for_host(None) as sql:
+            yield sql

@@ -1,0 +1,148 @@
+"""Running the engine for an app, and waiting on it. This is where the engine is wired to the real world."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Protocol
+from weakref import WeakSet
+
+from bide.engine.owner import Goal, Owner, Wake
+from bide.engine.ports import GRACE, Purpose, Surroundings
+from bide.engine.step import Engine
+from bide.execution.runners.router import Router
+from bide.extensions.policy import Accountant
+from bide.model.units import Millis
+from bide.runtime.client import Runtime
+from bide.runtime.runners import AppRunner
+from bide.store.base import Ownership
+from bide.system.clock import watch_clock
+from bide.system.interruptible import InterruptibleEvent
+from bide.system.watch import FileWatcher
+from bide.workflows.policy import Conductor
+
+if TYPE_CHECKING:
+    import asyncio
+
+
+class Session(Protocol):
+    """An owner, or one that stands by."""
+
+    @property
+    def standing_by(self) -> bool: ...
+
+    def stop(self, grace: Millis) -> None: ...
+
+    def wake(self) -> None: ...
+
+    def wait(self, seconds: float | None = None) -> bool: ...
+
+
+class Driver(Protocol):
+    def start(
+        self,
+        purpose: Purpose,
+        goal: Goal | None,
+        workers: bool = False,
+        concurrency: int | None = None,
+        loop: "asyncio.AbstractEventLoop | None" = None,
+    ) -> Session: ...
+
+    def follow(self, reached: Callable[[], bool], timeout: Millis | None) -> bool:
+        """As a client, wait until `reached`, which is asked after each change. False if the time ran out."""
+
+    async def follow_async(self, reached: Callable[[], bool], timeout: Millis | None) -> bool: ...
+
+
+class RealDriver:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._owners: WeakSet[Owner] = WeakSet()
+
+    def start(
+        self,
+        purpose: Purpose,
+        goal: Goal | None,
+        workers: bool = False,
+        concurrency: int | None = None,
+        loop: "asyncio.AbstractEventLoop | None" = None,
+    ) -> Session:
+        runtime = self._runtime
+        limits = runtime.limits._replace(concurrency=concurrency or runtime.limits.concurrency)
+
+        def build(ownership: Ownership, wake: Wake, heir_to: Engine | None) -> Engine:
+            runner = AppRunner(runtime, Router(runtime.handlers, runtime.clock, ownership.descriptor, workers, loop))
+            sensing = (
+                runtime.readings(),
+                FileWatcher(store=runtime.store.location),
+                runtime.device,
+                ownership.presence,
+            )
+            around = Surroundings(
+                runtime, runtime.clock, runtime.random, runner, *sensing, Accountant(runtime.witness), Conductor()
+            )
+            return Engine(runtime.store, around, limits, purpose, wake, heir_to)
+
+        previous = next((owner for owner in list(self._owners) if owner.lingers), None)
+        owner = Owner(runtime.store, build, watch_clock, goal, purpose.lifespan is None, previous)
+        self._owners.add(owner)
+        owner.start()
+        return owner
+
+    def follow(self, reached: Callable[[], bool], timeout: Millis | None) -> bool:
+        if reached():
+            return True
+        changed, began = InterruptibleEvent(), time.monotonic()
+        stop_following = self._runtime.store.follow(changed.set)
+        try:
+            while not reached():
+                left = None if timeout is None else timeout / 1000 - (time.monotonic() - began)
+                if left is not None and left <= 0:
+                    return False
+                changed.wait(left)
+                changed.clear()
+        finally:
+            stop_following()
+        return True
+
+    async def follow_async(self, reached: Callable[[], bool], timeout: Millis | None) -> bool:
+        import asyncio
+
+        loop, changed = asyncio.get_running_loop(), asyncio.Event()
+
+        def note() -> None:
+            loop.call_soon_threadsafe(changed.set)
+
+        stop_following = self._runtime.store.follow(note)
+        try:
+            async with asyncio.timeout(None if timeout is None else timeout / 1000):
+                while not reached():
+                    await changed.wait()
+                    changed.clear()
+        except TimeoutError:
+            return False
+        finally:
+            stop_following()
+        return True
+
+
+def see_out(session: Session, grace: Millis, seconds: float | None = None) -> bool:
+    """Wait for a session to reach its goal. An interrupt stops it with `grace`, and a second one without."""
+    try:
+        if session.wait(seconds):
+            return True
+    except BaseException:
+        with suppress(Exception):
+            wind_down(session, grace)
+        raise
+    wind_down(session, GRACE)
+    return False
+
+
+def wind_down(session: Session, grace: Millis) -> None:
+    session.stop(grace)
+    try:
+        session.wait()
+    except KeyboardInterrupt:
+        session.stop(0)
+        session.wait()
+        raise

@@ -1,0 +1,84 @@
+"""The store seen as a whole: what is coming, and how much has been done."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+
+from bide.model.records import Timer
+from bide.model.triggers import Every, Timed
+from bide.model.units import Millis, optional_datetime, to_datetime
+from bide.model.views import Counters, Upcoming
+from bide.rules import schedule
+from bide.runtime.client import Runtime
+from bide.store import claims, history, jobs, timers
+from bide.store import counters as counted
+from bide.store.base import Connection
+
+_PARTS = 96
+_RUNS_PER_PART = 20
+
+
+class _Span:
+    """A stretch of time in equal parts. Work is done once for each part, however much falls due in it."""
+
+    def __init__(self, start: Millis, length: Millis) -> None:
+        self.start, self.end, self._part = start, start + length, -(-length // _PARTS)
+
+    def next_part(self, time: Millis) -> Millis:
+        return time + self._part - (time - self.start) % self._part
+
+    def thinned(self, times: Iterable[Millis]) -> list[datetime]:
+        firsts = {self.next_part(time): time for time in sorted(times, reverse=True)}
+        return [to_datetime(time) for time in reversed(firsts.values())]
+
+
+def upcoming(runtime: Runtime, within: Millis) -> list[Upcoming]:
+    fired, due = defaultdict[int, list[Millis]](list), defaultdict[int, list[Millis]](list)
+    with runtime.read() as db:
+        span = _Span(db.now(), within)
+        names = {job.id: job.spec.name for job in jobs.current(db)}
+        for timer in timers.every(db):
+            fired[timer.job_id] += _times(timer, span)
+        for job, time in _due_runs(db, span):
+            due[job].append(time)
+    found = (
+        Upcoming(name, span.thinned(fired[id]), span.thinned(due[id]))
+        for id, name in names.items()
+        if fired[id] or due[id]
+    )
+    return sorted(found, key=lambda each: (min(each.triggers[:1] + each.runs[:1]), each.job))
+
+
+def _times(timer: Timer, span: _Span) -> Iterator[Millis]:
+    trigger = timer.trigger
+    time = next(schedule.upcoming(timer, span.start), None) if isinstance(trigger, Timed) else None
+    while time is not None and time < span.end:
+        yield time
+        passed = span.next_part(time) - 1
+        if isinstance(trigger, Every):
+            passed -= (passed - time) % trigger.interval
+        time = schedule.next_time(trigger, passed)
+
+
+def _due_runs(db: Connection, span: _Span) -> Iterator[tuple[int, Millis]]:
+    start = span.start
+    while start < span.end:
+        rows = history.due_between(db, start, span.end, _RUNS_PER_PART)
+        yield from rows
+        if len(rows) < _RUNS_PER_PART:
+            return
+        last = rows[-1][1]
+        start = last if last >= span.next_part(start) else span.next_part(start)
+
+
+def counters(runtime: Runtime) -> Counters:
+    with runtime.read() as db:
+        totals, queues = counted.totals(db), claims.queues(db)
+    return Counters(
+        counted.of_attempts(totals),
+        retries=totals[counted.RETRIES],
+        wakeups=totals[counted.WAKEUPS],
+        extension_cpu=totals[counted.CPU],
+        extension_network=totals[counted.NETWORK],
+        due_since=optional_datetime(min((queue.since for queue in queues), default=None)),
+    )

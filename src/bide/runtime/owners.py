@@ -1,0 +1,206 @@
+"""The ways in which an app becomes an owner: for a while, until it is idle, or just for some runs."""
+
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Self
+
+from bide.engine.ports import Purpose
+from bide.engine.requests import DRAIN
+from bide.model.errors import Conflict, StoreBusy
+from bide.model.states import ACTIVE, State
+from bide.model.units import SECOND, Millis
+from bide.model.views import RunInfo
+from bide.runtime.client import Runtime
+from bide.runtime.status import Explainer
+from bide.store import flows, history, meta
+from bide.store.base import Connection
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from bide.engine.step import Step
+    from bide.runtime.driver import Driver, Session
+
+_REQUEST_PATIENCE = 30 * SECOND
+
+
+class Owning:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.sessions: set[Session] = set()
+        self._driver: Driver | None = None
+
+    @property
+    def driver(self) -> "Driver":
+        if self._driver is None:  # a mere client never loads the engine
+            from bide.runtime.driver import RealDriver
+
+            self._driver = RealDriver(self.runtime)
+        return self._driver
+
+    @driver.setter
+    def driver(self, driver: "Driver | None") -> None:
+        self._driver = driver
+
+    def purpose(self, only: Collection[int] | None = None, draining: bool = False) -> Purpose:
+        self.runtime.refuse_while_importing()
+        try:
+            with self.runtime.read() as db:
+                self.runtime.require_own(db)
+        except StoreBusy:
+            if draining or only is not None:
+                raise  # an owner that has come to stay waits for the store
+        return Purpose(None if only is None else frozenset(only), draining, self.runtime.import_path)
+
+    def drain(self, workers: bool, concurrency: int | None, grace: Millis) -> None:
+        from bide.runtime.driver import see_out
+
+        runtime, request = self.runtime, list[int]()
+
+        def idle(step: "Step | None") -> bool:
+            if step is not None:
+                return step.idle
+            if not request:  # another owner is at work, and will say when it is idle
+                with runtime.write() as db:
+                    request.append(meta.add_request(db, DRAIN))
+                    db.nudge()
+            with runtime.read() as db:
+                return not meta.has_request(db, request[0])
+
+        see_out(self.driver.start(self.purpose(draining=True), idle, workers, concurrency), grace)
+
+    def finish(
+        self,
+        runs: Collection[int],
+        workers: bool,
+        timeout: Millis | None,
+        wait_for_retries: bool,
+        on_change: Callable[[list[RunInfo]], None] | None,
+    ) -> list[RunInfo]:
+        runtime, explainer, seen = self.runtime, Explainer(self.runtime), list[RunInfo]()
+        with runtime.read() as db:
+            own = self._could_own(db)
+
+        def settled(step: "Step | None" = None) -> bool:
+            with runtime.read() as db:  # one snapshot, or a run that is claimed meanwhile would look held
+                infos = [history.run(db, run) for run in runs]
+                at_rest = all(has_come_to_rest(db, info, step) for info in infos)
+            if infos != seen:
+                seen[:] = infos
+                if on_change:
+                    on_change(infos)
+            return at_rest
+
+        def has_come_to_rest(db: Connection, info: RunInfo, step: "Step | None") -> bool:
+            if info.state not in ACTIVE:
+                return True
+            # A workflow is as far from ending as the runs of its steps are. One of them mostly settles the question.
+            if not (one := flows.open_runs(db, [info.id], 1)):
+                return rests(db, info, step)
+            return rests(db, history.run(db, one[0]), step) and all(
+                rests(db, history.run(db, run), step) for run in flows.open_runs_of_each_kind(db, info.id)
+            )
+
+        def rests(db: Connection, run: RunInfo, step: "Step | None") -> bool:
+            if run.due_at is not None and not wait_for_retries:
+                return True
+            idle = step is None or step.idle
+            return idle and run.state is not State.RUNNING and explainer.is_held(db, run, own)
+
+        if not self._pursue(runs, settled, own, workers, timeout):
+            raise TimeoutError(
+                f"run {', '.join(str(info.id) for info in seen if info.state in ACTIVE)} did not end in time"
+            )
+        return seen
+
+    def request(self, kind: str, run: int, wait: bool) -> bool:
+        """Ask the owner to change a run, and be that owner if there is none. Returns whether it has been done."""
+        with self.runtime.write() as db:
+            request, owned = meta.add_request(db, kind, run), bool(self.runtime.owners(db))
+            db.nudge()
+        return (wait or not owned) and self.see_done(lambda db: not meta.has_request(db, request))
+
+    def see_done(self, done: Callable[[Connection], bool]) -> bool:
+        """Wait until an owner has acted on what was just stored, and be that owner if there is none."""
+        runtime = self.runtime
+
+        def reached(step: "Step | None" = None) -> bool:
+            with runtime.read() as db:
+                return done(db)
+
+        with runtime.read() as db:
+            own, owned = self._could_own(db), bool(runtime.owners(db))
+        return reached() or ((own or owned) and self._pursue((), reached, own, False, _REQUEST_PATIENCE))
+
+    def _could_own(self, db: Connection) -> bool:
+        """A shared store would always let us, but the work is better left to the owners that it has."""
+        served = db.shared and any(not (info.temporary or info.stopping) for *_, info in self.runtime.owners(db))
+        return self.runtime.is_own(db) and not served
+
+    def _pursue(
+        self, runs: Collection[int], goal: Callable[..., bool], own: bool, workers: bool, timeout: Millis | None
+    ) -> bool:
+        from bide.runtime.driver import see_out
+
+        if not own:
+            return self.driver.follow(goal, timeout)
+        session = self.driver.start(self.purpose(only=runs), goal, workers)
+        return see_out(session, 0, None if timeout is None else timeout / 1000)
+
+
+class Running:
+    """An owner at work in the background, or standing by to take over. Use it with `with` or `async with`."""
+
+    def __init__(self, owning: Owning, workers: bool, concurrency: int | None, grace: Millis) -> None:
+        self._owning, self._workers, self._concurrency, self._grace = owning, workers, concurrency, grace
+        self._started: Session | None = None
+
+    @property
+    def _session(self) -> "Session":
+        if self._started is None:
+            raise Conflict("the app is not running: use `with app.running():`")
+        return self._started
+
+    @property
+    def standing_by(self) -> bool:
+        """Whether another process is the owner for now."""
+        return self._session.standing_by
+
+    def wait(self) -> None:
+        """Block until `stop` has been called and the owner has wound down."""
+        self._session.wait()
+
+    def stop(self, *, now: bool = False) -> None:
+        """Begin to shut down, with the grace or without it. Safe to call from a signal handler."""
+        self._session.stop(0 if now else self._grace)
+
+    def _start(self, loop: "asyncio.AbstractEventLoop | None") -> Self:
+        owning = self._owning
+        self._started = session = owning.driver.start(owning.purpose(), None, self._workers, self._concurrency, loop)
+        session.wait(0)  # raises what kept it from starting
+        owning.sessions.add(session)
+        return self
+
+    def __enter__(self) -> Self:
+        return self._start(None)
+
+    def __exit__(self, *exception: object) -> None:
+        from bide.runtime.driver import wind_down
+
+        self._owning.sessions.discard(self._session)
+        wind_down(self._session, self._grace)
+
+    async def __aenter__(self) -> Self:
+        import asyncio
+
+        starting = asyncio.ensure_future(asyncio.to_thread(self._start, asyncio.get_running_loop()))
+        try:
+            return await asyncio.shield(starting)
+        except asyncio.CancelledError:  # no exit will follow
+            await starting
+            await self.__aexit__()
+            raise
+
+    async def __aexit__(self, *exception: object) -> None:
+        import asyncio
+
+        await asyncio.to_thread(self.__exit__)  # the loop must keep turning, for async handlers to finish
