@@ -1,6 +1,6 @@
 """What the system starts for the on-demand form. It runs as a script, and loads Bide only if something may be due.
 
-A service's folder holds its intent, the `alarm` that the last headless run set, and `knocks`, where a client leaves a
+A service's folder holds its intent, the `alarm` that the last headless run set, and `notices`, where a client leaves a
 file when it has changed the store and found no owner. That folder exists only while the on-demand form is desired.
 """
 
@@ -8,7 +8,7 @@ import os
 import sys
 import time
 
-ALARM, KNOCKS = "alarm", "knocks"
+ALARM, NOTICES = "alarm", "knocks"
 # Task Scheduler expands %NAME% and $(Arg0), and has no escape. No Windows path can hold the stand-ins.
 DISGUISE, _REVEAL = str.maketrans("%$", "*|"), str.maketrans("*|", "%$")
 
@@ -23,7 +23,7 @@ def set_alarm(folder: str, at: float) -> None:
 
 
 def alarm(folder: str) -> float | None:
-    """None if it cannot be trusted: the clock has been set back, or a restart may have lost a knock."""
+    """None if it cannot be trusted: the clock has been set back, or a restart may have lost a notice."""
     try:
         with open(os.path.join(folder, ALARM), encoding="ascii") as file:
             set_at, uptime, at = map(float, file.read().split()[:-1])
@@ -35,16 +35,16 @@ def alarm(folder: str) -> float | None:
 def main() -> int:
     began, folder = time.monotonic(), folder_from(sys.argv[1])
     try:
-        knocks = [os.path.join(folder, KNOCKS, name) for name in os.listdir(os.path.join(folder, KNOCKS))]
+        notices = [os.path.join(folder, NOTICES, name) for name in os.listdir(os.path.join(folder, NOTICES))]
     except FileNotFoundError:
         return 0
-    if not knocks and (at := alarm(folder)) is not None and time.time() < at:
+    if not notices and (at := alarm(folder)) is not None and time.time() < at:
         return 0
     from contextlib import suppress
     from importlib import import_module
 
     # The alarm first: if this run dies, the next one is not skipped.
-    for path in (os.path.join(folder, ALARM), *knocks):
+    for path in (os.path.join(folder, ALARM), *notices):
         with suppress(FileNotFoundError, PermissionError):
             os.unlink(path)
     code: int = import_module("bide.serving").serve(folder, "on-demand", began)

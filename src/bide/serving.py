@@ -73,7 +73,7 @@ def serve(folder: str, form: Form, began: float) -> int:
         signal.signal(number, stopper.stop)
     try:
         with closing(traces.listen(stopper.stop)), closing(_load(intent)) as app:
-            if form in app.service.desired():  # it may have been turned off before the bell was up
+            if form in app.service.desired():  # it may have been turned off before the listener was up
                 traces.note_failure(None)
                 if form == "resident":
                     stopper.see_out(app._owning.driver.start(app._owning.purpose(), None, workers=True))

@@ -10,10 +10,9 @@ from released.program import HERE, declare
 from support.programs import unavailable
 
 from bide.extensions.sandbox.confinement import obstacle
-from bide.store.schema import VERSION
 
 
-@pytest.fixture(params=[(dialect, n) for dialect in ("sqlite", "postgres") for n in range(1, VERSION + 1)], ids=str)
+@pytest.fixture(params=[(dialect, n) for dialect in ("sqlite", "postgres") for n in RELEASED_FORMATS], ids=str)
 def stored(request, tmp_path):
     dialect, version = request.param
     dump = (HERE / f"{dialect}_{version}.sql").read_text("utf-8")

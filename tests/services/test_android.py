@@ -143,7 +143,7 @@ def test_it_stops_before_androids_limit_and_does_not_start_what_might_outlast_it
     assert app.why("unsafe").codes == ["no_owner", "needs_resident"]
 
 
-def test_while_the_app_is_the_owner_a_job_only_nudges_it(declare, phone, app):
+def test_while_the_app_is_the_owner_a_job_only_notifies_it(declare, phone, app):
     with app.running():
         run = declare(lasting="5m").enqueue()
         phone.advance("10s")

@@ -216,7 +216,7 @@ def test_every_page_fits_a_phone_and_follows_the_dark(app, collector, page):
 
 def test_a_page_asks_for_nothing_while_nothing_changes(app, backup, page):
     def following():
-        return sum(thread.name == "bide-bell" for thread in threading.enumerate())
+        return sum(thread.name == "bide-listener" for thread in threading.enumerate())
 
     page.clock.install()
     with page.expect_response(lambda answer: answer.request.resource_type == "fetch" and answer.url.endswith("/runs")):

@@ -47,11 +47,11 @@ def start_owner(project, app):
     return psutil.Process(eventually(lambda: [each for each in app.status().owners if each not in before], 90)[0].pid)
 
 
-def test_a_nudge_wakes_the_owner_and_a_worker_runs_the_job(project):
+def test_a_notification_wakes_the_owner_and_a_worker_runs_the_job(project):
     jobs = project.write(JOBS)
     owner = start_owner(project, jobs.app)
     run = jobs.where.enqueue()
-    eventually(lambda: run.state == "succeeded", 50)  # unnudged, the owner would wait for ever
+    eventually(lambda: run.state == "succeeded", 50)  # unnotified, the owner would wait for ever
     assert run.result() in [child.pid for child in owner.children(recursive=True)]
     assert run.receipts()[0].output == "数\n"
     stopped = jobs.patient.enqueue()

@@ -91,7 +91,7 @@ class Android:
         self._session: Session | None = None
         self._look_requested = False  # it is touched only under the store's write lock
         self._runtime.host_lifespan = lifespan(TIME_LIMIT)
-        self._runtime.store.on_nudge = self._request_a_look
+        self._runtime.store.on_notify = self._request_a_look
         self.push()  # a force-stop clears Android's requests, and an update may bring new jobs
 
     def start(self, id: int, finished: Finished) -> None:
@@ -99,7 +99,7 @@ class Android:
         with self._turn:
             self._started[id] = finished
             if self._session:
-                self._session.wake()
+                self._session.notify()
                 return
             headless = Headless(self._app._owning, lifespan(TIME_LIMIT), workers=False)
             try:
@@ -125,7 +125,7 @@ class Android:
     def push(self) -> None:
         """From a push message's handler: look at the store soon. It takes no payload, so a push can add no work."""
         with self._runtime.write() as db:
-            db.nudge()
+            db.notify()
 
     def status(self) -> AndroidStatus:
         return AndroidStatus(bool(self._pending()), self._session is not None, self._scheduler.restriction())

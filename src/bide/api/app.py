@@ -205,7 +205,7 @@ class App:
             if job.spec.extension:
                 raise Conflict(f"{name!r} belongs to an extension: pause it, or disable or uninstall the extension")
             jobs.remove(db, job.id, fate)
-            db.nudge()
+            db.notify()
             return history.newest(db, [job.id], [State.RUNNING], MOST_CONCURRENCY) if self._runtime.owners(db) else []
 
     def pause(self, name: str | None = None) -> None:
@@ -215,7 +215,7 @@ class App:
                 jobs.pause(db, jobs.named(db, name).id, db.now())
             else:
                 meta.change_settings(db, paused_at=meta.settings(db).paused_at or db.now())
-            db.nudge()
+            db.notify()
 
     def resume(self, name: str | None = None) -> None:
         """Lift a job's pause and quarantine, or the pause of all jobs."""
@@ -224,7 +224,7 @@ class App:
                 jobs.resume(db, jobs.named(db, name).id)
             else:
                 meta.change_settings(db, paused_at=None)
-            db.nudge()
+            db.notify()
 
     def approve(self, name: str) -> None:
         """Let a job run that was imported, or whose runs were held by `recover`."""

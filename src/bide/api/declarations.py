@@ -73,7 +73,7 @@ def declare(owning: Owning, function: Callable[..., Any], given: FunctionOptions
         _declare_reconciler(runtime, spec, handler.signature, reconcile, code)
     runtime.declare(handler, None if template else spec)
     for session in owning.sessions.copy():
-        session.wake()
+        session.notify()
     return Job(owning, spec, handler)
 
 
@@ -137,7 +137,7 @@ def add(
         if old and Once() in old.spec.on and _work_of(old.spec) != _work_of(spec):  # this has not had its one time
             timers.remove(db, next(timer for timer in timers.of_job(db, old.id) if timer.trigger == Once()))
         define(db, spec, db.now(), runtime.random, device)
-        db.nudge()
+        db.notify()
     return Job(owning, spec, handler)
 
 
@@ -169,4 +169,4 @@ def approve(runtime: Runtime, name: str) -> None:
 
             environment_of(job.spec.command)
         jobs.set_review(db, job.id, None)
-        db.nudge()
+        db.notify()

@@ -47,13 +47,13 @@ class Device:
             new = {signal: Override(value, now, length and now + length, tied_to) for signal, value in stated.items()}
             device = self._runtime.device
             meta.set_overrides(db, device, meta.settings(db, device).overrides | new)
-            db.nudge()
+            db.notify()
 
     def reset(self) -> None:
         """Go back to what the sensors say."""
         with self._runtime.write() as db:
             meta.set_overrides(db, self._runtime.device, {})
-            db.nudge()
+            db.notify()
 
     def set_policy(
         self,
@@ -80,4 +80,4 @@ class Device:
             if not isinstance(policy.energy_saver, bool) or not isinstance(policy.large_on_metered, bool):
                 raise InvalidInput("energy_saver and large_on_metered must be True or False")
             meta.change_settings(db, policy=policy)
-            db.nudge()
+            db.notify()

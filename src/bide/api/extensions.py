@@ -204,7 +204,7 @@ class Extensions:
             job_ids = extensions.job_ids(db, id)
             cancelled = [run.id for run in history.newest(db, job_ids, PENDING, 2**31)] if word != "pause" else []
             requests = [meta.add_request(db, CANCEL, run) for run in cancelled]
-            db.nudge()
+            db.notify()
         if requests:
             self._owning.see_done(lambda db: not meta.has_request(db, requests[-1]))
         return self.CONSEQUENCES[word]

@@ -29,7 +29,7 @@ class Policies:
         given = {name: value for name, value in asdict(Policy.parse(**limits)).items() if value is not None}
         with self._runtime.authority() as db:
             meta.change_settings(db, built_in=replace(BUILT_IN, **given))
-            db.nudge()
+            db.notify()
 
     @staticmethod
     def make_key(path: Path) -> str:
@@ -72,7 +72,7 @@ class Policies:
     def _store(self, db: Connection, name: str, layer: Layer) -> None:
         self._runtime.witness.note(db, Seen(layers={name: layer}))
         meta.change_settings(db, layers=meta.settings(db).layers | {name: layer})
-        db.nudge()
+        db.notify()
 
     def list(self) -> list[PolicyInfo]:
         with self._runtime.read_authority() as db:
@@ -107,7 +107,7 @@ class Privacy:
             mode = witness.Privacy(max(db.now(), old.privacy_serial + 1), anonymous, route or old.route, periodic)
             self._runtime.witness.note(db, Seen(privacy=mode))
             meta.change_settings(db, **asdict(mode))
-            db.nudge()
+            db.notify()
 
     def read(self) -> PrivacyInfo:
         with self._runtime.read_authority() as db:

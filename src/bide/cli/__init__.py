@@ -13,19 +13,19 @@ from bide.cli.target import Target
 
 # A command's module is imported only when it is used.
 _COMMANDS = {
-    "add": "adding",
-    **dict.fromkeys(("run", "now"), "running"),
-    **dict.fromkeys(("status", "runs", "logs", "why"), "reading"),
-    **dict.fromkeys(("pause", "resume", "remove", "cancel", "retry", "resolve", "emit", "notify"), "steering"),
-    "device": "sensing",
+    "add": "add",
+    **dict.fromkeys(("run", "now"), "run"),
+    **dict.fromkeys(("status", "runs", "logs", "why"), "status"),
+    **dict.fromkeys(("pause", "resume", "remove", "cancel", "retry", "resolve", "emit", "notify"), "control"),
+    "device": "device",
     "ext": "extensions",
     **dict.fromkeys(("policy", "privacy"), "policies"),
-    **dict.fromkeys(("export", "import", "recover", "approve"), "moving"),
+    **dict.fromkeys(("export", "import", "recover", "approve"), "bundles"),
     "service": "service",
     "tray": "tray",
     "usage": "usage",
     "ui": "ui",
-    **dict.fromkeys(("doctor", "migrate", "completion"), "upkeep"),
+    **dict.fromkeys(("doctor", "migrate", "completion"), "maintenance"),
 }
 
 

@@ -8,7 +8,7 @@ from bide.engine.facts import count_start, usage_of
 from bide.engine.slots import Slot, Slots
 from bide.engine.work import Work
 from bide.model.device import Signal
-from bide.model.records import JobRecord, Queue, Reason
+from bide.model.records import JobRecord, Lane, Reason
 from bide.model.units import Millis, roughly
 from bide.model.work import RESERVATION, Attempt
 from bide.rules.eligibility import Facts, reasons
@@ -19,7 +19,7 @@ MOST_AHEAD = 128
 _MOST_BEGUN = 100
 _DELIBERATE = ("paused", "automation_paused")
 
-Claim = tuple[JobRecord, Queue, list[Attempt]]
+Claim = tuple[JobRecord, Lane, list[Attempt]]
 
 
 class Claimer:
@@ -31,78 +31,78 @@ class Claimer:
         self._verdicts: dict[tuple[int, Millis | None], list[Reason]] = {}
         self.awaited: set[Signal] = set()
 
-    def claim(self, work: Work, queues: list[Queue], facts: Facts) -> list[Claim]:
+    def claim(self, work: Work, lanes: list[Lane], facts: Facts) -> list[Claim]:
         """Fill the free slots, asking the one eligibility rule before each claim."""
         assert facts.owner is not None
         self.awaited = set()
         basis = (work.catalog.revision, facts.readings, facts.owner, facts.busy >= facts.owner.concurrency)
         if basis != self._basis:
             self._basis, self._verdicts = basis, {}
-        queues = [queue for queue in queues if self._may_start(work, work.job(queue.job_id), queue, facts)]
-        for queue in [queue for queue in queues if work.job(queue.job_id).spec.graph]:
-            queues.remove(queue)
-            self._begin_workflows(work, queue)
+        lanes = [lane for lane in lanes if self._may_start(work, work.job(lane.job_id), lane, facts)]
+        for lane in [lane for lane in lanes if work.job(lane.job_id).spec.graph]:
+            lanes.remove(lane)
+            self._begin_workflows(work, lane)
         claimed: list[Claim] = []
-        while queues and facts.busy < facts.owner.concurrency:
-            queue = queues[0] if len(queues) == 1 else self._fairest(work, queues, claimed)
-            job = work.job(queue.job_id)
+        while lanes and facts.busy < facts.owner.concurrency:
+            lane = lanes[0] if len(lanes) == 1 else self._fairest(work, lanes, claimed)
+            job = work.job(lane.job_id)
             # Only a limit can have changed since the rule was last asked.
-            stale = bool(claimed) and job.spec.limited and not self._may_start(work, job, queue, facts)
+            stale = bool(claimed) and job.spec.limited and not self._may_start(work, job, lane, facts)
             # With nobody to be fair to, one statement fills every free slot.
-            alone = len(queues) == 1 and not job.spec.limited
-            size, slots = self._size(job, queue), facts.owner.concurrency - facts.busy if alone else 1
-            attempts = [] if stale else self._take(work, job, queue, size * slots)
+            alone = len(lanes) == 1 and not job.spec.limited
+            size, slots = self._size(job, lane), facts.owner.concurrency - facts.busy if alone else 1
+            attempts = [] if stale else self._take(work, job, lane, size * slots)
             for start in range(0, len(attempts), size):
-                claimed.append((job, queue, attempts[start : start + size]))
+                claimed.append((job, lane, attempts[start : start + size]))
                 self._shares.note(job)
                 facts.busy += 1
                 facts.busy_for_extensions += job.spec.extension is not None
-            if len(attempts) < size * slots or queue.only_head:
-                queues.remove(queue)
+            if len(attempts) < size * slots or lane.only_head:
+                lanes.remove(lane)
         return claimed
 
-    def _begin_workflows(self, work: Work, queue: Queue) -> None:
+    def _begin_workflows(self, work: Work, lane: Lane) -> None:
         """A workflow takes no slot. Its first steps become ready, and the next step claims them."""
-        job = work.job(queue.job_id)
+        job = work.job(lane.job_id)
         work.db.exclusive()
-        ready = claims.first_ready(work.db, queue, 1 if job.spec.limited else _MOST_BEGUN)
+        ready = claims.first_ready(work.db, lane, 1 if job.spec.limited else _MOST_BEGUN)
         if not ready:
             work.look_again_soon()
         for id in ready:
-            if queue.origin.serves_triggers:
+            if lane.origin.serves_triggers:
                 triggers.unpark(work, job.id)
             count_start(work.db, job, usage_of(work.db, work.catalog, job), work.now)
             if run := pending.find(work.db, id):
                 work.flows.begin(work, run)
             work.again = True
 
-    def _fairest(self, work: Work, queues: list[Queue], claimed: list[Claim]) -> Queue:
+    def _fairest(self, work: Work, lanes: list[Lane], claimed: list[Claim]) -> Lane:
         running = [slot.job for slot in self._slots] + [job for job, _, _ in claimed]
         busy = Counter(share_of(job)[0] for job in running)
-        return min(queues, key=lambda queue: self._shares.rank(work.job(queue.job_id), queue, busy))
+        return min(lanes, key=lambda lane: self._shares.rank(work.job(lane.job_id), lane, busy))
 
-    def _may_start(self, work: Work, job: JobRecord, queue: Queue, facts: Facts) -> bool:
+    def _may_start(self, work: Work, job: JobRecord, lane: Lane, facts: Facts) -> bool:
         if job.removal:
             return False
         # The rule is pure, so its answer stands until a fact changes. Only limits depend on the time.
-        holds = None if job.spec.limited else self._verdicts.get((queue.key, job.quarantined_at))
+        holds = None if job.spec.limited else self._verdicts.get((lane.key, job.quarantined_at))
         if holds is None:
             if job.spec.limited:  # SKIP LOCKED alone would let two owners spend the same allowance
                 work.db.exclusive()
-            holds = reasons(job, queue, facts, usage_of(work.db, work.catalog, job))
-            self._verdicts[queue.key, job.quarantined_at] = holds
+            holds = reasons(job, lane, facts, usage_of(work.db, work.catalog, job))
+            self._verdicts[lane.key, job.quarantined_at] = holds
         for hold in holds:
             self.awaited.update(hold.signals)
             work.wake_by(hold.until)
         if holds and work.catalog.listeners:
-            _alert_if_overdue(work, job, queue, holds)
+            _alert_if_overdue(work, job, lane, holds)
         return not holds
 
-    def _take(self, work: Work, job: JobRecord, queue: Queue, count: int) -> list[Attempt]:
+    def _take(self, work: Work, job: JobRecord, lane: Lane, count: int) -> list[Attempt]:
         db, spec, stuck = work.db, job.spec, work.stuck
-        if queue.origin.serves_triggers:
+        if lane.origin.serves_triggers:
             triggers.unpark(work, job.id)
-        attempts = claims.claim(db, queue, count, work.owner, work.now, stuck)
+        attempts = claims.claim(db, lane, count, work.owner, work.now, stuck)
         if not attempts and db.shared and not stuck:
             work.look_again_soon()
         if attempts and spec.limited:
@@ -114,10 +114,10 @@ class Claimer:
         work.flows.supply_results(work, attempts)
         return attempts
 
-    def _size(self, job: JobRecord, queue: Queue) -> int:
+    def _size(self, job: JobRecord, lane: Lane) -> int:
         spec = job.spec
         # A run that was interrupted goes singly, so that a second crash is laid only at the door of those running.
-        if not spec.idempotent or spec.limited or queue.suspect or spec.budget.metered or spec.scope != "this_device":
+        if not spec.idempotent or spec.limited or lane.suspect or spec.budget.metered or spec.scope != "this_device":
             return 1
         return self._ahead.get(job.id, 1)
 
@@ -134,15 +134,15 @@ class Claimer:
             self._ahead.pop(slot.job.id, None)
 
 
-def _alert_if_overdue(work: Work, job: JobRecord, queue: Queue, holds: list[Reason]) -> None:
+def _alert_if_overdue(work: Work, job: JobRecord, lane: Lane, holds: list[Reason]) -> None:
     # A long queue that moves is not overdue, and neither is one that a person has paused.
     if all(hold.passing for hold in holds) or any(hold.code in _DELIBERATE for hold in holds):
         return
-    if work.now < queue.since + job.spec.overdue:
-        work.wake_by(queue.since + job.spec.overdue)
-    elif jobs.mark_overdue(work.db, job.id, queue.head):
+    if work.now < lane.since + job.spec.overdue:
+        work.wake_by(lane.since + job.spec.overdue)
+    elif jobs.mark_overdue(work.db, job.id, lane.head):
         causes = "; ".join(hold.message for hold in holds if not hold.passing)
-        message = f"{job.spec.name} is overdue by {roughly(work.now - queue.since)}: {causes}"
-        triggers.raise_alert(work, "overdue", job, message, queue.head)
+        message = f"{job.spec.name} is overdue by {roughly(work.now - lane.since)}: {causes}"
+        triggers.raise_alert(work, "overdue", job, message, lane.head)
         work.log(logging.WARNING, "%s", message)
         work.again = True

@@ -28,7 +28,7 @@ def trusted_time(timeline: Timeline, now: Millis) -> Millis:
     return now
 
 
-class Timekeeper:
+class JumpDetector:
     def __init__(self) -> None:
         self._offset: Millis | None = None
         self._started = False

@@ -9,13 +9,13 @@ from bide.engine import triggers
 from bide.engine.slots import Finished
 from bide.engine.work import Work
 from bide.model.errors import ErrorClass, InvalidInput, NotFound, QueueFull, gist
-from bide.model.records import Cause, JobRecord, Queue
+from bide.model.records import Cause, JobRecord, Lane
 from bide.model.states import ACTIVE, PENDING, Ending, State
 from bide.model.units import Millis, roughly
 from bide.model.work import MAX_EFFECTS, Attempt, Changes, NewRun, Outcome
 from bide.rules import outcomes
 from bide.rules.authority import coarse_delay
-from bide.rules.outcomes import Settlement
+from bide.rules.outcomes import Transition
 from bide.rules.throttles import Circuit
 from bide.store import claims, counters, extensions, jobs, meta, pending
 from bide.store.base import as_json
@@ -24,12 +24,12 @@ from bide.store.pending import RunRef
 _PLAIN_SUCCESSES = counters.attempts("host", Ending.SUCCEEDED, None)
 
 
-def settle_all(work: Work, batches: list[Finished]) -> None:
+def complete_all(work: Work, batches: list[Finished]) -> None:
     plain: dict[tuple[int, Millis, Millis], list[int]] = defaultdict(list)
     if work.db.shared and any(_touches_shared_things(work, finished) for finished in batches):
         work.db.exclusive()  # before any run's row, as everywhere, or two owners could deadlock
     for finished in batches:
-        job, skew, successes = work.job(finished.queue.job_id), work.skew, []
+        job, skew, successes = work.job(finished.lane.job_id), work.skew, []
         simple = job.spec.breaker is None and job.spec.extension is None
         for attempt, outcome in zip(finished.attempts, finished.outcomes, strict=True):
             more_to_store = outcome.result or outcome.output or outcome.changes or outcome.effects or outcome.error
@@ -37,9 +37,9 @@ def settle_all(work: Work, batches: list[Finished]) -> None:
                 plain[attempt.number, outcome.started_at + skew, outcome.finished_at + skew].append(attempt.run)
                 successes.append(attempt.run)
             else:
-                settle(work, job, finished.queue, attempt, outcome)
+                complete(work, job, finished.lane, attempt, outcome)
         if job.spec.limited:
-            work.db.nudge_others()
+            work.db.notify_others()
         if len(successes) == 1:
             work.log(logging.INFO, "%s: run %d succeeded", job.spec.name, successes[0])
         elif successes:
@@ -50,17 +50,17 @@ def settle_all(work: Work, batches: list[Finished]) -> None:
 
 
 def _touches_shared_things(work: Work, finished: Finished) -> bool:
-    spec = work.job(finished.queue.job_id).spec
+    spec = work.job(finished.lane.job_id).spec
     return bool(spec.breaker or spec.extension or any(attempt.step for attempt in finished.attempts))
 
 
-def settle(work: Work, job: JobRecord, queue: Queue, attempt: Attempt, outcome: Outcome) -> None:
+def complete(work: Work, job: JobRecord, lane: Lane, attempt: Attempt, outcome: Outcome) -> None:
     db, spec = work.db, job.spec
     if claims.holds(db, attempt) is None:
         return
     work.advanced = True
     if outcome.ending is not Ending.SUCCEEDED:
-        db.nudge_others()
+        db.notify_others()
     if work.skew and outcome.finished_at:
         started_at, finished_at = outcome.started_at and outcome.started_at + work.skew, outcome.finished_at + work.skew
         outcome = msgspec.structs.replace(outcome, started_at=started_at, finished_at=finished_at)
@@ -79,20 +79,20 @@ def settle(work: Work, job: JobRecord, queue: Queue, attempt: Attempt, outcome: 
         claims.add_effects(db, attempt, outcome.effects)
     if outcome.changes:
         outcome = _with_changes_stored(work, job, attempt, outcome, outcome.changes)
-    to = outcomes.settle(job, attempt, outcome, work.now, work.random)
+    to = outcomes.transition(job, attempt, outcome, work.now, work.random)
     if spec.extension and to.delay is not None:
         to.delay = coarse_delay(to.delay, work.now, work.catalog.settings)
-    claims.settle(db, attempt, outcome, to, work.now, outcomes.needs_attention(to.state, queue.origin, attempt.step))
+    claims.complete(db, attempt, outcome, to, work.now, outcomes.needs_attention(to.state, lane.origin, attempt.step))
     if spec.breaker:
         db.exclusive()
         name = f"breaker {spec.breaker.name}"
         meta.save_document(db, name, meta.document(db, name, Circuit).after(outcome, spec.breaker, work.now))
     _count(work, job, outcome, to)
     _tell(work, job, attempt, outcome, to)
-    _follow_up(work, job, queue, attempt, outcome, to)
+    _follow_up(work, job, lane, attempt, outcome, to)
 
 
-def _follow_up(work: Work, job: JobRecord, queue: Queue, attempt: Attempt, outcome: Outcome, to: Settlement) -> None:
+def _follow_up(work: Work, job: JobRecord, lane: Lane, attempt: Attempt, outcome: Outcome, to: Transition) -> None:
     if to.quarantine:
         jobs.quarantine(work.db, job.id, work.now)
         job.quarantined_at = work.now  # at once, or this very step would claim it again
@@ -100,7 +100,7 @@ def _follow_up(work: Work, job: JobRecord, queue: Queue, attempt: Attempt, outco
         triggers.raise_alert(work, "quarantined", job, message, attempt.run)
         work.log(logging.ERROR, "%s", message)
     if to.state is State.UNKNOWN:
-        _start_reconciling(work, job, queue, attempt)
+        _start_reconciling(work, job, lane, attempt)
     elif to.state is State.SUCCEEDED and attempt.cause and attempt.parent is not None:
         _apply_verdict(work, attempt.parent, msgspec.json.decode(attempt.cause, type=Cause), outcome.result)
     if to.state in ACTIVE and attempt.step:
@@ -145,10 +145,10 @@ def store_changes(work: Work, job: JobRecord, attempt: Attempt, changes: Changes
         children += work.admitter.admit(db, target.spec, [child], work.now)[0]
     if children:
         claims.add_effects(db, attempt, [f"run {child}" for child in children[-MAX_EFFECTS:]])
-        db.nudge()
+        db.notify()
 
 
-def _count(work: Work, job: JobRecord, outcome: Outcome, to: Settlement) -> None:
+def _count(work: Work, job: JobRecord, outcome: Outcome, to: Transition) -> None:
     kind = "extension" if job.spec.extension else "host"
     work.counted[counters.attempts(kind, outcome.ending, outcome.error_class)] += 1
     work.counted[counters.RETRIES] += to.state is State.RETRY_SCHEDULED
@@ -156,7 +156,7 @@ def _count(work: Work, job: JobRecord, outcome: Outcome, to: Settlement) -> None
         work.counted.update({counters.CPU: outcome.used.cpu, counters.NETWORK: outcome.used.network})
 
 
-def _tell(work: Work, job: JobRecord, attempt: Attempt, outcome: Outcome, to: Settlement) -> None:
+def _tell(work: Work, job: JobRecord, attempt: Attempt, outcome: Outcome, to: Transition) -> None:
     name, cause = job.spec.name, f": {outcome.error}" if outcome.error else ""
     words = {
         State.UNKNOWN: f"may or may not have had its effect{cause}",
@@ -174,11 +174,11 @@ def _tell(work: Work, job: JobRecord, attempt: Attempt, outcome: Outcome, to: Se
         triggers.raise_alert(work, kind, job, message, attempt.run)
 
 
-def _start_reconciling(work: Work, job: JobRecord, queue: Queue, attempt: Attempt) -> None:
+def _start_reconciling(work: Work, job: JobRecord, lane: Lane, attempt: Attempt) -> None:
     reconciler = work.catalog.named.get(job.spec.reconciler or "")
     if reconciler is not None:
         run = NewRun(
-            *(reconciler.spec.name, attempt.payload, queue.version),
+            *(reconciler.spec.name, attempt.payload, lane.version),
             key=attempt.key,
             checkpoint=claims.checkpoint_of(work.db, attempt.run),
             cause=as_json(Cause("reconcile", attempt=attempt.number)),
@@ -195,7 +195,7 @@ def _apply_verdict(work: Work, parent: int, cause: Cause, result: str | None) ->
     delay = outcomes.retry_on_verdict(job.spec, run.spent, run.interruptions) if verdict == "retry" else None
     if delay is not None:
         pending.schedule_retry(work.db, run.id, delay, work.now)
-        work.db.nudge_others()
+        work.db.notify_others()
     elif verdict == "succeeded":
         close_pending(work, run, State.SUCCEEDED, None)
     else:

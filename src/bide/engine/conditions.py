@@ -6,7 +6,7 @@ from bide.engine.ports import Sensors
 from bide.engine.slots import Slot, Slots
 from bide.engine.work import Work
 from bide.model.device import Signal
-from bide.model.records import Queue
+from bide.model.records import Lane
 from bide.model.settings import Settings
 from bide.model.states import Ending, Origin
 from bide.model.units import SECOND, Millis
@@ -20,17 +20,17 @@ _FOLLOW_AFTER = SECOND
 
 
 class Sensing:
-    def __init__(self, sensors: Sensors, slots: Slots, device: str, wake: Callable[[], None]) -> None:
+    def __init__(self, sensors: Sensors, slots: Slots, device: str, notify: Callable[[], None]) -> None:
         self._device = device
-        self._sensors, self._slots, self._wake = sensors, slots, wake
+        self._sensors, self._slots, self._notify = sensors, slots, notify
         self._stale: set[Signal] = set()
         self.followed: frozenset[Signal] = frozenset()
 
-    def ready_for(self, work: Work, queues: list[Queue]) -> bool:
+    def ready_for(self, work: Work, lanes: list[Lane]) -> bool:
         """Whether the readings are fresh enough to decide by. If not, they are read after this step."""
         settings, needed = work.catalog.settings, set[Signal]()
-        for queue in queues:
-            needed |= signals_needed(work.job(queue.job_id).spec, queue.origin, settings)
+        for lane in lanes:
+            needed |= signals_needed(work.job(lane.job_id).spec, lane.origin, settings)
         for slot in self._guarded():
             needed |= condition_signals(slot.job.spec, settings)
         needed = _not_overridden(needed, settings, work.now)
@@ -72,7 +72,7 @@ class Sensing:
         self.followed = frozenset(_not_overridden(awaited, settings, now))
         # Plugging in is a good moment for work whose window is open, but not one worth polling for.
         welcome = {Signal.POWER} if flexible else set()
-        return earliest(soonest, self._sensors.follow(self.followed, welcome, self._wake))
+        return earliest(soonest, self._sensors.follow(self.followed, welcome, self._notify))
 
     def _guarded(self) -> list[Slot]:
         return [
@@ -80,11 +80,11 @@ class Sensing:
             for slot in self._slots.active.values()
             if (spec := slot.job.spec).idempotent
             and (spec.when or spec.large_transfer or spec.routed)
-            and slot.queue.origin is not Origin.FORCED
+            and slot.lane.origin is not Origin.FORCED
         ]
 
     def close(self) -> None:
-        self._sensors.follow(set(), set(), self._wake)
+        self._sensors.follow(set(), set(), self._notify)
 
 
 def _not_overridden(signals: set[Signal], settings: Settings, now: Millis) -> set[Signal]:

@@ -18,8 +18,8 @@ _PROGRESS_EVERY = 250
 
 
 class Inbox:
-    def __init__(self, slots: Slots, wake: Callable[[], None]) -> None:
-        self.slots, self._wake = slots, wake
+    def __init__(self, slots: Slots, notify: Callable[[], None]) -> None:
+        self.slots, self._notify = slots, notify
         self._reports: deque[Ended | Cleaning] = deque()
         self._commits: deque[CommitRequest] = deque()
         self._progress: dict[tuple[int, bool], Progressed] = {}  # only the latest of each kind for each run
@@ -43,7 +43,7 @@ class Inbox:
                 self.close()
         else:
             self._reports.append(report)
-        self._wake()
+        self._notify()
 
     def sort(self, awake: Millis) -> list[Slot]:
         """Hand outcomes to their slots, and return the slots that are now free."""

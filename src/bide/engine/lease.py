@@ -22,7 +22,7 @@ from bide.store.base import Store, as_json
 _LOST = "its owner could not renew its lease"
 
 
-class Membership:
+class Lease:
     def __init__(self, store: Store, slots: Slots, clock: Clock, lease: Millis) -> None:
         self._store, self._slots, self._clock, self._lease = store, slots, clock, lease
         self.id: int | None = None
@@ -81,7 +81,7 @@ class Membership:
             until, age = work.now + self._lease if needed else None, 0
             meta.set_lease(work.db, work.owner, until)
             if needed != held or not self._sure:  # the others watch over a lease, but must first hear of it
-                work.db.nudge_others()
+                work.db.notify_others()
 
             def remember() -> None:
                 self._until, self._renewed_at, self._sure = until, awake if needed else None, True
@@ -139,4 +139,4 @@ class Membership:
         if self.id is not None:
             with self._store.step() as db:
                 meta.remove_owner(db, self.id)
-                db.nudge_others()
+                db.notify_others()

@@ -14,7 +14,7 @@ from bide.model.units import MINUTE, SECOND, Millis
 from bide.store.base import Ownership, Stop, Store
 from bide.system.interruptible import InterruptibleEvent
 
-Wake = Callable[[], None]
+Notify = Callable[[], None]
 Goal = Callable[[Step | None], bool]
 """Whether the caller has what it came for. It is given each step, or None when another owner has made a change."""
 
@@ -23,44 +23,44 @@ _SILENT_PATIENCE = 3.0
 _LONGEST_WAIT = 24 * 60 * MINUTE
 
 
-class _Doorbell:
-    """Any thread or signal handler may ring it."""
+class _Notifier:
+    """Any thread or signal handler may notify the owner through it."""
 
     def __init__(self) -> None:
-        self._rings: SimpleQueue[None] = SimpleQueue()
+        self._pending: SimpleQueue[None] = SimpleQueue()
 
-    def ring(self) -> None:
-        self._rings.put(None)
+    def notify(self) -> None:
+        self._pending.put(None)
 
     def wait(self, longest: Millis | None) -> None:
         with suppress(Empty):
             if longest != 0:
-                self._rings.get(timeout=None if longest is None else min(longest, _LONGEST_WAIT) / 1000)
-            for _ in range(self._rings.qsize()):
-                self._rings.get_nowait()
+                self._pending.get(timeout=None if longest is None else min(longest, _LONGEST_WAIT) / 1000)
+            for _ in range(self._pending.qsize()):
+                self._pending.get_nowait()
 
 
 class Owner:
     def __init__(
         self,
         store: Store,
-        build: Callable[[Ownership, Wake, Engine | None], Engine],
-        watch_clock: Callable[[Wake], Stop | None],
+        build: Callable[[Ownership, Notify, Engine | None], Engine],
+        watch_clock: Callable[[Notify], Stop | None],
         goal: Goal | None,
-        summons: bool = True,
+        notifies_service: bool = True,
         previous: "Owner | None" = None,
     ) -> None:
         """If this process's `previous` owner keeps the store only for its stuck threads, this one takes both over."""
-        self._summons = summons
+        self._notifies_service = notifies_service
         self._store, self._build, self._watch_clock, self._goal = store, build, watch_clock, goal
         self._lingering: Engine | None = None
         self._bequeathed, self._leaving = False, threading.Lock()
         self._inherited = previous._bequeath() if previous and previous._store is store else None
         if previous and self._inherited:
             self._ownership: Ownership = previous._ownership
-            self._bell: _Doorbell = previous._bell
+            self._notifier: _Notifier = previous._notifier
         else:
-            self._ownership, self._bell = store.ownership(), _Doorbell()
+            self._ownership, self._notifier = store.ownership(), _Notifier()
         self._thread = threading.Thread(target=self._run, name="bide-owner", daemon=True)
         self._grace: Millis | None = None
         self._stepped, self._pid = False, os.getpid()
@@ -80,10 +80,10 @@ class Owner:
 
     def stop(self, grace: Millis) -> None:
         self._grace = grace if self._grace is None else min(grace, self._grace)
-        self._bell.ring()
+        self._notifier.notify()
 
-    def wake(self) -> None:
-        self._bell.ring()
+    def notify(self) -> None:
+        self._notifier.notify()
 
     def wait(self, seconds: float | None = None) -> bool:
         """Wait for the owner to finish, and raise what ended it, if that was an error."""
@@ -101,7 +101,7 @@ class Owner:
             engine, self._lingering = self._lingering, None
             self._bequeathed |= engine is not None
         if engine:
-            self._bell.ring()
+            self._notifier.notify()
             self._thread.join()
         return engine
 
@@ -118,42 +118,44 @@ class Owner:
                 self._lingering = None
             if not self._bequeathed:
                 self._ownership.release()
-            if self._summons and not self.standing_by:  # for what this owner leaves undone
-                self._ownership.summon()
+            if self._notifies_service and not self.standing_by:  # for what this owner leaves undone
+                self._ownership.notify_service()
             with suppress(OSError):  # the store's folder may be gone
-                self._ownership.announce()  # that it has no owner now
+                self._ownership.notify_followers()  # that it has no owner now
             self._done.set()
             self._started.set()
 
     def _stand_by(self) -> bool:
         def taken() -> None:
             self.standing_by = False
-            self._bell.ring()
+            self._notifier.notify()
 
         with ExitStack() as stack:
             if self._goal:
-                stack.callback(self._store.follow(self._bell.ring))
+                stack.callback(self._store.follow(self._notifier.notify))
             self._ownership.stand_by(taken)
             self._started.set()
             while self._grace is None and not self._reached(None):
                 if not self.standing_by:
                     return True
-                self._bell.wait(None)
+                self._notifier.wait(None)
         return False
 
     def _own(self) -> None:
         with ExitStack() as stack:
-            engine = self._build(self._ownership, self._bell.ring, self._inherited)
+            engine = self._build(self._ownership, self._notifier.notify, self._inherited)
             stack.callback(engine.close)
             if not self._inherited:
-                self._ownership.listen(self._bell.ring)  # before the first step, so that no nudge falls between
-            if self._summons:  # clients will not knock now, so the service must watch for this owner's death
-                self._ownership.summon()
-            stop_watching = self._watch_clock(self._bell.ring)
+                self._ownership.listen(
+                    self._notifier.notify
+                )  # before the first step, so that no notification falls between
+            if self._notifies_service:  # Clients now notify only us, so the service must watch for our death.
+                self._ownership.notify_service()
+            stop_watching = self._watch_clock(self._notifier.notify)
             if stop_watching:
                 stack.callback(stop_watching)
             if self._store.shared:
-                stack.callback(engine.membership.keep_watch())
+                stack.callback(engine.lease.keep_watch())
             self._loop(engine, told_of_sleep=stop_watching is not None)
             with suppress(StoreError):
                 engine.leave()
@@ -162,7 +164,7 @@ class Owner:
         while step := self._step_patiently(engine):
             self._stepped = True
             self._started.set()
-            self._ownership.announce()
+            self._ownership.notify_followers()
             if engine.stopping and not engine.slots.active and not engine.slots.finished:
                 if not engine.slots.stuck or self._bequeathed:
                     return
@@ -172,15 +174,15 @@ class Owner:
             elif not engine.stopping and self._reached(step):
                 self.stop(_LONGEST_WAIT)
             # Without word of a resume, a wait that does not count sleep must be checked now and then.
-            self._bell.wait(step.wait if told_of_sleep or step.wait is None else min(step.wait, MINUTE))
+            self._notifier.wait(step.wait if told_of_sleep or step.wait is None else min(step.wait, MINUTE))
             while engine.expects_more():
-                self._bell.wait(GATHER)
+                self._notifier.wait(GATHER)
 
     def _reached(self, step: Step | None) -> bool:
         try:
             return self._goal is not None and self._goal(step)
         except StoreBusy:
-            self._bell.ring()
+            self._notifier.notify()
         except Exception as error:  # the caller's own, perhaps; attempts must not be left running unowned
             self._error, self._goal = error, None
             self.stop(0)
@@ -204,10 +206,10 @@ class Owner:
                 if engine.stopping and not engine.slots.active:
                     give_up_at = give_up_at or now + (_SILENT_PATIENCE if engine.slots.finished else 0)
                     if now >= give_up_at:
-                        return None  # the next owner will recover what could not be settled
-                engine.membership.rescue()
+                        return None  # the next owner will recover what could not be completed
+                engine.lease.rescue()
                 self._started.set()
-                self._bell.wait(min(_LONGEST_RETRY, 20 + round((now - began) * 200)))
+                self._notifier.wait(min(_LONGEST_RETRY, 20 + round((now - began) * 200)))
                 continue
             if complaint:
                 log.warning("the store is back")

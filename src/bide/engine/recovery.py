@@ -12,11 +12,11 @@ from bide.store import claims, meta
 def recover(work: Work, dead: Collection[int]) -> None:
     cause = "its owner's lease ran out" if work.db.shared else "its owner died while it was running"
     for owner in dead:
-        for queue, attempt in claims.held_by(work.db, owner):
+        for lane, attempt in claims.held_by(work.db, owner):
             outcome = Outcome(attempt.run, Ending.INTERRUPTED, error=cause)
-            completion.settle(work, work.job(queue.job_id), queue, attempt, outcome)
+            completion.complete(work, work.job(lane.job_id), lane, attempt, outcome)
         meta.remove_owner(work.db, owner)
-        work.db.nudge_others()
+        work.db.notify_others()
 
 
 def release_strays(work: Work, in_hand: Collection[int]) -> None:

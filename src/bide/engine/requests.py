@@ -30,7 +30,7 @@ def apply(work: Work, slots: Slots, awake: Millis) -> list[int]:
         elif run and not _cancel(work, run, slots, awake):
             continue  # the request stands until the attempt has ended, also across a crash
         meta.remove_request(work.db, request.id)
-        work.db.nudge_others()
+        work.db.notify_others()
         done += 1
     work.again |= len(requests) == BATCH and done > 0
     return drains

@@ -23,7 +23,7 @@ class _Chore(msgspec.Struct):
     over_cap: int | None = None  # runs up to this id are past the row cap
 
 
-class Pruner:
+class Retention:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._chores: deque[_Chore] = deque()

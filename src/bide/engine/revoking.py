@@ -27,6 +27,6 @@ def stop_unauthorised(work: Work, slots: Slots, awake: Millis) -> None:
             slot.stop(Ending.CANCELLED if job.removal else Ending.STOPPED, why, awake)
         elif job.spec.daemon:  # it would never finish by itself
             paused = job.paused_at is not None or catalog.settings.paused_at is not None
-            if grant.standing == "disabled" or (paused and slot.queue.origin < Origin.MANUAL):
+            if grant.standing == "disabled" or (paused and slot.lane.origin < Origin.MANUAL):
                 slot.stop(Ending.STOPPED, "it was disabled or paused", awake)
         work.wake_by(authority.next_expiry(catalog.settings, work.now))

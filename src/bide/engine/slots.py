@@ -6,7 +6,7 @@ from itertools import count
 import msgspec
 
 from bide.model.errors import ErrorClass
-from bide.model.records import JobRecord, Queue
+from bide.model.records import JobRecord, Lane
 from bide.model.states import Ending
 from bide.model.units import Millis
 from bide.model.work import RESERVATION, Attempt, Ended, Execution, Outcome
@@ -17,9 +17,9 @@ MOST_STUCK = 16
 
 
 class Finished(msgspec.Struct, gc=False):
-    """Outcomes that wait to be settled, each with its attempt."""
+    """Outcomes that wait to be completed, each with its attempt."""
 
-    queue: Queue
+    lane: Lane
     attempts: list[Attempt]
     outcomes: list[Outcome]
 
@@ -27,8 +27,8 @@ class Finished(msgspec.Struct, gc=False):
 class Slot:
     """Its times are awake time, so closing a lid fails nothing."""
 
-    def __init__(self, id: int, job: JobRecord, queue: Queue, attempts: list[Attempt], filled_at: Millis) -> None:
-        self.id, self.job, self.queue, self.filled_at = id, job, queue, filled_at
+    def __init__(self, id: int, job: JobRecord, lane: Lane, attempts: list[Attempt], filled_at: Millis) -> None:
+        self.id, self.job, self.lane, self.filled_at = id, job, lane, filled_at
         self.open = {attempt.run: attempt for attempt in attempts}
         self.size = len(attempts)
         self.execution: Execution
@@ -106,7 +106,7 @@ class Slots:
         return next((slot for slot in self if run in slot.open), None)
 
     def take(self, ended: Ended) -> Slot | None:
-        """Queue the outcomes for settling, and return the slot if they free it."""
+        """Keep the outcomes for completion, and return the slot if they free it."""
         slot = self.active.get(ended.slot)
         if slot is None:  # fenced out
             if ended.last:
@@ -118,7 +118,7 @@ class Slots:
                 slot.released += outcome.ending is Ending.RELEASED
                 outcomes[index] = slot.explain(outcome)
         attempts = [slot.open.pop(outcome.run) for outcome in outcomes]
-        self.finished.append(Finished(slot.queue, attempts, outcomes))
+        self.finished.append(Finished(slot.lane, attempts, outcomes))
         return self.active.pop(slot.id) if ended.last else None
 
     def supervise(self, awake: Millis, now: Millis) -> Millis | None:

@@ -11,20 +11,20 @@ from bide.engine import completion, recovery, requests, revoking, triggers
 from bide.engine.admission import Admitter
 from bide.engine.catalog import Catalog
 from bide.engine.claimer import Claim, Claimer
-from bide.engine.clock_jumps import Timekeeper
+from bide.engine.clock_jumps import JumpDetector
 from bide.engine.conditions import Sensing
 from bide.engine.definitions import define
 from bide.engine.facts import facts_at
 from bide.engine.inbox import Inbox
-from bide.engine.lease import Membership
+from bide.engine.lease import Lease
 from bide.engine.ports import Limits, Purpose, Surroundings
-from bide.engine.retention import Pruner
+from bide.engine.retention import Retention
 from bide.engine.slots import Slot, Slots
 from bide.engine.wakeups import Planner
 from bide.engine.watches import Watches
 from bide.engine.work import BATCH, Work
 from bide.model.device import Signal
-from bide.model.records import OwnerInfo, Queue
+from bide.model.records import Lane, OwnerInfo
 from bide.model.spec import JobSpec
 from bide.model.states import Ending
 from bide.model.units import Millis
@@ -51,24 +51,24 @@ class Engine:
         around: Surroundings,
         limits: Limits,
         purpose: Purpose,
-        wake: Callable[[], None],
+        notify: Callable[[], None],
         heir_to: "Engine | None" = None,
     ) -> None:
-        """With `heir_to`, it takes on the stuck threads of an engine that has closed, and had the same `wake`."""
+        """With `heir_to`, it takes on the stuck threads of an engine that has closed, and had the same `notify`."""
         self._store, self._around, self._purpose = store, around, purpose
-        self._clock, self._wake = around.clock, wake
+        self._clock, self._notify = around.clock, notify
         self._catalog, self._admitter = Catalog(around.device), Admitter(limits.max_pending)
-        self._inbox: Inbox = heir_to._inbox if heir_to else Inbox(Slots(), wake)
+        self._inbox: Inbox = heir_to._inbox if heir_to else Inbox(Slots(), notify)
         self._inbox.reopen()
         self.slots = self._inbox.slots
         self._claimer = Claimer(self.slots)
-        self._timekeeper, self._pruner, self._planner = Timekeeper(), Pruner(limits), Planner(limits.wakeups)
-        self._sensing = Sensing(around.sensors, self.slots, around.device, wake)
-        self._watches = Watches(around.files, around.clock, wake)
+        self._jumps, self._retention, self._planner = JumpDetector(), Retention(limits), Planner(limits.wakeups)
+        self._sensing = Sensing(around.sensors, self.slots, around.device, notify)
+        self._watches = Watches(around.files, around.clock, notify)
         self._info = OwnerInfo(
             os.getpid(), around.device, limits.concurrency, {}, around.presence, purpose.only is not None
         )
-        self.membership = Membership(store, self.slots, around.clock, limits.lease)
+        self.lease = Lease(store, self.slots, around.clock, limits.lease)
         self._skew = 0
         self._declared: Mapping[str, JobSpec] | None = None
         self._removed: deque[int] = deque()
@@ -78,7 +78,7 @@ class Engine:
         self._ends_at = None if purpose.lifespan is None else around.clock.awake() + purpose.lifespan
 
     def step(self) -> Step:
-        """Settle what has ended, fire what is due and start what may. Safe to call again if it raises."""
+        """Complete what has ended, fire what is due and start what may. Safe to call again if it raises."""
         awake = self._clock.awake()
         self._count_down(awake)
         self._take_reports(awake)
@@ -91,7 +91,7 @@ class Engine:
                 claimed, idle = self._decide(work, awake, elapsed)
         except BaseException:
             self._unsure, self._catalog = True, Catalog(self._around.device)
-            self.membership.doubt()
+            self.lease.doubt()
             raise
         self._unsure, self._skew = False, work.skew
         self.slots.finished.clear()
@@ -119,9 +119,9 @@ class Engine:
         self._info = replace(self._info, stopping=True)
 
     def leave(self) -> None:
-        """Sign off. With attempts unsettled, the record stays for the next owner to recover."""
+        """Sign off. With attempts not completed, the record stays for the next owner to recover."""
         if not (self.slots.active or self.slots.finished or self._unsure):
-            self.membership.leave()
+            self.lease.leave()
 
     def close(self) -> None:
         for slot in self.slots:
@@ -146,7 +146,7 @@ class Engine:
     def _take_reports(self, awake: Millis) -> None:
         for slot in self._inbox.sort(awake):
             self._claimer.note_pace(slot, awake)
-            self._pruner.note(slot.job.id, slot.size)
+            self._retention.note(slot.job.id, slot.size)
 
     def _supervise(self, awake: Millis) -> Millis | None:
         until_stop = None
@@ -156,24 +156,22 @@ class Engine:
                 slot.recall()
                 if until_stop is None:
                     slot.stop(Ending.STOPPED, "its owner shut down", awake)
-        return earliest(
-            until_stop, self.membership.enforce(), self.slots.supervise(awake, self._clock.wall() + self._skew)
-        )
+        return earliest(until_stop, self.lease.enforce(), self.slots.supervise(awake, self._clock.wall() + self._skew))
 
     def _decide(self, work: Work, awake: Millis, elapsed: Millis) -> tuple[list[Claim], bool]:
         work.stuck = self.slots.stuck.values()
         outlook = self._catch_up(work, awake, elapsed)
         revoking.stop_unauthorised(work, self.slots, awake)
         self._inbox.store_progress(work, awake)
-        completion.settle_all(work, self.slots.finished)
+        completion.complete_all(work, self.slots.finished)
         drains = requests.apply(work, self.slots, awake) if outlook.request is not None else []
         caught_up = self._advance(work, outlook, awake, hurried=self._purpose.draining or bool(drains))
         claimed = self._claim(work, awake) if caught_up else []
         if not self._info.temporary:
-            self._pruner.prune(work)
+            self._retention.prune(work)
         others_busy = self._plan(work, outlook).lease_until is not None
         self._publish(work)
-        self.membership.keep_lease(work, awake, needed=bool(claimed or self.slots.active))
+        self.lease.keep_lease(work, awake, needed=bool(claimed or self.slots.active))
         idle = not (claimed or self.slots.active or work.again or (others_busy and not self._info.temporary))
         if idle and not self._info.temporary and self._ends_at is None and (not self._info.stopping or work.stuck):
             for request in drains:
@@ -191,14 +189,14 @@ class Engine:
             self._declare(work)
         if first:
             work.grants.arrive(work)
-        outlook = meta.outlook(db, self.membership.id)
-        joined = self.membership.attend(work, self._info, outlook.member, awake)
+        outlook = meta.outlook(db, self.lease.id)
+        joined = self.lease.attend(work, self._info, outlook.member, awake)
         if outlook.revision != self._catalog.revision:
             self._reload(work, outlook.revision)
         lapsed = outlook.lease_until is not None and outlook.lease_until <= work.now
         if joined or lapsed:
-            recovery.recover(work, self.membership.dead(work))
-        moved = self._timekeeper.observe(work, elapsed, read_by, outlook.newest_run or 0)
+            recovery.recover(work, self.lease.dead(work))
+        moved = self._jumps.observe(work, elapsed, read_by, outlook.newest_run or 0)
         if first:
             self._arrive(work)
         if self._unsure:
@@ -216,7 +214,7 @@ class Engine:
             # In a rolling deploy, old code that restarts must not undo what the new has declared.
             if all(max(peer.info.handlers.get(spec.name, [0])) <= spec.version for peer in peers):
                 define(db, spec, work.now, work.random)
-        db.nudge_others()
+        db.notify_others()
         self._info = replace(self._info, handlers=host.versions())
         work.afterwards.append(lambda: setattr(self, "_declared", declared))
 
@@ -252,7 +250,7 @@ class Engine:
                 triggers.fire_due(work)
             if hurried and outlook.opens_at is not None and not self.slots.active:
                 triggers.end_bursts(work)
-        # Settling and requests may have made a run due or late since the outlook was taken.
+        # Completions and requests may have made a run due or late since the outlook was taken.
         if (outlook.due_at is not None and outlook.due_at <= now) or outlook.request is not None:
             work.woken_for += ((job, False) for job in set(pending.promote_due(db, now, BATCH)))
         retrying = any(attempt.expires_at for finished in self.slots.finished for attempt in finished.attempts)
@@ -265,13 +263,13 @@ class Engine:
         return len(late) < BATCH
 
     def _claim(self, work: Work, awake: Millis) -> list[Claim]:
-        if self.membership.winding_up:
+        if self.lease.winding_up:
             return []
-        queues = self._queues(work.db)
-        if strays := {queue.job_id for queue in queues if work.job(queue.job_id).removal} - set(self._removed):
+        lanes = self._lanes(work.db)
+        if strays := {lane.job_id for lane in lanes if work.job(lane.job_id).removal} - set(self._removed):
             self._removed += strays  # released or enqueued while their job was being removed
             work.look_again_soon()
-        if not self._sensing.ready_for(work, queues):
+        if not self._sensing.ready_for(work, lanes):
             work.again = True
             return []
         if self._catalog.settings.overrides:
@@ -284,15 +282,15 @@ class Engine:
         facts = facts_at(work.now, self._catalog.settings, self._around.sensors.sensed, self._info, self.slots.busy)
         facts.busy_for_extensions = sum(slot.job.spec.extension is not None for slot in self.slots)
         self._sensing.stop_if_unmet(facts, awake)
-        return self._claimer.claim(work, queues, facts)
+        return self._claimer.claim(work, lanes, facts)
 
-    def _queues(self, db: Connection) -> list[Queue]:
+    def _lanes(self, db: Connection) -> list[Lane]:
         if (only := self._purpose.only) is None:
-            return claims.queues(db)
+            return claims.lanes(db)
         steps = flows.open_runs(db, only, _MOST_STEPS_SEEN)
         if len(steps) == _MOST_STEPS_SEEN:  # those may all be held
             steps += (run for flow in only for run in flows.open_runs_of_each_kind(db, flow))
-        return claims.queues_of_runs(db, {*only, *steps})
+        return claims.lanes_of_runs(db, {*only, *steps})
 
     def _plan(self, work: Work, outlook: Outlook) -> Outlook:
         if work.advanced or work.db.was_exclusive or self._unsure:  # a plain success or claim moves no time
@@ -318,13 +316,13 @@ class Engine:
             unwatched=self._watches.problems,
             wakeups_held=self._planner.held,
         )
-        self.membership.publish(work, info)
+        self.lease.publish(work, info)
 
     def _start(self, claim: Claim) -> None:
-        job, queue, attempts = claim
-        slot = Slot(next(self.slots.ids), job, queue, attempts, self._clock.awake())
+        job, lane, attempts = claim
+        slot = Slot(next(self.slots.ids), job, lane, attempts, self._clock.awake())
         slot.quick, slot.anonymous = self._claimer.is_quick(job), self._catalog.settings.anonymous
-        batch = Batch(slot.id, job.spec, queue.version, queue.alone, attempts)
+        batch = Batch(slot.id, job.spec, lane.version, lane.alone, attempts)
         slot.execution = self._around.runner.start(batch, self._inbox.post)
         self.slots.active[slot.id] = slot
 

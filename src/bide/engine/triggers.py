@@ -75,7 +75,7 @@ def unpark(work: Work, job: int) -> None:
 
 def _run_for(work: Work, job: JobRecord, cause: Cause, origin: Origin = Origin.TRIGGER, unique: str = NEXT_RUN) -> int:
     work.db.exclusive()
-    work.db.nudge_others()
+    work.db.notify_others()
     spec = job.spec
     run = NewRun(spec.name, spec.payload, spec.version, origin=origin, unique=unique, cause=as_json(cause))
     if spec.extension and work.catalog.settings.anonymous:
@@ -121,7 +121,7 @@ def emit(db: Connection, name: str, scope: str | None, now: Millis) -> int:
     for timer in listening:
         timers.save(db, schedule.signalled(timer, now, scope))
     if any(timer.due_at is None for timer in listening):  # otherwise the owner already has a time to look
-        db.nudge()
+        db.notify()
     return len(listening) + _tell_workflows(db, name, scope, now)
 
 
@@ -136,5 +136,5 @@ def _tell_workflows(db: Connection, name: str, scope: str | None, now: Millis) -
         flows.change_step(db, flow, step, heard=1, event=None)
         if item := flows.item(db, flow, step, 0):
             pending.release_held(db, item.run, now)
-    db.nudge()
+    db.notify()
     return len(listening)

@@ -28,8 +28,8 @@ class _Watched:
 
 
 class Watches:
-    def __init__(self, files: Files, clock: Clock, wake: Callable[[], None]) -> None:
-        self._files, self._clock, self._wake = files, clock, wake
+    def __init__(self, files: Files, clock: Clock, notify: Callable[[], None]) -> None:
+        self._files, self._clock, self._notify = files, clock, notify
         self._watched: dict[tuple[int, Watch], _Watched] = {}
         self._wanted: dict[tuple[int, Watch], Timer] = {}
         self._guard = threading.Lock()
@@ -93,7 +93,7 @@ class Watches:
             if problem != known_problem:
                 log.warning("%s is checked every %s, not watched: %s", trigger.path, trigger.fallback, problem)
             watched.problem, watched.retry_at = problem, self._clock.elapsed() + trigger.fallback
-            self._wake()
+            self._notify()
 
         self._end(watched)
         watched.problem = watched.retry_at = None
@@ -114,7 +114,7 @@ class Watches:
             watched.checked_at = self._clock.wall()
         if now >= watched.quiet_until:
             watched.quiet_until = now + (watched.trigger.debounce or 0) // 2
-            self._wake()
+            self._notify()
 
     def _end(self, watched: _Watched) -> None:
         if watched.stop:

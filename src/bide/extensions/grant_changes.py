@@ -22,7 +22,7 @@ def save(db: Connection, witness: Witness, grant: Grant, new_epoch: bool = False
     serial = max(db.now(), grant.serial + 1, witness.recall(db).serials.get(grant.id, 0) + 1)
     witness.note(db, Seen(serials={grant.id: serial}))
     extensions.save(db, replace(grant, serial=serial, epoch=serial if new_epoch else grant.epoch, since=db.now()))
-    db.nudge()
+    db.notify()
 
 
 def give(db: Connection, witness: Witness, grant: Grant, specs: dict[str, JobSpec]) -> None:

@@ -19,7 +19,7 @@ class JobRecord(msgspec.Struct):
     removal: str | None = None  # "finish" or "cancel": what becomes of a running attempt
 
 
-class Queue(msgspec.Struct, gc=False):
+class Lane(msgspec.Struct, gc=False):
     """Ready runs that are alike to the engine, so that one decision holds for all, and the first of them."""
 
     key: int

@@ -9,7 +9,7 @@ from bide.model.conditions import AnonymousPath, Condition, Unmetered
 from bide.model.device import Level, Reading, Signal
 from bide.model.grants import Account, Grant
 from bide.model.limits import Rate
-from bide.model.records import JobRecord, OwnerInfo, Queue, Reason
+from bide.model.records import JobRecord, Lane, OwnerInfo, Reason
 from bide.model.settings import Settings
 from bide.model.spec import JobSpec
 from bide.model.states import Origin, Priority
@@ -57,18 +57,18 @@ class Usage(msgspec.Struct, frozen=True):
     account: Account = Account()
 
 
-def reasons(job: JobRecord, queue: Queue, facts: Facts, usage: Usage) -> list[Reason]:
-    """Every reason why the first run of `queue` may not start now."""
-    found = [*_owner(job, queue, facts), *_switches(job, queue, facts)]
+def reasons(job: JobRecord, lane: Lane, facts: Facts, usage: Usage) -> list[Reason]:
+    """Every reason why the first run of `lane` may not start now."""
+    found = [*_owner(job, lane, facts), *_switches(job, lane, facts)]
     found += privacy_holds(job.spec, facts)
     if job.spec.extension:
         found += authority.denials(job.spec, usage.grant, facts.settings, facts.now)
         found += _extension(job.spec, facts, usage)
-    if queue.origin is not Origin.FORCED:
+    if lane.origin is not Origin.FORCED:
         found += unmet_conditions(job.spec, facts)
-        found += _device_policy(job.spec, queue, facts)
+        found += _device_policy(job.spec, lane, facts)
     if job.spec.limited:
-        found += _limits(job.spec, queue, facts, usage)
+        found += _limits(job.spec, lane, facts, usage)
     return found
 
 
@@ -163,7 +163,7 @@ def _forcing(spec: JobSpec) -> str:
     return f"bide now {shlex.quote(spec.name)} --force"
 
 
-def _owner(job: JobRecord, queue: Queue, facts: Facts) -> Iterator[Reason]:
+def _owner(job: JobRecord, lane: Lane, facts: Facts) -> Iterator[Reason]:
     spec, owner = job.spec, facts.owner
     if owner is None and facts.summoned is not None:
         message = "no owner is running: the system is to start one when a run is due, at a time of its choosing"
@@ -180,9 +180,9 @@ def _owner(job: JobRecord, queue: Queue, facts: Facts) -> Iterator[Reason]:
             message = f"its handler {spec.handler!r} is missing: {cause}"
             again = f"bide resume {shlex.quote(spec.name)}" if versions else None
             yield Reason("handler_missing", message, "an owner that can load the handler", override=again)
-        elif queue.version not in versions:
-            message = f"its payload has version {queue.version}, which the owner does not understand"
-            yield Reason("payload_version", message, f"an owner whose job has migrate={{{queue.version}: ...}}")
+        elif lane.version not in versions:
+            message = f"its payload has version {lane.version}, which the owner does not understand"
+            yield Reason("payload_version", message, f"an owner whose job has migrate={{{lane.version}: ...}}")
     if job.device not in (None, owner.device):
         message = f"it was added on {job.device}, and no owner is running there"
         yield Reason("other_device", message, f"an owner starting on {job.device}")
@@ -223,7 +223,7 @@ def _time_limit(spec: JobSpec, lifespan: Millis, left: Millis) -> Iterator[Reaso
         yield Reason("owner_ending", message, "the next owner", passing=True)
 
 
-def _switches(job: JobRecord, queue: Queue, facts: Facts) -> Iterator[Reason]:
+def _switches(job: JobRecord, lane: Lane, facts: Facts) -> Iterator[Reason]:
     if job.quarantined_at is not None:
         message = "the job is quarantined: a run keeps killing its process"
         override = f"bide resume {shlex.quote(job.spec.name)}"
@@ -234,20 +234,20 @@ def _switches(job: JobRecord, queue: Queue, facts: Facts) -> Iterator[Reason]:
             f"bide approve {shlex.quote(job.spec.name)}",
         )
         yield Reason("needs_review", message, "approving it", job.review_at, override=override)
-    if job.paused_at is not None and queue.origin < Origin.MANUAL:
+    if job.paused_at is not None and lane.origin < Origin.MANUAL:
         override = f"bide resume {shlex.quote(job.spec.name)}"
         yield Reason("paused", "the job is paused", "resuming the job", job.paused_at, override=override)
-    if facts.settings.paused_at is not None and queue.origin < Origin.ALERT:
+    if facts.settings.paused_at is not None and lane.origin < Origin.ALERT:
         since = facts.settings.paused_at
         yield Reason("automation_paused", "all jobs are paused", "resuming them", since, override="bide resume")
 
 
-def _device_policy(spec: JobSpec, queue: Queue, facts: Facts) -> Iterator[Reason]:
+def _device_policy(spec: JobSpec, lane: Lane, facts: Facts) -> Iterator[Reason]:
     if spec.essential:
         return
     policy, readings = facts.settings.policy, facts.readings
-    unasked = queue.origin < Origin.ALERT
-    optional = unasked and queue.priority >= Priority.BACKGROUND
+    unasked = lane.origin < Origin.ALERT
+    optional = unasked and lane.priority >= Priority.BACKGROUND
 
     def held(code: str, message: str, release: str, *signals: Signal) -> Reason:
         return Reason(code, message, release, facts.since.get(signals[0]), None, _forcing(spec), signals)
@@ -264,13 +264,13 @@ def _device_policy(spec: JobSpec, queue: Queue, facts: Facts) -> Iterator[Reason
         message = f"work waits while the device's temperature is {thermal.value} ({thermal.source})"
         yield held("heat", message, "the device cooling down", Signal.THERMAL)
     saver = readings.get(Signal.ENERGY_SAVER)
-    automatic = queue.origin is Origin.TRIGGER and queue.priority > Priority.INTERACTIVE
+    automatic = lane.origin is Origin.TRIGGER and lane.priority > Priority.INTERACTIVE
     if saver and saver.value and policy.energy_saver and (automatic or optional):
         message = f"automatic work is paused while energy saver is on ({saver.source})"
         yield held("energy_saver", message, "energy saver being turned off", Signal.ENERGY_SAVER)
 
 
-def _limits(spec: JobSpec, queue: Queue, facts: Facts, usage: Usage) -> Iterator[Reason]:
+def _limits(spec: JobSpec, lane: Lane, facts: Facts, usage: Usage) -> Iterator[Reason]:
     most, pool, breaker = spec.most_at_once, spec.pool, spec.breaker
     if most and usage.running >= most:
         message = "a run of it is still going" if most == 1 else f"{most} of its runs are going, which is its limit"
@@ -282,7 +282,7 @@ def _limits(spec: JobSpec, queue: Queue, facts: Facts, usage: Usage) -> Iterator
     if pool:
         yield from _rate(pool.rate, usage.pool_starts, f"the pool {pool.name!r}", facts.now)
     circuit = usage.circuit
-    if breaker and circuit.opened_at is not None and queue.origin is not Origin.FORCED:
+    if breaker and circuit.opened_at is not None and lane.origin is not Origin.FORCED:
         until = circuit.open_until(breaker, facts.now)
         message = f"the breaker for {breaker.name} is open after {circuit.failures} failures in a row"
         if until is not None or usage.probing:

@@ -1,8 +1,8 @@
-"""Which queue gets the next free slot."""
+"""Which lane gets the next free slot."""
 
 from collections.abc import Mapping
 
-from bide.model.records import JobRecord, Queue
+from bide.model.records import JobRecord, Lane
 
 
 class Shares:
@@ -14,11 +14,11 @@ class Shares:
         self._turns: dict[int, int] = {}
         self._turn = 0
 
-    def rank(self, job: JobRecord, queue: Queue, busy: Mapping[str, int]) -> tuple[float, ...]:
+    def rank(self, job: JobRecord, lane: Lane, busy: Mapping[str, int]) -> tuple[float, ...]:
         name, weight = share_of(job)
         # A group that was away starts level with the others: it saves up no credit.
         served = max(self._served.get(name, 0.0), self._level)
-        return queue.priority, busy.get(name, 0) / weight, served, self._turns.get(job.id, 0), -queue.origin, queue.head
+        return lane.priority, busy.get(name, 0) / weight, served, self._turns.get(job.id, 0), -lane.origin, lane.head
 
     def note(self, job: JobRecord) -> None:
         name, weight = share_of(job)

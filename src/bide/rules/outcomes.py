@@ -11,13 +11,13 @@ from bide.model.work import Attempt, Outcome
 from bide.rules.schedule import Random
 
 ALONE_AFTER = 2
-"""Unclean interruptions after which a run has a worker to itself. The schema's `queue` column agrees."""
+"""Unclean interruptions after which a run has a worker to itself. The schema's `lane` column agrees."""
 QUARANTINE_AFTER = ALONE_AFTER + 2
 LONGEST_RETRY_AFTER = DAY
 JITTER = 0.2
 
 
-class Settlement(msgspec.Struct, gc=False):
+class Transition(msgspec.Struct, gc=False):
     state: State
     spent: int
     interruptions: int
@@ -25,21 +25,21 @@ class Settlement(msgspec.Struct, gc=False):
     quarantine: bool = False
 
 
-def settle(job: JobRecord, attempt: Attempt, outcome: Outcome, now: Millis, random: Random) -> Settlement:
-    settlement = _by_ending(job.spec, attempt, outcome, now, random)
-    if job.removal and settlement.state in (State.READY, State.WAITING, State.RETRY_SCHEDULED):
-        return Settlement(State.CANCELLED, settlement.spent, settlement.interruptions)
-    return settlement
+def transition(job: JobRecord, attempt: Attempt, outcome: Outcome, now: Millis, random: Random) -> Transition:
+    to = _by_ending(job.spec, attempt, outcome, now, random)
+    if job.removal and to.state in (State.READY, State.WAITING, State.RETRY_SCHEDULED):
+        return Transition(State.CANCELLED, to.spent, to.interruptions)
+    return to
 
 
-def _by_ending(spec: JobSpec, attempt: Attempt, outcome: Outcome, now: Millis, random: Random) -> Settlement:
+def _by_ending(spec: JobSpec, attempt: Attempt, outcome: Outcome, now: Millis, random: Random) -> Transition:
     ending, spent, interruptions = outcome.ending, attempt.spent, attempt.interruptions
     if ending is Ending.SUCCEEDED:
-        return Settlement(State.SUCCEEDED, spent + 1, 0)
+        return Transition(State.SUCCEEDED, spent + 1, 0)
     if ending is Ending.DEFERRED:
-        return Settlement(State.WAITING if outcome.delay else State.READY, spent, 0, outcome.delay or None)
+        return Transition(State.WAITING if outcome.delay else State.READY, spent, 0, outcome.delay or None)
     if ending is Ending.CANCELLED:
-        return Settlement(State.CANCELLED, spent, interruptions)
+        return Transition(State.CANCELLED, spent, interruptions)
     if ending is Ending.FAILED:
         return _after_failure(spec, attempt, outcome, now, random)
 
@@ -49,27 +49,27 @@ def _by_ending(spec: JobSpec, attempt: Attempt, outcome: Outcome, now: Millis, r
     if ending is Ending.DIED or (ending is Ending.INTERRUPTED and interruptions < ALONE_AFTER):
         interruptions += 1
     if not spec.idempotent:
-        return Settlement(State.UNKNOWN, spent + at_fault, interruptions)
+        return Transition(State.UNKNOWN, spent + at_fault, interruptions)
     if ending is Ending.MISSED_DEADLINE:
-        return Settlement(expired_state(spec), spent + 1, interruptions)
+        return Transition(expired_state(spec), spent + 1, interruptions)
     if at_fault:
         return _after_failure(spec, attempt, outcome, now, random)
     if interruptions >= QUARANTINE_AFTER:
-        return Settlement(State.READY, spent, ALONE_AFTER, quarantine=True)
-    return Settlement(State.READY, spent, interruptions)
+        return Transition(State.READY, spent, ALONE_AFTER, quarantine=True)
+    return Transition(State.READY, spent, interruptions)
 
 
-def _after_failure(spec: JobSpec, attempt: Attempt, outcome: Outcome, now: Millis, random: Random) -> Settlement:
+def _after_failure(spec: JobSpec, attempt: Attempt, outcome: Outcome, now: Millis, random: Random) -> Transition:
     spent, policy = attempt.spent + 1, spec.retry
     if policy is None or spent >= policy.attempts or not (outcome.error_class or ErrorClass.INTERNAL).retryable:
-        return Settlement(State.FAILED, spent, attempt.interruptions)
+        return Transition(State.FAILED, spent, attempt.interruptions)
     delay = policy.delay_after(spent)
     if policy.jitter:
         varied = min(policy.longest_delay(), round(delay * (1 + JITTER * (2 * random() - 1))))
         breaks_deadline = attempt.expires_at is not None and now + varied >= attempt.expires_at
         delay = min(delay, varied) if breaks_deadline else varied
     delay = max(delay, min(outcome.delay or 0, LONGEST_RETRY_AFTER))
-    return Settlement(State.RETRY_SCHEDULED, spent, attempt.interruptions, delay)
+    return Transition(State.RETRY_SCHEDULED, spent, attempt.interruptions, delay)
 
 
 def retry_on_verdict(spec: JobSpec, spent: int, interruptions: int) -> Millis | None:

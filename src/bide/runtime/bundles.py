@@ -133,7 +133,7 @@ def import_(runtime: Runtime, path: str | os.PathLike[str]) -> Arrivals:
                 and not history.newest(db, [job.id], list(State), 1)
             ):
                 history.add_past_runs(db, job.id, runs)
-        db.nudge()
+        db.notify()
     return arrivals
 
 
@@ -150,7 +150,7 @@ def recover(runtime: Runtime) -> Arrivals:
             if history.newest(db, [job.id], ACTIVE, 1):
                 jobs.set_review(db, job.id, db.now())
                 arrivals.jobs.append(job.spec.name)
-        db.nudge()
+        db.notify()
     return arrivals
 
 

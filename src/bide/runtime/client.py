@@ -239,7 +239,7 @@ class Runtime:
         with self.write() as db:
             db.exclusive()
             if grant_changes.void_what_was_restored(db, self.witness):
-                db.nudge()
+                db.notify()
             yield db
 
     @contextmanager
@@ -269,7 +269,7 @@ class Runtime:
             with self.store.write() as db:
                 for spec in behind:
                     define(db, spec, db.now(), self.random)
-                db.nudge()
+                db.notify()
         self._in_store = declared
 
     def owners(self, db: Connection) -> list[OwnerRecord]:
@@ -315,7 +315,7 @@ class Runtime:
                     raise
                 define_missing(db, self.declared.values(), now, self.random)
                 admitted = self._admitter.admit(db, spec, runs, now)
-            db.nudge()
+            db.notify()
         return admitted
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
 from weakref import WeakSet
 
-from bide.engine.owner import Goal, Owner, Wake
+from bide.engine.owner import Goal, Notify, Owner
 from bide.engine.ports import GRACE, Purpose, Surroundings
 from bide.engine.step import Engine
 from bide.execution.runners.router import Router
@@ -32,7 +32,7 @@ class Session(Protocol):
 
     def stop(self, grace: Millis) -> None: ...
 
-    def wake(self) -> None: ...
+    def notify(self) -> None: ...
 
     def wait(self, seconds: float | None = None) -> bool: ...
 
@@ -69,7 +69,7 @@ class RealDriver:
         runtime = self._runtime
         limits = runtime.limits._replace(concurrency=concurrency or runtime.limits.concurrency)
 
-        def build(ownership: Ownership, wake: Wake, heir_to: Engine | None) -> Engine:
+        def build(ownership: Ownership, notify: Notify, heir_to: Engine | None) -> Engine:
             runner = AppRunner(runtime, Router(runtime.handlers, runtime.clock, ownership.descriptor, workers, loop))
             sensing = (
                 runtime.readings(),
@@ -80,7 +80,7 @@ class RealDriver:
             around = Surroundings(
                 runtime, runtime.clock, runtime.random, runner, *sensing, Accountant(runtime.witness), Conductor()
             )
-            return Engine(runtime.store, around, limits, purpose, wake, heir_to)
+            return Engine(runtime.store, around, limits, purpose, notify, heir_to)
 
         previous = next((owner for owner in list(self._owners) if owner.lingers), None)
         owner = Owner(runtime.store, build, watch_clock, goal, purpose.lifespan is None, previous)

@@ -48,7 +48,7 @@ def valid_tenant(given: str) -> str:
 
 
 def service_folder(app: str, url: str, location: str) -> str:
-    """Beside a file, where clients knock. A server's is in the app's data folder, under a digest of its address."""
+    """Beside a SQLite file. That of a server is in the app's data folder, under a digest of its address."""
     if url.startswith(_SQLITE):
         return os.path.join(f"{location}-bide", "service")
     import hashlib

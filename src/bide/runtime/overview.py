@@ -73,12 +73,12 @@ def _due_runs(db: Connection, span: _Span) -> Iterator[tuple[int, Millis]]:
 
 def counters(runtime: Runtime) -> Counters:
     with runtime.read() as db:
-        totals, queues = counted.totals(db), claims.queues(db)
+        totals, lanes = counted.totals(db), claims.lanes(db)
     return Counters(
         counted.of_attempts(totals),
         retries=totals[counted.RETRIES],
         wakeups=totals[counted.WAKEUPS],
         extension_cpu=totals[counted.CPU],
         extension_network=totals[counted.NETWORK],
-        due_since=optional_datetime(min((queue.since for queue in queues), default=None)),
+        due_since=optional_datetime(min((lane.since for lane in lanes), default=None)),
     )

@@ -62,7 +62,7 @@ class Owning:
             if not request:  # another owner is at work, and will say when it is idle
                 with runtime.write() as db:
                     request.append(meta.add_request(db, DRAIN))
-                    db.nudge()
+                    db.notify()
             with runtime.read() as db:
                 return not meta.has_request(db, request[0])
 
@@ -116,7 +116,7 @@ class Owning:
         """Ask the owner to change a run, and be that owner if there is none. Returns whether it has been done."""
         with self.runtime.write() as db:
             request, owned = meta.add_request(db, kind, run), bool(self.runtime.owners(db))
-            db.nudge()
+            db.notify()
         return (wait or not owned) and self.see_done(lambda db: not meta.has_request(db, request))
 
     def see_done(self, done: Callable[[Connection], bool]) -> bool:

@@ -94,8 +94,8 @@ def save(intent: Intent) -> None:
 
     folder = intent.folder
     write_whole(os.path.join(folder, _FILE), msgspec.json.format(msgspec.json.encode(intent)))
-    knocks = os.path.join(folder, launch.KNOCKS)
+    notices = os.path.join(folder, launch.NOTICES)
     if "on-demand" in intent.forms:
-        os.makedirs(knocks, 0o700, exist_ok=True)
+        os.makedirs(notices, 0o700, exist_ok=True)
     else:
-        shutil.rmtree(knocks, ignore_errors=True)
+        shutil.rmtree(notices, ignore_errors=True)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from bide.engine.catalog import Catalog
 from bide.engine.facts import facts_at, usage_of
 from bide.model.device import Signal
-from bide.model.records import JobRecord, OwnerInfo, Queue, Reason, Sensed, Timer
+from bide.model.records import JobRecord, Lane, OwnerInfo, Reason, Sensed, Timer
 from bide.model.states import INACTIVE, Origin, State
 from bide.model.triggers import Timed
 from bide.model.units import Millis, optional_datetime, to_datetime, to_millis
@@ -79,9 +79,9 @@ class Explainer:
             return self._info(db, jobs.named(db, name), self._runtime.owners(db))
 
     def _info(self, db: Connection, job: JobRecord, owners: list[OwnerRecord]) -> JobInfo:
-        now, its_timers, queues = db.now(), timers.of_job(db, job.id), claims.queues(db, job.id)
-        holds = [hold for hold in self._holds(db, job, queues, _residents(owners)) if not hold.passing]
-        due = [queue.since for queue in queues if holds] + [t.wake_at for t in its_timers if t.wake_at is not None]
+        now, its_timers, lanes = db.now(), timers.of_job(db, job.id), claims.lanes(db, job.id)
+        holds = [hold for hold in self._holds(db, job, lanes, _residents(owners)) if not hold.passing]
+        due = [lane.since for lane in lanes if holds] + [t.wake_at for t in its_timers if t.wake_at is not None]
         paused = job.paused_at is not None or self._catalog.settings.paused_at is not None
         return JobInfo(
             name=job.spec.name,
@@ -104,9 +104,9 @@ class Explainer:
             job, now, living = jobs.named(db, name), db.now(), self._runtime.owners(db)
             owners = _residents(living)
             its_timers, counts = timers.of_job(db, job.id), history.open_counts(db, job.id, self._count_to)
-            queues = claims.queues(db, job.id)
-            found = self._holds(db, job, queues or [_next_queue(job, now)], owners)
-            if not queues:  # nothing is due, so only lasting reasons are of interest
+            lanes = claims.lanes(db, job.id)
+            found = self._holds(db, job, lanes or [_next_lane(job, now)], owners)
+            if not lanes:  # nothing is due, so only lasting reasons are of interest
                 found = [reason for reason in found if not reason.passing]
                 found += diagnosis.not_due(job, its_timers, counts, now)
             if not owners and self._summoned is not None:
@@ -145,52 +145,50 @@ class Explainer:
                     continue
                 until, override = run.due_at and to_millis(run.due_at), step.awaits and _emitting(job, step)
                 yield Reason("step", message, "that step ending", since, until or None, override, passing=True)
-                for queue in claims.queues_of_runs(db, [run.id]):
-                    for hold in self._holds(db, self._catalog.jobs[queue.job_id], [queue], owners):
+                for lane in claims.lanes_of_runs(db, [run.id]):
+                    for hold in self._holds(db, self._catalog.jobs[lane.job_id], [lane], owners):
                         if hold.code != "no_owner":
                             yield replace(hold, message=f"step {step.name}: {hold.message}", override=None)
 
     def is_held(self, db: Connection, run: RunInfo, could_own: bool) -> bool:
         """Whether something keeps the run from starting that will not pass by itself."""
         self._catalog.load(db)
-        owners, queues = self._runtime.owners(db), claims.queues_of_runs(db, [run.id])
+        owners, lanes = self._runtime.owners(db), claims.lanes_of_runs(db, [run.id])
         if any(run.id in owner.info.stuck for owner in owners):
             return True
-        if not queues:  # it waits for a time, which an owner will see to, or for an event or a person
+        if not lanes:  # it waits for a time, which an owner will see to, or for an event or a person
             return run.due_at is None or (not could_own and not _residents(owners))
-        holds = self._holds(
-            db, self._catalog.jobs[queues[0].job_id], queues, owners if could_own else _residents(owners)
-        )
+        holds = self._holds(db, self._catalog.jobs[lanes[0].job_id], lanes, owners if could_own else _residents(owners))
         return any(not hold.passing and not (could_own and hold.code in _OWNER_CODES) for hold in holds)
 
-    def _holds(self, db: Connection, job: JobRecord, queues: list[Queue], owners: list[OwnerRecord]) -> list[Reason]:
-        """What holds the queues, on the owner that is nearest to starting them."""
-        if not queues:
+    def _holds(self, db: Connection, job: JobRecord, lanes: list[Lane], owners: list[OwnerRecord]) -> list[Reason]:
+        """What holds the lanes, on the owner that is nearest to starting them."""
+        if not lanes:
             return []
         now, usage, verdicts = db.now(), usage_of(db, self._catalog, job), []
         for owner in (*owners,) or (None,):
             info, busy = (owner.info, claims.count_held_by(db, owner.id)) if owner else (None, 0)
             settings = meta.settings(db, info.device) if info and db.shared else self._catalog.settings
             signals = {Signal.NETWORK_ID} if settings.overrides else set()
-            signals = signals.union(*(eligibility.signals_needed(job.spec, queue.origin, settings) for queue in queues))
+            signals = signals.union(*(eligibility.signals_needed(job.spec, lane.origin, settings) for lane in lanes))
             facts = facts_at(now, settings, self.sensed(signals, info), info, busy)
             if owner and job.spec.extension:
-                held = (self._catalog.jobs[queue.job_id] for queue, _ in claims.held_by(db, owner.id))
+                held = (self._catalog.jobs[lane.job_id] for lane, _ in claims.held_by(db, owner.id))
                 facts.busy_for_extensions = sum(other.spec.extension is not None for other in held)
             facts.summoned = None if owner else self._summoned
             found = (
-                _dated(reason, queue, self._began)
-                for queue in queues
-                for reason in eligibility.reasons(job, queue, facts, usage)
+                _dated(reason, lane, self._began)
+                for lane in lanes
+                for reason in eligibility.reasons(job, lane, facts, usage)
             )
             verdicts.append(list({reason.message: reason for reason in found}.values()))
         return min(verdicts, key=lambda reasons: (sum(not reason.passing for reason in reasons), len(reasons)))
 
 
-def _dated(reason: Reason, queue: Queue, first_looked: Millis) -> Reason:
+def _dated(reason: Reason, lane: Lane, first_looked: Millis) -> Reason:
     """Where nothing knows how long a reason has held, the run has at least waited since it was due."""
     if reason.since is None or (reason.signals and reason.since >= first_looked):
-        return replace(reason, since=queue.since if queue.head else None)
+        return replace(reason, since=lane.since if lane.head else None)
     return reason
 
 
@@ -210,10 +208,10 @@ def _residents(owners: list[OwnerRecord]) -> list[OwnerRecord]:
     return [owner for owner in owners if not owner.info.temporary]
 
 
-def _next_queue(job: JobRecord, now: Millis) -> Queue:
-    """The queue that the job's next run would be in."""
+def _next_lane(job: JobRecord, now: Millis) -> Lane:
+    """The lane that the job's next run would be in."""
     origin = Origin.TRIGGER if job.spec.on else Origin.ENQUEUE
-    return Queue(0, job.id, job.spec.version, origin, job.spec.rank, False, 0, now)
+    return Lane(0, job.id, job.spec.version, origin, job.spec.rank, False, 0, now)
 
 
 def _next_times(its_timers: list[Timer], now: Millis, count: int) -> list[Millis]:

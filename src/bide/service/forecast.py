@@ -43,16 +43,16 @@ def has_local_owner(runtime: Runtime, db: Connection) -> bool:
 
 class Forecaster(Explainer):
     def forecast(self, db: Connection, owner: OwnerInfo) -> Forecast:
-        """For an owner like this one. In a write transaction, it includes all that an earlier owner was nudged for."""
+        """For an owner like this one. In a write transaction, it includes all that an earlier owner was told of."""
         runtime, catalog = self._runtime, self._catalog
         catalog.load(db)
         work = Work(db, catalog, Admitter(runtime.limits.max_pending), runtime.random, runtime.clock.wall())
         now, outlook, awaited = work.now, meta.outlook(db), set[Awaited]()
         times = [outlook.deadline, *(now + trigger.fallback for trigger in self._watches())]
         times += (now for request in meta.requests(db, BATCH) if request.run is not None)
-        for queue in claims.queues(db):
-            job = catalog.jobs[queue.job_id]
-            holds = self._holds(db, job, [queue], [OwnerRecord(0, now, None, owner)])
+        for lane in claims.lanes(db):
+            job = catalog.jobs[lane.job_id]
+            holds = self._holds(db, job, [lane], [OwnerRecord(0, now, None, owner)])
             if all(hold.signals or hold.until or hold.passing for hold in holds):  # else it waits for a person
                 if unmet := frozenset(signal for hold in holds for signal in hold.signals):
                     awaited.add(Awaited(self._needed(job.spec), unmet))

@@ -33,11 +33,11 @@ class Headless:
         return self._runtime.clock.awake() >= self._ends_at
 
     def begin(self) -> "Session | None":
-        """Start an owner that ends by itself. If there is one already, nudge it instead."""
+        """Start an owner that ends by itself. If there is one already, notify it instead."""
         runtime = self._runtime
         with runtime.write() as db:
             if has_local_owner(runtime, db):
-                db.nudge()
+                db.notify()
                 return None
         purpose = self._owning.purpose(draining=True)._replace(lifespan=self._lifespan)
         return self._owning.driver.start(purpose, self._is_done, self._workers)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from xml.parsers.expat import ExpatError
 
-from bide.launch import KNOCKS
+from bide.launch import NOTICES
 from bide.model.errors import ServiceError
 from bide.system.registration import STOP_PATIENCE, Found, Launch, Registration, call, write_whole
 
@@ -41,7 +41,7 @@ class LaunchAgent(Registration):
         if launch.form == "resident":
             return agent | {"KeepAlive": {"SuccessfulExit": False}}
         # A job cannot change its own schedule without being unloaded, so the launcher is asked each minute.
-        return agent | {"StartInterval": 60, "QueueDirectories": [os.path.join(launch.folder, KNOCKS)]}
+        return agent | {"StartInterval": 60, "QueueDirectories": [os.path.join(launch.folder, NOTICES)]}
 
     def look(self) -> Found:
         try:

@@ -1,4 +1,4 @@
-"""What the processes of a service leave in its folder: a bell that stops them, a log, and their last failure."""
+"""What the processes of a service leave in its folder: a listener that stops them, a log, and their last failure."""
 
 import os
 from collections.abc import Callable
@@ -12,17 +12,17 @@ from bide.store.sqlite import listeners
 
 class Traces:
     def __init__(self, folder: str, form: Form) -> None:
-        self._folder, self._bell_prefix = Path(folder), f"{form}-bell-"
+        self._folder, self._listener_prefix = Path(folder), f"{form}-bell-"
         self._failure = self._folder / FAILURE.format(form)
         self.log = str(self._folder / f"{form}.log")
 
-    def listen(self, stop: Callable[[], None]) -> listeners.Bell:
-        return listeners.Bell(str(self._folder / f"{self._bell_prefix}{os.urandom(8).hex()}"), lambda _: stop())
+    def listen(self, stop: Callable[[], None]) -> listeners.Listener:
+        return listeners.Listener(str(self._folder / f"{self._listener_prefix}{os.urandom(8).hex()}"), lambda _: stop())
 
     def stop_processes(self) -> None:
         """Whatever the system does or fails to do about them."""
-        for path in self._folder.glob(f"{self._bell_prefix}*"):
-            if not listeners.ring(str(path), listeners.WRITTEN):
+        for path in self._folder.glob(f"{self._listener_prefix}*"):
+            if not listeners.notify(str(path), listeners.WRITTEN):
                 with suppress(OSError):
                     path.unlink()
 

@@ -129,7 +129,7 @@ def _reconcile(intent: Intent, forms: list[Form]) -> Intent:
             refusals[form] = refusal
     earlier = {form: refusal for form, refusal in intent.refusals.items() if form not in forms}
     intents.save(intent := replace(intent, refusals=earlier | refusals))
-    listeners.knock(os.path.join(intent.folder, launch.KNOCKS))
+    listeners.leave_notice(os.path.join(intent.folder, launch.NOTICES))
     if refusals:
         raise ServiceError("; ".join(dict.fromkeys(refusals.values())))
     return intent

@@ -1,7 +1,7 @@
 """Units of the user's own systemd.
 
 The on-demand form is three: a service, a timer that each headless run sets to the next wakeup, and a path unit that
-starts the service when a client knocks, so that an earlier run gets its timer.
+starts the service when a client notices, so that an earlier run gets its timer.
 """
 
 import os
@@ -9,7 +9,7 @@ import re
 import time
 from pathlib import Path
 
-from bide.launch import KNOCKS
+from bide.launch import NOTICES
 from bide.model.errors import ServiceError
 from bide.model.units import DAY, SECOND, Millis
 from bide.system.registration import STOP_PATIENCE, Found, Launch, Registration, call, write_whole
@@ -44,7 +44,7 @@ class UserUnits(Registration):
         if self._resident:
             return {self._service: f"{service}RestartSec=10\nType=exec\n{at_login}"}
         second = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(_seconds(at)))
-        knocks = os.path.join(launch.folder, KNOCKS).replace("%", "%%")
+        notices = os.path.join(launch.folder, NOTICES).replace("%", "%%")
         return {
             self._service: (
                 f"{service}RestartSec=60\nType=oneshot\nTimeoutStartSec={_seconds(launch.time_limit)}\n{at_login}"
@@ -54,7 +54,7 @@ class UserUnits(Registration):
                 f"{head}\n[Timer]\nOnCalendar={second} UTC\nOnUnitInactiveSec={max(1, _seconds(at - now))}\n"
                 "AccuracySec=1s\n\n[Install]\nWantedBy=timers.target\n"
             ),
-            self._path: f"{head}\n[Path]\nDirectoryNotEmpty={knocks}\n\n[Install]\nWantedBy=paths.target\n",
+            self._path: f"{head}\n[Path]\nDirectoryNotEmpty={notices}\n\n[Install]\nWantedBy=paths.target\n",
         }
 
     def look(self) -> Found:

@@ -55,7 +55,7 @@ class Connection(ABC):
 
     @abstractmethod
     def first_of_each(self, columns: str, first: int, last: int) -> list[Row]:
-        """The first ready run of each queue from `first` to `last`. `columns` starts with `queue`."""
+        """The first ready run of each lane from `first` to `last`. `columns` starts with `lane`."""
 
     @abstractmethod
     def script(self, sql: str) -> None:
@@ -72,17 +72,17 @@ class Connection(ABC):
         """Hold off other owners' decisions on shared things until this transaction ends."""
 
     @abstractmethod
-    def nudge(self) -> None:
+    def notify(self) -> None:
         """Make the owners step once this transaction has ended, even if this process then dies."""
 
     @abstractmethod
     def for_host(self, deadline: Millis | None, read_only: bool = False) -> AbstractContextManager["HostSql"]:
         """The host's access to its own tables. It cannot end the transaction."""
 
-    def nudge_others(self) -> None:
+    def notify_others(self) -> None:
         """As an owner: this step leaves something that another may have to act on."""
         if self.shared:
-            self.nudge()
+            self.notify()
 
     def row(self, sql: str, *values: object) -> Row | None:
         found = self.rows(sql, *values)
@@ -136,11 +136,11 @@ class Ownership(ABC):
         """Wait, blocked, for the right, and call `taken` from another thread. `release` withdraws."""
 
     @abstractmethod
-    def listen(self, nudged: Callable[[], None]) -> None:
-        """Call `nudged`, from another thread, whenever a client has written."""
+    def listen(self, notified: Callable[[], None]) -> None:
+        """Call `notified`, from another thread, whenever a client has written."""
 
     @abstractmethod
-    def announce(self) -> None:
+    def notify_followers(self) -> None:
         """Tell the clients that follow the store that runs have changed."""
 
     @abstractmethod
@@ -150,7 +150,7 @@ class Ownership(ABC):
     @abstractmethod
     def release(self) -> None: ...
 
-    def summon(self) -> None:  # noqa: B027
+    def notify_service(self) -> None:  # noqa: B027
         """Have the on-demand service, if there is one, look at the store again."""
 
     @property
@@ -162,8 +162,8 @@ class Ownership(ABC):
 class Store(ABC):
     location: str
     """Where it is, fit to be shown."""
-    on_nudge: Callable[[], None] | None = None
-    """Called in each transaction of this process that nudges, for a system that must be asked to start an owner."""
+    on_notify: Callable[[], None] | None = None
+    """Called in each transaction of this process that notifies, for a system that must be asked to start an owner."""
     shared = False
 
     @abstractmethod
@@ -191,7 +191,7 @@ class Store(ABC):
 
     @abstractmethod
     def follow(self, changed: Callable[[], None]) -> Stop:
-        """Call `changed`, from another thread, whenever an owner announces a change, or a client makes one."""
+        """Call `changed`, from another thread, whenever an owner has made a change, or a client makes one."""
 
     @abstractmethod
     def living(self, db: Connection, owners: Sequence["OwnerRecord"]) -> list["OwnerRecord"]:

@@ -1,16 +1,16 @@
-"""Claiming runs and settling their attempts. Every write for an attempt names its fencing token."""
+"""Claiming runs and completing their attempts. Every write for an attempt names its fencing token."""
 
 from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 
-from bide.model.records import Queue
+from bide.model.records import Lane
 from bide.model.states import ACTIVE, TRANSITIONS, Origin, Priority, State
 from bide.model.units import Millis
 from bide.model.work import MAX_EFFECTS, Attempt, Outcome
-from bide.rules.outcomes import Settlement
+from bide.rules.outcomes import Transition
 from bide.store.base import Connection, Row, as_json
-from bide.store.pending import in_states, queue_range
+from bide.store.pending import in_states, lane_range
 
 RECEIPTS_KEPT = 100
 _RUNNING = in_states(State.RUNNING)
@@ -18,38 +18,39 @@ _IS_RUNNING = "state || '' = 'running'"  # not by the index on state, which Post
 _HELD = f"id = ? AND attempts = ? AND {_IS_RUNNING}"
 _ATTEMPT = """id, attempts, spent, key, payload, checkpoint, cause, parent, depth, commits, interruptions,
     expires_at, finish_by, step, item, unique_name"""
-_QUEUE = "queue, job_id, version, origin, priority, id, coalesce(ready_at, created_at), interruptions > 0"
+_LANE = "lane, job_id, version, origin, priority, id, coalesce(ready_at, created_at), interruptions > 0"
 _ORIGINS, _PRIORITIES = tuple(Origin), tuple(Priority)
 
 
-def _queues(rows: list[Row]) -> list[Queue]:
+def _lanes(rows: list[Row]) -> list[Lane]:
     return [
-        Queue(key, job, version, _ORIGINS[origin], _PRIORITIES[priority], bool(key & 1), head, since, bool(suspect))
+        Lane(key, job, version, _ORIGINS[origin], _PRIORITIES[priority], bool(key & 1), head, since, bool(suspect))
         for key, job, version, origin, priority, head, since, suspect in rows
     ]
 
 
-def queues(db: Connection, job: int | None = None) -> list[Queue]:
-    """The first run of each queue, found by hopping through the index from one queue to the next."""
-    first, last = (0, 2**62) if job is None else queue_range(job)
-    return _queues(db.first_of_each(_QUEUE, first, last))
+def lanes(db: Connection, job: int | None = None) -> list[Lane]:
+    """The first run of each lane, found by hopping through the index from one lane to the next."""
+    first, last = (0, 2**62) if job is None else lane_range(job)
+    return _lanes(db.first_of_each(_LANE, first, last))
 
 
-def queues_of_runs(db: Connection, runs: Collection[int]) -> list[Queue]:
-    """Each of these runs that is ready, as a queue of its own."""
-    rows = db.rows(f"SELECT {_QUEUE} FROM bide_runs WHERE id IN {{ids}} AND state || '' = 'ready'", db.ids(runs))
-    return [msgspec.structs.replace(queue, only_head=True) for queue in _queues(rows)]
+def lanes_of_runs(db: Connection, runs: Collection[int]) -> list[Lane]:
+    """Each of these runs that is ready, as a lane of its own."""
+    rows = db.rows(f"SELECT {_LANE} FROM bide_runs WHERE id IN {{ids}} AND state || '' = 'ready'", db.ids(runs))
+    return [msgspec.structs.replace(lane, only_head=True) for lane in _lanes(rows)]
 
 
 def claim(
-    db: Connection, queue: Queue, count: int, owner: int, now: Millis, passing_over: Collection[int]
+    db: Connection, lane: Lane, count: int, owner: int, now: Millis, passing_over: Collection[int]
 ) -> list[Attempt]:
-    """Up to `count` runs of the queue, from its head on."""
+    """Up to `count` runs of the lane, from its head on."""
     barred = f"AND NOT (id IN ({', '.join(map(str, map(int, passing_over)))}))" if passing_over else ""
-    # A range of one queue, or PostgreSQL may walk the primary key past held runs.
-    chosen = f"""FROM bide_runs WHERE state = 'ready' AND queue BETWEEN ? AND ? AND id BETWEEN ? AND ? {barred}
-        ORDER BY queue, id LIMIT ? {{skip_locked}}"""
-    choice = (queue.key, queue.key, queue.head, queue.head if queue.only_head else 2**62, count)
+    # A range of one lane, or PostgreSQL may walk the primary key past held runs.
+    chosen = f"""FROM bide_runs WHERE state = 'ready' AND lane = ? AND queue = ''
+        AND id BETWEEN ? AND ? {barred}
+        ORDER BY id LIMIT ? {{skip_locked}}"""
+    choice = (lane.key, lane.head, lane.head if lane.only_head else 2**62, count)
     update = (
         "UPDATE bide_runs SET state = 'running', attempts = attempts + 1, owner = ?, started_at = ?, open_name = NULL"
     )
@@ -61,10 +62,11 @@ def claim(
     return attempts
 
 
-def first_ready(db: Connection, queue: Queue, count: int) -> list[int]:
-    query = """SELECT id FROM bide_runs WHERE state = 'ready' AND queue BETWEEN ? AND ? AND id BETWEEN ? AND ?
-        ORDER BY queue, id LIMIT ? {skip_locked}"""
-    return db.column(query, queue.key, queue.key, queue.head, queue.head if queue.only_head else 2**62, count)
+def first_ready(db: Connection, lane: Lane, count: int) -> list[int]:
+    query = """SELECT id FROM bide_runs WHERE state = 'ready' AND lane = ? AND queue = ''
+        AND id BETWEEN ? AND ?
+        ORDER BY id LIMIT ? {skip_locked}"""
+    return db.column(query, lane.key, lane.head, lane.head if lane.only_head else 2**62, count)
 
 
 def release(db: Connection, attempt: Attempt, owner: int) -> None:
@@ -87,7 +89,7 @@ _SUCCEED = """UPDATE bide_runs SET state = 'succeeded', spent = spent + 1, deadl
 
 
 def succeed_plainly(db: Connection, moments: Mapping[tuple[int, Millis, Millis], Sequence[int]]) -> None:
-    """Settle successes that left nothing to store, as most do. They are grouped by token, start and end."""
+    """Complete successes that left nothing to store, as most do. They are grouped by token, start and end."""
     if db.shared:
         columns = zip(*((run, *moment) for moment, runs in moments.items() for run in runs), strict=True)
         db.run(
@@ -116,7 +118,7 @@ def holds(db: Connection, attempt: Attempt) -> int | None:
     return commits
 
 
-def settle(db: Connection, attempt: Attempt, outcome: Outcome, to: Settlement, now: Millis, attention: bool) -> None:
+def complete(db: Connection, attempt: Attempt, outcome: Outcome, to: Transition, now: Millis, attention: bool) -> None:
     assert to.state in TRANSITIONS[State.RUNNING]
     held, active, succeeded = (attempt.run, attempt.number), to.state in ACTIVE, to.state is State.SUCCEEDED
     error_class = outcome.error_class and outcome.error_class.value
@@ -170,9 +172,9 @@ def show_progress(db: Connection, attempt: Attempt, progress: str | None, output
     )
 
 
-def held_by(db: Connection, owner: int) -> list[tuple[Queue, Attempt]]:
-    rows = db.rows(f"SELECT {_QUEUE}, {_ATTEMPT} FROM bide_runs WHERE {_RUNNING} AND owner = ?", owner)
-    return list(zip(_queues([row[:8] for row in rows]), (Attempt(*row[8:]) for row in rows), strict=True))
+def held_by(db: Connection, owner: int) -> list[tuple[Lane, Attempt]]:
+    rows = db.rows(f"SELECT {_LANE}, {_ATTEMPT} FROM bide_runs WHERE {_RUNNING} AND owner = ?", owner)
+    return list(zip(_lanes([row[:8] for row in rows]), (Attempt(*row[8:]) for row in rows), strict=True))
 
 
 def count_running(db: Connection, jobs: Collection[int]) -> int:

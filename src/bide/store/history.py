@@ -14,7 +14,7 @@ from bide.model.views import Receipt, RunInfo
 from bide.model.work import Progress
 from bide.store import claims
 from bide.store.base import Connection, Row
-from bide.store.pending import in_states, queue_range
+from bide.store.pending import in_states, lane_range
 
 USER_UNIQUE = "="
 """Starts the stored form of a user's unique name, so that it cannot meet one of Bide's own."""
@@ -27,7 +27,7 @@ _SELECT = """SELECT run.id, job.name, run.state, attempts, spent, origin, priori
 
 _MANY = 1000
 _OPEN = {
-    State.READY: "state = 'ready' AND queue BETWEEN ? AND ?",
+    State.READY: "state = 'ready' AND lane BETWEEN ? AND ?",
     **{state: f"{in_states(state)} AND job_id = ?" for state in (State.RETRY_SCHEDULED, State.RUNNING, State.WAITING)},
     **{state: f"attention = 1 AND job_id = ? AND state = '{state}'" for state in (State.FAILED, State.UNKNOWN)},
 }
@@ -79,7 +79,7 @@ def newest(
     for job in db.column("SELECT id FROM bide_jobs") if jobs is None else jobs:
         ranges = [(in_states(state), "job_id", job) for state in states if state is not State.READY]
         if State.READY in states:
-            ranges += (("state = 'ready'", "queue", queue.key) for queue in claims.queues(db, job))
+            ranges += (("state = 'ready'", "lane", lane.key) for lane in claims.lanes(db, job))
         ids += _last_ids(db, ranges, before, limit)
     if not ids:
         return []
@@ -123,7 +123,7 @@ def open_counts(db: Connection, job: int, most: int | None = None) -> dict[State
     """How many of the job's runs are active or need attention, by state. Each count stops at `most`."""
     source = "bide_runs WHERE {}" if most is None else f"(SELECT 1 FROM bide_runs WHERE {{}} LIMIT {int(most)}) AS runs"
     counts = ", ".join(f"(SELECT count(*) FROM {source.format(test)})" for test in _OPEN.values())
-    (row,) = db.rows(f"SELECT {counts}", *queue_range(job), *[job] * (len(_OPEN) - 1))
+    (row,) = db.rows(f"SELECT {counts}", *lane_range(job), *[job] * (len(_OPEN) - 1))
     return {state: count for state, count in zip(_OPEN, row, strict=True) if count}
 
 

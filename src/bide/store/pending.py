@@ -10,7 +10,7 @@ from bide.model.work import NewRun
 from bide.rules.admission import Timing
 from bide.store.base import Connection, Row
 
-QUEUES_PER_JOB = 2**24
+LANES_PER_JOB = 2**24
 
 
 class RunRef(NamedTuple):
@@ -38,8 +38,8 @@ def _quoted(states: Collection[State]) -> str:
     return ", ".join(f"'{state}'" for state in states)
 
 
-def queue_range(job: int) -> tuple[int, int]:
-    return job * QUEUES_PER_JOB, (job + 1) * QUEUES_PER_JOB - 1
+def lane_range(job: int) -> tuple[int, int]:
+    return job * LANES_PER_JOB, (job + 1) * LANES_PER_JOB - 1
 
 
 def job_and_newest_run(db: Connection, name: str) -> Row | None:
@@ -110,10 +110,10 @@ def count_open(db: Connection, job: int | None) -> int:
     others = in_states(State.WAITING, State.RETRY_SCHEDULED, State.RUNNING)
     first, last = (0, 2**38) if job is None else (job, job)
     count: int = db.value(
-        f"""SELECT (SELECT count(*) FROM bide_runs WHERE state = 'ready' AND queue BETWEEN ? AND ?)
+        f"""SELECT (SELECT count(*) FROM bide_runs WHERE state = 'ready' AND lane BETWEEN ? AND ?)
                  + (SELECT count(*) FROM bide_runs WHERE {others} AND job_id BETWEEN ? AND ?)
                  + (SELECT count(*) FROM bide_runs WHERE attention = 1 AND job_id BETWEEN ? AND ?)""",
-        *(queue_range(first)[0], queue_range(last)[1], first, last, first, last),
+        *(lane_range(first)[0], lane_range(last)[1], first, last, first, last),
     )
     return count
 
@@ -142,7 +142,7 @@ def find_unlocked(db: Connection, id: int) -> RunRef | None:
 def of_job(db: Connection, job: int, limit: int) -> list[RunRef]:
     later = in_states(State.WAITING, State.RETRY_SCHEDULED)
     return [
-        *_refs(db, "WHERE state = 'ready' AND queue BETWEEN ? AND ? LIMIT ? {skip_locked}", *queue_range(job), limit),
+        *_refs(db, "WHERE state = 'ready' AND lane BETWEEN ? AND ? LIMIT ? {skip_locked}", *lane_range(job), limit),
         *_refs(db, f"WHERE {later} AND job_id = ? LIMIT ? {{skip_locked}}", job, limit),
     ]
 

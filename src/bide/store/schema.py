@@ -7,7 +7,7 @@ from pathlib import Path
 from bide.model.errors import StoreError
 from bide.store.base import Connection
 
-VERSION = 1
+VERSION = 2
 _OURS = "bide"
 
 

@@ -73,7 +73,7 @@ class AndroidSimulator(Simulator):
     def kill(self) -> None:
         """The process dies without a word. Android starts its jobs again after a while."""
         super().crash()
-        self._android = self._watched = self._runtime.store.on_nudge = None
+        self._android = self._watched = self._runtime.store.on_notify = None
         for id in list(self._running):
             self._release(id, again=True)
 

@@ -144,7 +144,7 @@ class Simulator:
         self._owning.close()
         if self._engine and self._runtime.store.shared:
             with self._runtime.store.write() as db:  # the wait for its lease is left out
-                meta.set_lease(db, self._engine.membership.id or 0, None)
+                meta.set_lease(db, self._engine.lease.id or 0, None)
         self._engine, self._step_at, self._down = None, None, True
 
     def stop(self, grace: DurationLike = Duration(GRACE)) -> None:  # noqa: B008 - it is immutable
@@ -201,10 +201,10 @@ class Simulator:
             Accountant(runtime.witness),
             Conductor(),
         )
-        self._engine = Engine(runtime.store, around, runtime.limits, purpose, self._wake)
+        self._engine = Engine(runtime.store, around, runtime.limits, purpose, self._notify)
         self._owning.callback(self._engine.close)
 
-    def _wake(self) -> None:
+    def _notify(self) -> None:
         self._woken = True
 
     def _settle(self) -> None:
@@ -277,7 +277,7 @@ class _Session:
             self._sim.stop(Duration(grace))
         self._goal = None
 
-    def wake(self) -> None:
+    def notify(self) -> None:
         """The simulator steps whenever it is called."""
 
     def wait(self, seconds: float | None = None) -> bool:

@@ -129,7 +129,7 @@ class Conductor:
 
     def _advance(self, work: Work, id: int) -> None:
         db = work.db
-        db.nudge_others()
+        db.notify_others()
         while (run := pending.find(db, id)) and run.state is State.RUNNING:
             flow, steps = _flow(work, id), flows.steps(db, id)
             if flow.phase == "forward" and (ready := decisions.startable(flow.graph, steps)):

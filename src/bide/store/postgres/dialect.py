@@ -19,7 +19,7 @@ from bide.store.base import Connection, HostSql, Row
 from bide.store.postgres.server import Raw
 
 NOW = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
-# A queue's statistics are always stale, and every statement of ours has an index that suits it.
+# A job queue's statistics are always stale, and every statement of ours has an index that suits it.
 PLANNING = {"enable_seqscan": "off", "enable_bitmapscan": "off", "jit": "off", "plan_cache_mode": "force_generic_plan"}
 _ROWS_PER_INSERT = 500
 _TOKENS = re.compile(
@@ -69,7 +69,7 @@ class PostgresConnection(Connection):
         self.begun(0)
 
     def begun(self, now: Millis) -> None:
-        self._now, self._exclusive, self.was_exclusive, self.nudged = now, False, False, False
+        self._now, self._exclusive, self.was_exclusive, self.notified = now, False, False, False
 
     def run(self, sql: str, *values: object) -> int:
         return self.cursor.execute(_render(sql), values).rowcount
@@ -92,12 +92,12 @@ class PostgresConnection(Connection):
         self.run(f"{sql} WHERE id IN {{ids}} {test}", *values, self.ids(ids), *test_values)
 
     def first_of_each(self, columns: str, first: int, last: int) -> list[Row]:
-        head = f"SELECT {columns} FROM bide_runs WHERE state = 'ready' AND queue <= ? AND queue"
+        head = f"SELECT {columns} FROM bide_runs WHERE state = 'ready' AND lane <= ? AND lane"
         return self.rows(
             f"""WITH RECURSIVE heads AS (
-                ({head} >= ? ORDER BY queue, id LIMIT 1)
+                ({head} >= ? ORDER BY lane, queue, id LIMIT 1)
                 UNION ALL
-                SELECT next.* FROM heads, LATERAL ({head} > heads.queue ORDER BY queue, id LIMIT 1) AS next
+                SELECT next.* FROM heads, LATERAL ({head} > heads.lane ORDER BY lane, queue, id LIMIT 1) AS next
             ) SELECT * FROM heads""",
             *(last, first, last),
         )
@@ -122,8 +122,8 @@ class PostgresConnection(Connection):
             )
             self._exclusive = self.was_exclusive = True
 
-    def nudge(self) -> None:
-        self.nudged = True  # sent with the commit
+    def notify(self) -> None:
+        self.notified = True  # sent with the commit
 
     def in_transaction(self) -> bool:
         return self.raw.info.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR)

@@ -76,10 +76,10 @@ class SharedOwnership(Ownership):
     def stand_by(self, taken: Callable[[], None]) -> None:
         taken()
 
-    def listen(self, nudged: Callable[[], None]) -> None:
-        self._listener = Listener(self._server, (self._channel,), self.presence, nudged)
+    def listen(self, notified: Callable[[], None]) -> None:
+        self._listener = Listener(self._server, (self._channel,), self.presence, notified)
 
-    def announce(self) -> None:
+    def notify_followers(self) -> None:
         """Each step's commit does."""
 
     def give_way(self) -> None:

@@ -40,7 +40,7 @@ class PostgresStore(Store):
         self.location = self._server.shown + (f" (tenant {tenant})" if tenant else "")
         # A tenant has a schema and channels of its own, so no statement needs to remember to filter.
         self._schema = tenant and f"bide_{tenant}"
-        self._nudges, self._changes = (f"{self._schema or 'bide'}_{news}" for news in ("nudges", "changes"))
+        self._work_channel, self._changes = (f"{self._schema or 'bide'}_{news}" for news in ("work", "changes"))
         within = {"search_path": self._schema} if self._schema else {}
         self._idle: list[PostgresConnection] = []
         self._pid = os.getpid()
@@ -90,13 +90,13 @@ class PostgresStore(Store):
             if db.rows(query, its_schema, its_schema)[0][1] is None or meta.uid(db) != uid:
                 raise InvalidInput(f"that connection is to another database than the store {self.location}")
             yield db
-            db.run("SELECT set_config('search_path', ?, true), pg_notify(?, '')", callers_path, self._nudges)
+            db.run("SELECT set_config('search_path', ?, true), pg_notify(?, '')", callers_path, self._work_channel)
 
     def ownership(self) -> Ownership:
-        return SharedOwnership(self._server, self._nudges)
+        return SharedOwnership(self._server, self._work_channel)
 
     def follow(self, changed: Callable[[], None]) -> Stop:
-        return Listener(self._server, (self._changes, self._nudges), "bide follower", changed).close
+        return Listener(self._server, (self._changes, self._work_channel), "bide follower", changed).close
 
     def living(self, db: Connection, owners: Sequence[OwnerRecord]) -> list[OwnerRecord]:
         present = set(db.column("SELECT application_name FROM pg_stat_get_activity(NULL)")) if owners else set()
@@ -130,7 +130,7 @@ class PostgresStore(Store):
                 self._identity = meta.uid(db), db.value(query)
             yield db
             committing = opening is not self._reading
-            db.script(f"{closing}{f'NOTIFY {self._nudges}; ' if db.nudged else ''}COMMIT")
+            db.script(f"{closing}{f'NOTIFY {self._work_channel}; ' if db.notified else ''}COMMIT")
         except psycopg.Error as error:
             if db:
                 db.raw.close()  # after a failover it would lead to the wrong server

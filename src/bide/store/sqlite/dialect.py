@@ -51,12 +51,12 @@ def _render(sql: str) -> str:
 
 
 class SqliteConnection(Connection):
-    def __init__(self, raw: sqlite3.Connection, clock: Clock, nudge: Callable[[], None]) -> None:
+    def __init__(self, raw: sqlite3.Connection, clock: Clock, notify: Callable[[], None]) -> None:
         self.raw = raw
         self._cursor = raw.cursor()
         self._cursor.row_factory = None  # a caller's connection may have its own
         self._clock = clock
-        self._nudge = nudge
+        self._notify = notify
 
     def run(self, sql: str, *values: object) -> int:
         return self._cursor.execute(_render(sql), values).rowcount
@@ -84,8 +84,8 @@ class SqliteConnection(Connection):
             self._cursor.executemany(f"{sql} WHERE id = ? {test}", [(*values, id, *test_values) for id in ids])
 
     def first_of_each(self, columns: str, first: int, last: int) -> list[Row]:
-        query = f"""SELECT {columns} FROM bide_runs WHERE state = 'ready' AND queue BETWEEN ? AND ?
-            ORDER BY queue, id LIMIT 1"""
+        query = f"""SELECT {columns} FROM bide_runs WHERE state = 'ready' AND lane BETWEEN ? AND ?
+            ORDER BY lane, queue, id LIMIT 1"""
         found = []
         while row := self._cursor.execute(query, (first, last)).fetchone():
             found.append(row)
@@ -110,8 +110,8 @@ class SqliteConnection(Connection):
     def exclusive(self) -> None:
         self.was_exclusive = True  # the write lock already is
 
-    def nudge(self) -> None:
-        self._nudge()  # now, under the write lock: the owner's step then waits for this transaction to end
+    def notify(self) -> None:
+        self._notify()  # now, under the write lock: the owner's step then waits for this transaction to end
 
     def close(self) -> None:
         # A cursor keeps a statement that failed, and SQLite keeps the files and locks open for as long as that lives.

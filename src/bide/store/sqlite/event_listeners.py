@@ -1,4 +1,4 @@
-"""Bells on Windows: a named event for each message. The file at a bell's path is empty, and only lists it."""
+"""Listeners on Windows: a named event for each message. The file at a listener's path is empty, and only lists it."""
 
 import contextlib
 import hashlib
@@ -20,24 +20,24 @@ def _name(path: str, message: int) -> str:
     return f"bide-{hashlib.sha256(os.fsencode(os.path.normcase(path))).hexdigest()[:32]}-{message}"
 
 
-def ring(path: str, message: bytes) -> bool:
+def notify(path: str, message: bytes) -> bool:
     """Whether anyone listens. An empty message only asks."""
     return events.reach(_name(path, (message or _MESSAGES)[0]), and_signal=bool(message))
 
 
-class Bell:
+class Listener:
     """Its events, and a thread that is blocked on them."""
 
-    def __init__(self, path: str, rung: Callable[[bytes], None]) -> None:
+    def __init__(self, path: str, received: Callable[[bytes], None]) -> None:
         self._path, self._closing = path, events.create(None)
         self._events = [events.create(_name(path, message)) for message in _MESSAGES]
         os.close(os.open(path, os.O_WRONLY | os.O_CREAT))  # only now, or it could be cleared away as abandoned
-        self._thread = threading.Thread(target=self._listen, args=(rung,), name="bide-bell", daemon=True)
+        self._thread = threading.Thread(target=self._listen, args=(received,), name="bide-listener", daemon=True)
         self._thread.start()
 
-    def _listen(self, rung: Callable[[bytes], None]) -> None:
+    def _listen(self, received: Callable[[bytes], None]) -> None:
         while first := events.first_signalled([self._closing, *self._events], block=True):
-            rung(
+            received(
                 bytes(
                     message
                     for place, (message, event) in enumerate(zip(_MESSAGES, self._events, strict=True), 1)

@@ -5,17 +5,17 @@ import os
 import threading
 from collections.abc import Callable
 
-from bide.launch import KNOCKS
+from bide.launch import NOTICES
 from bide.store.base import Ownership
 from bide.store.sqlite import listeners, locks, standby
 from bide.system import descriptors
 
-OWNER_BELL, FOLLOWER_PREFIX = "owner", "follower-"
+OWNER_LISTENER, FOLLOWER_PREFIX = "owner", "follower-"
 _CLIENTS_TURN = 0.003
 
 
-def knocks_in(folder: str) -> str:
-    return os.path.join(folder, "service", KNOCKS)
+def notices_in(folder: str) -> str:
+    return os.path.join(folder, "service", NOTICES)
 
 
 def followers_in(folder: str) -> list[str]:
@@ -23,9 +23,9 @@ def followers_in(folder: str) -> list[str]:
     return [os.path.join(folder, name) for name in names if name.startswith(FOLLOWER_PREFIX)]
 
 
-def ring_followers(followers: list[str]) -> None:
+def notify_all(followers: list[str]) -> None:
     """Those that have gone are taken off the list."""
-    for path in [path for path in followers if not listeners.ring(path, listeners.WRITTEN)]:
+    for path in [path for path in followers if not listeners.notify(path, listeners.WRITTEN)]:
         followers.remove(path)
         with contextlib.suppress(OSError):
             os.unlink(path)
@@ -36,7 +36,7 @@ class FileOwnership(Ownership):
         self._folder = folder
         self._lock: int | None = None
         self._taken: Callable[[], None] = lambda: None
-        self._bell: listeners.Bell | None = None
+        self._listener: listeners.Listener | None = None
         self._followers: list[str] | None = None
         self._client_waits = False
         self._client_wrote = threading.Event()
@@ -70,8 +70,8 @@ class FileOwnership(Ownership):
         self._lock = lock
         self._taken()
 
-    def listen(self, nudged: Callable[[], None]) -> None:
-        def rung(messages: bytes) -> None:
+    def listen(self, notified: Callable[[], None]) -> None:
+        def received(messages: bytes) -> None:
             if listeners.FOLLOWING in messages:
                 self._followers = None
             if listeners.WRITTEN in messages:
@@ -79,9 +79,9 @@ class FileOwnership(Ownership):
             if listeners.WAITING in messages:
                 self._client_waits = messages.rfind(listeners.WAITING) > messages.rfind(listeners.WRITTEN)
             if messages.strip(listeners.WAITING):
-                nudged()
+                notified()
 
-        self._bell = listeners.Bell(os.path.join(self._folder, OWNER_BELL), rung)
+        self._listener = listeners.Listener(os.path.join(self._folder, OWNER_LISTENER), received)
 
     def give_way(self) -> None:
         # SQLite's lock is not fair: back-to-back steps would starve a client for seconds.
@@ -90,20 +90,20 @@ class FileOwnership(Ownership):
             self._client_wrote.clear()
             self._client_wrote.wait(_CLIENTS_TURN)
 
-    def announce(self) -> None:
+    def notify_followers(self) -> None:
         followers = self._followers
         if followers is None:
             self._followers = followers = []  # first, so that a follower who comes meanwhile resets it
             followers += followers_in(self._folder)
-        ring_followers(followers)
+        notify_all(followers)
 
-    def summon(self) -> None:
-        listeners.knock(knocks_in(self._folder))
+    def notify_service(self) -> None:
+        listeners.leave_notice(notices_in(self._folder))
 
     def release(self) -> None:
-        if self._bell:
-            self._bell.close()
-            self._bell = None
+        if self._listener:
+            self._listener.close()
+            self._listener = None
         standby.withdraw(self._folder, self._receive)
         if self._lock is not None:
             descriptors.close(self._lock)

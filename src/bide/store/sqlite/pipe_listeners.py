@@ -1,4 +1,4 @@
-"""Bells on POSIX systems: named pipes."""
+"""Listeners on POSIX systems: named pipes."""
 
 import contextlib
 import errno
@@ -15,7 +15,7 @@ assert sys.platform != "win32"
 _CLOSE = b"\0"
 
 
-def ring(path: str, message: bytes) -> bool:
+def notify(path: str, message: bytes) -> bool:
     """Whether anyone listens. An empty message only asks."""
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
@@ -34,22 +34,22 @@ def ring(path: str, message: bytes) -> bool:
     return True
 
 
-class Bell:
+class Listener:
     """A pipe, and a thread that is blocked on it."""
 
-    def __init__(self, path: str, rung: Callable[[bytes], None]) -> None:
+    def __init__(self, path: str, received: Callable[[bytes], None]) -> None:
         # Under another name until it has a reader, or it could be cleared away as abandoned.
         self._path, draft = path, os.path.join(os.path.dirname(path), f".{os.urandom(8).hex()}")
         os.mkfifo(draft, stat.S_IRUSR | stat.S_IWUSR)
         self._descriptor = descriptors.own(os.open(draft, os.O_RDWR))  # as a writer too, so that it never reads the end
         os.rename(draft, path)
         self._closed = False
-        self._thread = threading.Thread(target=self._listen, args=(rung,), name="bide-bell", daemon=True)
+        self._thread = threading.Thread(target=self._listen, args=(received,), name="bide-listener", daemon=True)
         self._thread.start()
 
-    def _listen(self, rung: Callable[[bytes], None]) -> None:
+    def _listen(self, received: Callable[[bytes], None]) -> None:
         while (messages := os.read(self._descriptor, 65536)) and not self._closed:
-            rung(messages)
+            received(messages)
 
     def close(self) -> None:
         if not descriptors.is_owned(self._descriptor):

@@ -17,11 +17,11 @@ from bide.store.sqlite import listeners
 from bide.store.sqlite.dialect import SqliteConnection, is_busy, store_error
 from bide.store.sqlite.ownership import (
     FOLLOWER_PREFIX,
-    OWNER_BELL,
+    OWNER_LISTENER,
     FileOwnership,
     followers_in,
-    knocks_in,
-    ring_followers,
+    notices_in,
+    notify_all,
 )
 from bide.store.sqlite.pool import Pool
 
@@ -42,13 +42,13 @@ class SqliteStore(Store):
             raise StoreError(f"Bide needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}")
         self.location = os.path.realpath(path)  # two names for one file must meet at one lock
         self._folder = f"{self.location}-bide"
-        self._owner_bell = os.path.join(self._folder, OWNER_BELL)
-        self._knocks = knocks_in(self._folder)
+        self._owner_listener = os.path.join(self._folder, OWNER_LISTENER)
+        self._notices = notices_in(self._folder)
         self._app, self._clock, self._patience = app, clock, patience
         self._pool = Pool(self._connect)
         self._writer: int | None = None
         self._checked = False
-        self._unheard = False  # the open transaction nudged no owner, so none will announce it
+        self._unheard = False  # the open transaction notified no owner, so none will tell the followers
 
     def migrate(self) -> None:
         with self.read():
@@ -67,7 +67,7 @@ class SqliteStore(Store):
     def joined(self, connection: object) -> Iterator[Connection]:
         if not isinstance(connection, sqlite3.Connection):
             raise InvalidInput(f"connection must be a sqlite3.Connection, not a {type(connection).__name__}")
-        db = SqliteConnection(connection, self._clock, self._nudge)
+        db = SqliteConnection(connection, self._clock, self._notify)
         with self._explained():
             path = db.rows("PRAGMA database_list")[0][2]
             if os.path.realpath(path) != self.location:
@@ -75,7 +75,7 @@ class SqliteStore(Store):
                     f"that connection is to {path or 'a memory database'}, but the store is {self.location}: "
                     "give the app store='sqlite:///...' with your database's path"
                 )
-            # A connection that commits each statement by itself still needs the nudge inside the transaction.
+            # A connection that commits each statement by itself still needs the notification inside the transaction.
             commits_itself = connection.isolation_level is None or getattr(connection, "autocommit", None) is True
             begun_here = not connection.in_transaction
             if begun_here:
@@ -93,20 +93,20 @@ class SqliteStore(Store):
                 db.run("COMMIT")
 
     def ownership(self) -> Ownership:
-        self._make_bell_folder()
+        self._make_listener_folder()
         return FileOwnership(self._folder)
 
     def follow(self, changed: Callable[[], None]) -> Stop:
-        self._make_bell_folder()
+        self._make_listener_folder()
         with self._explained():
-            bell = listeners.Bell(
+            listener = listeners.Listener(
                 os.path.join(self._folder, FOLLOWER_PREFIX + os.urandom(8).hex()), lambda _: changed()
             )
-            listeners.ring(self._owner_bell, listeners.FOLLOWING)
-        return bell.close
+            listeners.notify(self._owner_listener, listeners.FOLLOWING)
+        return listener.close
 
     def living(self, db: Connection, owners: Sequence[OwnerRecord]) -> list[OwnerRecord]:
-        return list(owners[-1:]) if listeners.ring(self._owner_bell, b"") else []
+        return list(owners[-1:]) if listeners.notify(self._owner_listener, b"") else []
 
     def check(self) -> list[str]:
         with self.read() as db:
@@ -119,14 +119,14 @@ class SqliteStore(Store):
     def close(self) -> None:
         self._pool.close_idle()
 
-    def _nudge(self) -> None:
-        if not listeners.ring(self._owner_bell, listeners.WRITTEN):
-            listeners.knock(self._knocks)
+    def _notify(self) -> None:
+        if not listeners.notify(self._owner_listener, listeners.WRITTEN):
+            listeners.leave_notice(self._notices)
             self._unheard = True
-        if self.on_nudge:
-            self.on_nudge()
+        if self.on_notify:
+            self.on_notify()
 
-    def _make_bell_folder(self) -> None:
+    def _make_listener_folder(self) -> None:
         with self.read(), self._explained():
             os.makedirs(self._folder, 0o700, exist_ok=True)
 
@@ -135,7 +135,7 @@ class SqliteStore(Store):
         with suppress(FileExistsError):  # SQLite would let everyone read it; its log takes the file's mode
             os.close(os.open(self.location, os.O_CREAT | os.O_EXCL, 0o600))
         raw = sqlite3.connect(self.location, timeout=0, isolation_level=None, check_same_thread=False)
-        db = SqliteConnection(raw, self._clock, self._nudge)
+        db = SqliteConnection(raw, self._clock, self._notify)
         try:
             for pragma in _PRAGMAS:
                 self._patiently(db, f"PRAGMA {pragma}", self._patience)
@@ -173,7 +173,7 @@ class SqliteStore(Store):
                 if not is_busy(error) or waited > patience:
                     raise
             if client:
-                listeners.ring(self._owner_bell, listeners.WAITING)
+                listeners.notify(self._owner_listener, listeners.WAITING)
             time.sleep(min(0.05, 0.0001 + waited / 20))
 
     def _explain(self, error: BaseException) -> None:
@@ -247,4 +247,4 @@ class _Transaction:
             store._explain(error)
         elif unheard:
             with suppress(OSError):  # it is committed, whoever hears of it
-                ring_followers(followers_in(store._folder))
+                notify_all(followers_in(store._folder))

@@ -14,7 +14,7 @@ class Listener:
 
     def __init__(self, name: str, listen: Callable[["Listener"], None]) -> None:
         self._closed = threading.Event()
-        self._bell, self._ringer = socket.socketpair()
+        self._stop_reader, self._stop_writer = socket.socketpair()
         self._thread = threading.Thread(target=self._run, args=(listen,), name=name, daemon=True)
         self._thread.start()
 
@@ -22,7 +22,7 @@ class Listener:
         """Block until `source` can be read. False once the listener is closed."""
         with selectors.DefaultSelector() as selector:
             selector.register(source, selectors.EVENT_READ)
-            selector.register(self._bell, selectors.EVENT_READ)
+            selector.register(self._stop_reader, selectors.EVENT_READ)
             selector.select()
         return not self._closed.is_set()
 
@@ -33,12 +33,12 @@ class Listener:
     def close(self) -> None:
         self._closed.set()
         with contextlib.suppress(OSError):  # closed before
-            self._ringer.shutdown(socket.SHUT_WR)
-        self._ringer.close()
+            self._stop_writer.shutdown(socket.SHUT_WR)
+        self._stop_writer.close()
         if threading.current_thread() is not self._thread:
             # Bounded, because the caller may hold a lock that a callback in flight is waiting for.
             self._thread.join(_JOIN_SECONDS)
 
     def _run(self, listen: Callable[["Listener"], None]) -> None:
-        with self._bell:
+        with self._stop_reader:
             listen(self)

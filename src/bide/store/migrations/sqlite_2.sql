@@ -1,0 +1,93 @@
+-- Format 2 gives runs a queue and a partition. SQLite cannot change a generated column, so their table is made anew.
+
+CREATE TABLE bide_runs_2 (
+    id            INTEGER PRIMARY KEY,
+    job_id        INTEGER NOT NULL,
+    state         TEXT NOT NULL,
+    origin        INTEGER NOT NULL,
+    priority      INTEGER NOT NULL,
+    version       INTEGER NOT NULL,
+    key           TEXT NOT NULL,
+    attempts      INTEGER NOT NULL DEFAULT 0,  -- the number of the latest attempt, and its fencing token
+    spent         INTEGER NOT NULL DEFAULT 0,
+    interruptions INTEGER NOT NULL DEFAULT 0,
+    commits       INTEGER NOT NULL DEFAULT 0,  -- by the running attempt
+    attention     INTEGER NOT NULL DEFAULT 0,  -- kept until a person or the app deals with it
+    depth         INTEGER NOT NULL DEFAULT 0,
+    children      INTEGER NOT NULL DEFAULT 0,
+    parent        INTEGER,
+    step          TEXT,                        -- of the workflow that is its parent
+    item          INTEGER,
+    owner         INTEGER,
+    created_at    INTEGER NOT NULL,
+    ready_at      INTEGER,
+    due_at        INTEGER,                     -- only while waiting or retry_scheduled
+    delay         INTEGER,                     -- the wait that gave `due_at`, so that a wrong clock can be undone
+    deadline      INTEGER,                     -- for the next attempt to start; only while active
+    expires_at    INTEGER,
+    finish_by     INTEGER,
+    started_at    INTEGER,
+    finished_at   INTEGER,
+    unique_name   TEXT,
+    open_name     TEXT,                        -- the unique name, until the run first starts
+    queue         TEXT NOT NULL DEFAULT '',    -- empty for the queue that its job names
+    part          TEXT,                        -- its partition
+    readied       INTEGER,                     -- set when it becomes ready after its insertion, until the owner has seen it
+    cause         TEXT,
+    error         TEXT,
+    progress      TEXT,
+    effects       TEXT,                        -- of the running attempt
+    output        TEXT,                        -- likewise
+    checkpoint    TEXT,
+    result        TEXT,
+    payload       TEXT,
+    -- Runs with the same lane and queue are alike to the engine. It decides once for them all.
+    lane INTEGER AS (
+        job_id * 16777216 + version * 256 + origin * 32 + (part IS NOT NULL) * 16 + priority * 2 + (interruptions >= 2)
+    )
+);
+INSERT INTO bide_runs_2 (
+    id, job_id, state, origin, priority, version, key, attempts, spent, interruptions, commits, attention, depth,
+    children, parent, step, item, owner, created_at, ready_at, due_at, delay, deadline, expires_at, finish_by,
+    started_at, finished_at, unique_name, open_name, cause, error, progress, effects, output, checkpoint, result,
+    payload
+) SELECT
+    id, job_id, state, origin, priority, version, key, attempts, spent, interruptions, commits, attention, depth,
+    children, parent, step, item, owner, created_at, ready_at, due_at, delay, deadline, expires_at, finish_by,
+    started_at, finished_at, unique_name, open_name, cause, error, progress, effects, output, checkpoint, result,
+    payload
+FROM bide_runs;
+DROP TABLE bide_runs;
+-- Without this, SQLite refuses the new name if one of the host's views or triggers reads the table.
+PRAGMA legacy_alter_table = ON;
+ALTER TABLE bide_runs_2 RENAME TO bide_runs;
+PRAGMA legacy_alter_table = OFF;
+CREATE INDEX bide_runs_ready ON bide_runs (lane, queue) WHERE state = 'ready';
+CREATE INDEX bide_runs_part_ready ON bide_runs (part, lane, queue) WHERE part IS NOT NULL AND state = 'ready';
+CREATE INDEX bide_runs_part_open ON bide_runs (part, state)
+    WHERE part IS NOT NULL AND (finished_at IS NULL OR attention = 1);
+CREATE INDEX bide_runs_state ON bide_runs (state, job_id) WHERE state <> 'ready';
+CREATE INDEX bide_runs_due ON bide_runs (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX bide_runs_deadline ON bide_runs (deadline) WHERE deadline IS NOT NULL AND state <> 'running';
+CREATE INDEX bide_runs_attention ON bide_runs (job_id, state) WHERE attention = 1;
+CREATE UNIQUE INDEX bide_runs_open_name ON bide_runs (job_id, open_name) WHERE open_name IS NOT NULL;
+CREATE INDEX bide_runs_readied ON bide_runs (job_id) WHERE readied IS NOT NULL;
+
+-- A partition with ready runs in a lane waits here for its turn. One that may not start has no row, and costs nothing.
+CREATE TABLE bide_turns (
+    id     INTEGER PRIMARY KEY,
+    lane   INTEGER NOT NULL,
+    queue  TEXT NOT NULL,
+    part   TEXT NOT NULL,
+    due_at INTEGER NOT NULL
+);
+CREATE INDEX bide_turns_next ON bide_turns (lane, queue, due_at, id);
+CREATE INDEX bide_turns_part ON bide_turns (part, lane, queue);
+
+-- Each start counts against its partition's rate until the time given.
+CREATE TABLE bide_starts (
+    part  TEXT NOT NULL,
+    until INTEGER NOT NULL
+);
+CREATE INDEX bide_starts_part ON bide_starts (part, until);
+CREATE INDEX bide_starts_until ON bide_starts (until);
