@@ -11,6 +11,8 @@ from support.programs import unavailable
 
 from bide.extensions.sandbox.confinement import obstacle
 
+RELEASED_FORMATS = (1,)
+
 
 @pytest.fixture(params=[(dialect, n) for dialect in ("sqlite", "postgres") for n in RELEASED_FORMATS], ids=str)
 def stored(request, tmp_path):

@@ -109,9 +109,7 @@ def test_any_order_of_files(collector, sim, home, tmp_path, seed):
 EAGER = """
 import sys
 from bide.own_app import collector
-from bide.usage import ledger
-from bide.usage import outbox
-from bide.usage import requesting
+from bide.usage import ledger, outbox, requesting
 
 outbox._BATCH_SIZE, requesting._WORTH_WORKERS = 100, 0
 save = ledger.Ledger._save_buckets
@@ -151,8 +149,7 @@ def test_sigkill_at_any_point(collector, corpus, seed, where):
 TRUNCATING = """
 import os
 import bide
-from bide.usage import requesting
-from bide.usage import Collector
+from bide.usage import Collector, requesting
 from bide.usage.adapters.claude import Claude
 
 class Truncating(Claude):
@@ -185,8 +182,7 @@ def test_a_file_truncated_under_a_workers_mapping_costs_only_that_attempt(collec
 
 REFUSING = """
 from bide.own_app import collector
-from bide.usage import records
-from bide.usage import requesting
+from bide.usage import records, requesting
 
 requesting._WORTH_WORKERS, accept, seen = 0, records.accept, []
 
