@@ -11,6 +11,7 @@ from bide.engine.step import GATHER, Engine, Step
 from bide.engine.work import log
 from bide.model.errors import StoreBusy, StoreError
 from bide.model.units import MINUTE, SECOND, Millis
+from bide.rules.admission import earliest
 from bide.store.base import Ownership, Stop, Store
 from bide.system.interruptible import InterruptibleEvent
 
@@ -62,6 +63,7 @@ class Owner:
         else:
             self._ownership, self._notifier = store.ownership(), _Notifier()
         self._thread = threading.Thread(target=self._run, name="bide-owner", daemon=True)
+        self._stopping = False
         self._grace: Millis | None = None
         self._stepped, self._pid = False, os.getpid()
         self._error: BaseException | None = None
@@ -78,8 +80,10 @@ class Owner:
         self._thread.start()
         self._started.wait()
 
-    def stop(self, grace: Millis) -> None:
-        self._grace = grace if self._grace is None else min(grace, self._grace)
+    def stop(self, grace: Millis | None) -> None:
+        """With no `grace`, attempts that are not idempotent are waited for."""
+        self._grace = earliest(self._grace, grace)
+        self._stopping = True
         self._notifier.notify()
 
     def notify(self) -> None:
@@ -135,7 +139,7 @@ class Owner:
                 stack.callback(self._store.follow(self._notifier.notify))
             self._ownership.stand_by(taken)
             self._started.set()
-            while self._grace is None and not self._reached(None):
+            while not self._stopping and not self._reached(None):
                 if not self.standing_by:
                     return True
                 self._notifier.wait(None)
@@ -192,7 +196,7 @@ class Owner:
         """Wait out a store that is locked, full or down. None if the owner is to stop, and has waited long enough."""
         began, complaint, give_up_at = time.monotonic(), None, None
         while True:
-            if self._grace is not None:
+            if self._stopping:
                 engine.stop(self._grace)
             self._ownership.give_way()
             try:

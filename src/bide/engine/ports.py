@@ -15,7 +15,7 @@ from bide.rules.schedule import Random
 from bide.store.base import Connection, HostSql, Stop
 
 GRACE = 10 * SECOND
-"""How long attempts get to finish when their owner shuts down."""
+"""How long idempotent attempts get to finish when their owner shuts down."""
 
 
 class Sensors(Protocol):

@@ -17,7 +17,7 @@ from bide.engine.definitions import define
 from bide.engine.facts import facts_at
 from bide.engine.inbox import Inbox
 from bide.engine.lease import Lease
-from bide.engine.ports import Limits, Purpose, Surroundings
+from bide.engine.ports import GRACE, Limits, Purpose, Surroundings
 from bide.engine.retention import Retention
 from bide.engine.slots import Slot, Slots
 from bide.engine.wakeups import Planner
@@ -74,6 +74,7 @@ class Engine:
         self._removed: deque[int] = deque()
         self._unsure = False  # whether the last step failed, and may or may not have committed
         self._stop_at: Millis | None = None
+        self._stop_idempotent_at: Millis | None = None
         self._flexible = False
         self._ends_at = None if purpose.lifespan is None else around.clock.awake() + purpose.lifespan
 
@@ -113,9 +114,15 @@ class Engine:
         just_now = self._clock.awake() - GATHER
         return sum(slot.quick and slot.filled_at >= just_now for slot in self.slots) > self._inbox.reports
 
-    def stop(self, grace: Millis) -> None:
-        """Claim nothing more, and after `grace` stop what is still running."""
-        self._stop_at = earliest(self._stop_at, self._clock.awake() + grace)
+    def stop(self, grace: Millis | None) -> None:
+        """Claim nothing more, and after `grace` stop what is still running.
+
+        With no `grace`, only idempotent attempts are stopped, since stopping any other would leave its run unknown.
+        """
+        awake = self._clock.awake()
+        self._stop_idempotent_at = earliest(self._stop_idempotent_at, awake + (GRACE if grace is None else grace))
+        if grace is not None:
+            self._stop_at = earliest(self._stop_at, awake + grace)
         self._info = replace(self._info, stopping=True)
 
     def leave(self) -> None:
@@ -150,12 +157,13 @@ class Engine:
 
     def _supervise(self, awake: Millis) -> Millis | None:
         until_stop = None
-        if self._stop_at is not None:
-            until_stop = self._stop_at - awake if self._stop_at > awake else None
-            for slot in self.slots:
-                slot.recall()
-                if until_stop is None:
-                    slot.stop(Ending.STOPPED, "its owner shut down", awake)
+        for slot in self.slots if self._info.stopping else ():
+            slot.recall()
+            stop_at = self._stop_idempotent_at if slot.job.spec.idempotent or slot.job.spec.daemon else self._stop_at
+            if stop_at is not None and stop_at <= awake:
+                slot.stop(Ending.STOPPED, "its owner shut down", awake)
+            elif stop_at is not None:
+                until_stop = earliest(until_stop, stop_at - awake)
         return earliest(until_stop, self.lease.enforce(), self.slots.supervise(awake, self._clock.wall() + self._skew))
 
     def _decide(self, work: Work, awake: Millis, elapsed: Millis) -> tuple[list[Claim], bool]:
