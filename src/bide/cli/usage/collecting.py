@@ -85,7 +85,7 @@ def config(target: Target, changes: tuple[str, ...], as_json: bool) -> None:
     refresh_prices=no      download the price list once a day
     prices_url=default     where from
     """
-    from bide.cli.parsing import pairs
+    from bide.cli.parsers import pairs
 
     collector = collector_of(target)
     given = {name.lower().replace("-", "_"): text for name, text in pairs(changes, "config", "tz=UTC").items()}

@@ -115,7 +115,7 @@ def remove(target: Target, source: str) -> None:
 @pass_target
 def schedule(target: Target, /, source: str, inherit: bool, as_json: bool, **timing: Any) -> None:
     """Give a source a rule of its own, and show its next three times."""
-    from bide.cli.parsing import triggers
+    from bide.cli.parsers import triggers
 
     collector = collector_of(target)
     if timing["tz"] and not (timing["daily"] or timing["weekly"]):
