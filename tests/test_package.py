@@ -26,7 +26,7 @@ PUBLIC = """
 
 def test_the_public_names_change_only_on_purpose_and_are_documented():
     assert sorted(bide.__all__) == sorted(PUBLIC.split())
-    manual = " ".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    manual = " ".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
     assert [name for name in bide.__all__ if not re.search(rf"\b{name}\b", manual)] == []
 
 
@@ -74,7 +74,7 @@ def python_blocks(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-PAGES = [page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))) if python_blocks(page)]
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))) if python_blocks(page)]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -89,5 +89,5 @@ def test_the_python_examples_of_each_page_run_as_one_program(page, tmp_path):
 def test_the_documented_transitions_are_those_in_the_code():
     from bide.model.states import TRANSITIONS
 
-    drawn = set(re.findall(r"^\s+(\w+) --> (\w+)", (ROOT / "docs" / "lifecycle.md").read_text(), re.MULTILINE))
+    drawn = set(re.findall(r"^\s+(\w+) --> (\w+)", (ROOT / "docs/concepts/lifecycle.md").read_text(), re.MULTILINE))
     assert drawn == {(source, target) for source, targets in TRANSITIONS.items() for target in targets}

@@ -155,7 +155,7 @@ class App:
     @overload
     def job(self, /, **options: Unpack[FunctionOptions]) -> _Decorator: ...
     def job(self, function: Callable[..., Any] | None = None, /, **options: Unpack[FunctionOptions]) -> Any:
-        """Declare a function as a job, with or without settings. docs/reference.md describes each."""
+        """Declare a function as a job, with or without settings. See docs/reference/settings.md."""
         declarations.refuse_unknown(options, FunctionOptions.__annotations__)
         if function is None:
             return lambda function: declarations.declare(self._owning, function, options)

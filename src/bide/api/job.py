@@ -94,7 +94,7 @@ class Job(Enqueuer[P, R]):
         finish_by: datetime | None = None,
         connection: object = None,
     ) -> Enqueuer[P, R]:
-        """Say when, how urgently and how often the next runs are to be done. docs/reference.md describes each."""
+        """Say when, how urgently and how often the next runs are to be done. See docs/reference/settings.md."""
         if delay is not None and at is not None:
             raise InvalidInput("give either delay or at, not both")
         replace = one_of(if_exists, "if_exists", ("keep", "replace")) == "replace"

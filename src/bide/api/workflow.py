@@ -36,7 +36,7 @@ class Workflow(Job[..., dict[str, Any]]):
         scope: str | None = None,
         within: DurationLike = "30d",
     ) -> Step:
-        """Add a step, which runs when those it comes `after` have succeeded. docs/workflows.md describes each setting.
+        """Add a step, which runs when those it comes `after` have succeeded. See docs/guides/workflows.md.
 
         `over` is a step whose result is a list, or the name of an argument of the workflow that is one.
         """

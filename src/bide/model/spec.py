@@ -21,7 +21,7 @@ PriorityName = Literal["security", "core", "interactive", "normal", "background"
 
 
 class JobOptions(TypedDict, total=False):
-    """The settings that `App.job` and `App.add` take. docs/reference.md describes each."""
+    """The settings that `App.job` and `App.add` take. See docs/reference/settings.md."""
 
     on: Trigger | Sequence[Trigger] | None
     when: Condition | Sequence[Condition]

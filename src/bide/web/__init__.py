@@ -1,4 +1,4 @@
-"""The dashboard and its metrics, as a view over the public API. It needs the extra `ui`. See docs/dashboard.md."""
+"""The dashboard and its metrics, as a view over the public API. It needs the extra `ui`."""
 
 from bide.web.dashboard import Dashboard
 from bide.web.metrics import Metrics

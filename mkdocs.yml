@@ -1,0 +1,83 @@
+site_name: Bide
+site_description: Durable background jobs for Python that wait for the right moment
+use_directory_urls: false # so that the built site opens from a folder, with no server
+
+nav:
+  - Start:
+      - index.md
+      - start/python.md
+      - start/command.md
+      - start/comparison.md
+  - Guides:
+      - guides/jobs.md
+      - guides/command-line.md
+      - guides/triggers.md
+      - guides/conditions.md
+      - guides/workflows.md
+      - guides/testing.md
+      - guides/dashboard.md
+      - guides/services.md
+      - guides/fleet.md
+      - guides/android.md
+      - guides/usage.md
+      - guides/extension-hosts.md
+      - guides/extension-authors.md
+      - guides/policy.md
+      - guides/troubleshooting.md
+  - Concepts:
+      - concepts/glossary.md
+      - concepts/lifecycle.md
+      - concepts/usage-collection.md
+      - concepts/threat-model.md
+      - concepts/internals.md
+  - Reference:
+      - reference/settings.md
+      - reference/api.md
+      - reference/sensors.md
+      - reference/platforms.md
+      - reference/benchmarks.md
+
+theme:
+  name: material
+  font: false # the reader's own fonts, with no request to a third party
+  features: [navigation.tabs, navigation.footer, content.code.copy, search.highlight]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      primary: teal
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      primary: teal
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - admonition
+  - toc:
+      permalink: true
+  - pymdownx.highlight
+  - pymdownx.superfences:
+      custom_fences:
+        - name: mermaid
+          class: mermaid
+          format: !!python/name:pymdownx.superfences.fence_code_format
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            show_source: false
+            show_root_toc_entry: false
+            separate_signature: true
+            show_signature_annotations: true
+            merge_init_into_class: true
+            show_if_no_docstring: true
+            members_order: source
+            filters: ["!^_"]
