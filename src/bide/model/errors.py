@@ -32,6 +32,10 @@ class QueueFull(BideError):
     """Too many runs are pending. Nothing was stored."""
 
 
+class QuotaFull(QueueFull):
+    """The pending runs of one party have reached its quota, so a retry would not help."""
+
+
 class StoreError(BideError):
     """The store could not be read or written."""
 

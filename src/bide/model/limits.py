@@ -1,6 +1,9 @@
-"""Bounds on a job, or on several jobs that name the same pool, group or breaker."""
+"""Bounds on a job, or on several jobs that name the same pool, partition, group or breaker."""
 
-from bide.model.units import SECOND, Duration, DurationLike, parse_size, valid_name, whole_number
+from typing import Literal
+
+from bide.model.errors import InvalidInput
+from bide.model.units import SECOND, Duration, DurationLike, one_of, parse_size, valid_name, whole_number
 from bide.model.value import Value, instance_of
 
 
@@ -38,6 +41,41 @@ class Pool(Value):
         self.name = valid_name(name, "pool")
         self.concurrency = _optional_number(concurrency, "the concurrency of a pool")
         self.rate: Rate | None = instance_of(rate, Rate, "rate", "bide.Rate(10, per='1m')")
+
+
+class Partition(Value):
+    """Groups a job's runs by the value of one argument. The limits hold for each value, and the values take turns.
+
+    With `ordered`, the runs of a value start and end in the order of their enqueueing. One that has failed for good,
+    or is unknown, then holds those after it until it is resolved, unless `on_failure` is "continue".
+    Jobs that give the same `name` share their partitions.
+    """
+
+    def __init__(
+        self,
+        argument: str,
+        *,
+        concurrency: int | None = 1,
+        rate: Rate | None = None,
+        ordered: bool = False,
+        on_failure: Literal["hold", "continue"] = "hold",
+        name: str | None = None,
+    ) -> None:
+        if not isinstance(argument, str) or not argument.isidentifier():
+            raise InvalidInput(f"a partition takes the name of an argument, such as 'customer', not {argument!r}")
+        self.argument = argument
+        self.concurrency = _optional_number(concurrency, "the concurrency of a partition")
+        self.rate: Rate | None = instance_of(rate, Rate, "rate", "bide.Rate(10, per='1m')")
+        self.ordered: bool = instance_of(ordered, bool, "ordered", "True")
+        self.on_failure = one_of(on_failure, "on_failure", ("hold", "continue"))
+        self.name = None if name is None else valid_name(name, "partition")
+        if ordered and concurrency != 1:
+            raise InvalidInput("the runs of an ordered partition go one at a time: leave its concurrency at 1")
+
+    @property
+    def limits(self) -> "Partition":
+        """What jobs that share it must agree on. Each may call its argument by another name."""
+        return self.replace(argument="value")
 
 
 class Wakeups(Value):

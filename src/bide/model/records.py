@@ -3,7 +3,7 @@
 import msgspec
 
 from bide.model.device import Reading, Signal
-from bide.model.spec import JobSpec
+from bide.model.spec import DEFAULT_QUEUE, JobSpec
 from bide.model.states import Origin, Priority
 from bide.model.triggers import Trigger
 from bide.model.units import Millis
@@ -30,8 +30,13 @@ class Lane(msgspec.Struct, gc=False):
     alone: bool
     head: int
     since: Millis
-    suspect: bool = False  # the first has been interrupted
-    only_head: bool = False  # the rest are not this owner's business
+    suspect: bool = False  # The first run has been interrupted before.
+    named_queue: str = ""  # Empty unless the runs were enqueued for another queue than their job's.
+    partitioned: bool = False
+    only_head: bool = False  # The runs after the first are not to be claimed.
+
+    def queue(self, spec: JobSpec) -> str:
+        return self.named_queue or spec.queue or DEFAULT_QUEUE
 
 
 class Timer(msgspec.Struct):
@@ -91,6 +96,9 @@ class OwnerInfo(msgspec.Struct):
     temporary: bool = False
     stopping: bool = False
     unconfined: str | None = None  # why it cannot confine an extension
+    command_concurrency: int | None = None  # None if commands take the same slots as functions.
+    queues: dict[str, int | None] = {}  # Those that it serves, with their limits. With none, it serves all.
+    unreadable: dict[str, str] = {}  # Jobs whose definitions it cannot read, and why.
     broken: dict[str, str] = {}  # handlers that a worker could not load
     stuck: list[int] = []  # runs whose thread will not stop
     sensed: dict[Signal, Sensed] = {}
@@ -102,7 +110,12 @@ class OwnerInfo(msgspec.Struct):
 
 
 class Reason(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One thing that keeps a run from starting. A `passing` reason ends by itself as other work goes on."""
+    """One thing that keeps a run from starting. A `passing` reason ends by itself as other work goes on.
+
+    A reason that another attempt's end can lift names its `limit`. When that is reached it holds every run that it has
+    held before, so the engine asks again about just one of them. Any other reason stands until the job, the settings,
+    the owner or one of its `signals` changes, or `until` comes.
+    """
 
     code: str
     message: str
@@ -112,3 +125,5 @@ class Reason(msgspec.Struct, frozen=True, omit_defaults=True):
     override: str | None = None
     signals: tuple[Signal, ...] = ()
     passing: bool = False
+    limit: str | None = None
+    forcible: bool = False

@@ -27,6 +27,7 @@ class DevicePolicy(msgspec.Struct, frozen=True):
 
 class Settings(msgspec.Struct, frozen=True):
     paused_at: Millis | None = None
+    paused_queues: dict[str, Millis] = {}
     policy: DevicePolicy = DevicePolicy()
     built_in: Policy = BUILT_IN
     layers: dict[str, Layer] = {}

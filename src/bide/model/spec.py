@@ -8,7 +8,7 @@ from bide.model.conditions import Condition
 from bide.model.errors import InvalidInput
 from bide.model.grants import Sandboxed
 from bide.model.graphs import Graph
-from bide.model.limits import Breaker, Budget, Group, Pool, Rate
+from bide.model.limits import Breaker, Budget, Group, Partition, Pool, Rate
 from bide.model.retry import RetryPolicy
 from bide.model.states import Priority
 from bide.model.triggers import Trigger
@@ -17,6 +17,8 @@ from bide.model.value import Value, instance_of, tuple_of
 
 MAX_VERSION = 2**16 - 1
 MAX_TRIGGERS = 64
+DEFAULT_QUEUE = "default"
+SlotKind = Literal["function", "command"]
 PriorityName = Literal["security", "core", "interactive", "normal", "background", "maintenance"]
 
 
@@ -35,6 +37,8 @@ class JobOptions(TypedDict, total=False):
     essential: bool
     large_transfer: bool
     concurrency: int | None
+    queue: str
+    partition: Partition | None
     pool: Pool | None
     group: Group | None
     rate: Rate | None
@@ -47,11 +51,21 @@ class JobOptions(TypedDict, total=False):
     overdue: DurationLike
 
 
+class Unreadable(Trigger):
+    """Stands in for a stored handler or trigger that this code cannot read. It is never stored itself."""
+
+    def __init__(self, problem: str) -> None:
+        self.problem = problem
+
+    def describe(self) -> str:
+        return "by a rule that cannot be read here"
+
+
 class JobSpec(Value):
     def __init__(
         self,
         name: str,
-        handler: str | Command | Sandboxed | Graph,
+        handler: str | Command | Sandboxed | Graph | Unreadable,
         *,
         declared: bool = False,  # by a decorator, so the code has the last word; else added at run time
         version: int = 1,
@@ -70,6 +84,9 @@ class JobSpec(Value):
         essential: bool = False,
         large_transfer: bool = False,
         concurrency: int | None = None,
+        queue: str | None = None,
+        partition: Partition | None = None,
+        partition_default: str | None = None,  # the JSON of that argument's default, if it has one
         pool: Pool | None = None,
         group: Group | None = None,
         rate: Rate | None = None,
@@ -105,6 +122,9 @@ class JobSpec(Value):
         self.essential: bool = instance_of(essential, bool, "essential", "True")
         self.large_transfer: bool = instance_of(large_transfer, bool, "large_transfer", "True")
         self.concurrency = None if concurrency is None else whole_number(concurrency, "concurrency")
+        self.queue = None if queue is None else valid_name(queue, "queue")
+        self.partition: Partition | None = instance_of(partition, Partition, "partition", "bide.Partition('customer')")
+        self.partition_default = partition_default
         self.pool: Pool | None = instance_of(pool, Pool, "pool", "bide.Pool('db', concurrency=2)")
         self.group: Group | None = instance_of(group, Group, "group", "bide.Group('feeds', weight=2)")
         self.rate: Rate | None = instance_of(rate, Rate, "rate", "bide.Rate(10, per='1m')")
@@ -137,6 +157,31 @@ class JobSpec(Value):
     @property
     def graph(self) -> Graph | None:
         return self.handler if isinstance(self.handler, Graph) else None
+
+    @property
+    def unreadable(self) -> str | None:
+        """Why this code cannot read the stored definition, if it cannot."""
+        return self.handler.problem if isinstance(self.handler, Unreadable) else None
+
+    @property
+    def author(self) -> Literal["host", "extension"]:
+        return "extension" if self.extension else "host"
+
+    @property
+    def slot_kind(self) -> SlotKind | None:
+        """None if its runs execute nothing themselves, and so take none of an owner's slots."""
+        if isinstance(self.handler, Graph):
+            return None
+        return "command" if isinstance(self.handler, Command) else "function"
+
+    @property
+    def loaded_as(self) -> str:
+        """The name under which an owner notes that it could not load or start the handler."""
+        return self.handler if isinstance(self.handler, str) else self.name
+
+    @property
+    def may_be_claimed_ahead(self) -> bool:
+        return self.idempotent and not self.budget.metered and self.scope == "this_device"
 
     @property
     def most_at_once(self) -> int | None:

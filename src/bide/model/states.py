@@ -49,10 +49,23 @@ class Origin(IntEnum):
     ALERT = 2
     MANUAL = 3
     FORCED = 4
+    FORCED_ENQUEUE = 5  # It was enqueued, and a person has since told it not to wait for its conditions.
 
     @property
     def serves_triggers(self) -> bool:
-        return self is Origin.TRIGGER or self >= Origin.MANUAL
+        return self in (Origin.TRIGGER, Origin.MANUAL, Origin.FORCED)
+
+    @property
+    def enqueued(self) -> bool:
+        return self in (Origin.ENQUEUE, Origin.FORCED_ENQUEUE)
+
+    @property
+    def forced(self) -> bool:
+        return self >= Origin.FORCED
+
+    @property
+    def word(self) -> str:
+        return "forced" if self.forced else self.name.lower()
 
 
 class Priority(IntEnum):

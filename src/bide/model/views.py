@@ -8,7 +8,7 @@ from bide.model.device import Level, Signal
 from bide.model.errors import ErrorClass, gist
 from bide.model.grants import UNGRANTED
 from bide.model.settings import DevicePolicy
-from bide.model.spec import JobSpec
+from bide.model.spec import DEFAULT_QUEUE, JobSpec
 from bide.model.states import Ending, State
 from bide.model.work import Progress
 
@@ -37,6 +37,8 @@ class RunInfo(msgspec.Struct, frozen=True):
     finished_at: datetime | None
     error_class: ErrorClass | None
     extension: str | None
+    queue: str = DEFAULT_QUEUE
+    partition: str | None = None  # The value of the argument that its job is partitioned by.
 
     @property
     def gist(self) -> str | None:
@@ -97,6 +99,18 @@ class Owner(msgspec.Struct, frozen=True):
     since: datetime
     concurrency: int
     temporary: bool
+    queues: dict[str, int | None] = {}  # Those that it serves, with their limits. With none, it serves all.
+
+
+class QueueInfo(msgspec.Struct, frozen=True):
+    """`depth` counts the runs that are due, and `waiting_since` is when the longest wait among them began."""
+
+    name: str
+    depth: int
+    running: int
+    waiting_since: datetime | None
+    paused: bool
+    served: bool
 
 
 class Status(msgspec.Struct, frozen=True):
@@ -105,6 +119,7 @@ class Status(msgspec.Struct, frozen=True):
     paused: bool
     owners: list[Owner]
     jobs: list[JobInfo]
+    queues: list[QueueInfo] = []
 
     @property
     def owned(self) -> bool:

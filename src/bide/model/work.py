@@ -5,11 +5,13 @@ from typing import Protocol
 
 import msgspec
 
+from bide.model import errors
 from bide.model.errors import ErrorClass
 from bide.model.grants import Use
+from bide.model.retry import Defer, Fail, Retry
 from bide.model.spec import JobSpec
 from bide.model.states import Ending, Origin, Priority
-from bide.model.units import Millis
+from bide.model.units import Duration, Millis
 
 MAX_PAYLOAD = 256 * 1024
 MAX_BATCH = 16 * 1024 * 1024
@@ -44,7 +46,9 @@ class NewRun(msgspec.Struct, gc=False):
     depth: int = 0
     step: str | None = None
     item: int | None = None
-    held: bool = False  # until an event comes
+    held: bool = False  # It waits until an event comes.
+    queue: str = ""  # Empty for the queue that its job names.
+    part: str | None = None  # Its partition, which is worked out when it is admitted.
 
 
 class Attempt(msgspec.Struct, array_like=True, gc=False):
@@ -66,6 +70,7 @@ class Attempt(msgspec.Struct, array_like=True, gc=False):
     step: str | None
     item: int | None
     unique: str | None
+    part: str | None = None
     job_state: str | None = None
     results: str | None = None  # of the steps before it, in a workflow
     epoch: int = 0  # of its extension's grant
@@ -154,6 +159,31 @@ class Committed(msgspec.Struct):
     result: bytes | None = None
     error: str | None = None
     message: str = ""
+    error_class: ErrorClass | None = None
+    delay: Millis | None = None
+
+    @classmethod
+    def refusal(cls, error: BaseException) -> "Committed":
+        if isinstance(error, Defer):
+            return cls(error=Defer.__name__, delay=int(error.delay))
+        if isinstance(error, Fail):
+            after = None if error.after is None else int(error.after)
+            kind = Retry if isinstance(error, Retry) else Fail
+            return cls(error=kind.__name__, message=str(error), error_class=error.error_class, delay=after)
+        if isinstance(error, errors.BideError):
+            return cls(error=type(error).__name__, message=str(error))
+        return cls(error=errors.StoreError.__name__, message=f"on_commit raised {type(error).__name__}: {error}")
+
+    def exception(self) -> BaseException | None:
+        """What the commit is to raise in the handler."""
+        delay = None if self.delay is None else Duration(self.delay)
+        if self.error == Defer.__name__:
+            return Defer(delay or Duration(0))
+        if self.error == Retry.__name__:
+            return Retry(self.message, after=delay)
+        if self.error == Fail.__name__:
+            return Fail(self.message, self.error_class or ErrorClass.PERMANENT)
+        return None if self.error is None else getattr(errors, self.error, Fail)(self.message)
 
 
 class CommitRequest(msgspec.Struct):

@@ -34,3 +34,20 @@ CREATE TABLE bide_starts (
 );
 CREATE INDEX bide_starts_part ON bide_starts (part, until);
 CREATE INDEX bide_starts_until ON bide_starts (until);
+
+ALTER TABLE bide_jobs ADD COLUMN queue text;
+ALTER TABLE bide_jobs ADD COLUMN pool_name text;
+ALTER TABLE bide_jobs ADD COLUMN group_name text;
+ALTER TABLE bide_jobs ADD COLUMN breaker_name text;
+ALTER TABLE bide_jobs ADD COLUMN partition_name text;
+UPDATE bide_jobs SET
+    pool_name = spec::json -> 'pool' ->> 'name',
+    group_name = spec::json -> 'group' ->> 'name',
+    breaker_name = spec::json -> 'breaker' ->> 'name';
+CREATE INDEX bide_jobs_pool ON bide_jobs (pool_name) WHERE pool_name IS NOT NULL;
+CREATE INDEX bide_jobs_group ON bide_jobs (group_name) WHERE group_name IS NOT NULL;
+CREATE INDEX bide_jobs_breaker ON bide_jobs (breaker_name) WHERE breaker_name IS NOT NULL;
+CREATE INDEX bide_jobs_partition ON bide_jobs (partition_name) WHERE partition_name IS NOT NULL;
+
+CREATE INDEX bide_steps_position ON bide_steps (flow, position);
+CREATE INDEX bide_steps_busy ON bide_steps (flow) WHERE state IN ('running', 'compensating');
