@@ -216,7 +216,7 @@ def test_a_daemon_that_fails_is_started_again(app, sim, install, reports):
 
 def test_a_daemon_is_not_for_headless_runs(app, install, reports):
     install("ctx.call('report', value=1)", "daemon = true", consent={"daemon": True})
-    if session := Headless(app._owning, 60_000, workers=False).begin():
+    if session := Headless(app.internals, 60_000, workers=False).begin():
         session.wait()
     app._runtime.host_lifespan = 60_000
     assert (reports, "needs_resident" in app.why("sample/main").codes) == ([], True)

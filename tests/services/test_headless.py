@@ -24,7 +24,7 @@ def visit(app, sim):
     """Do as the system does, and return how soon it is asked to come again."""
 
     def visit():
-        headless = Headless(app._owning, LIFESPAN, workers=False)
+        headless = Headless(app.internals, LIFESPAN, workers=False)
         if session := headless.begin():
             session.wait()
         return to_datetime(headless.next_start()) - sim.now
@@ -102,7 +102,7 @@ def test_a_run_that_could_not_be_repeated_starts_only_if_it_must_end_in_time(dec
 def test_one_that_never_fits_is_left_for_the_resident_form_and_why_says_so(declare, visit, app, sim):
     run = declare(idempotent=False, timeout="5m").enqueue()
     declare("other", lasting="1m").enqueue()
-    Headless(app._owning, LIFESPAN, workers=False).begin()
+    Headless(app.internals, LIFESPAN, workers=False).begin()
     (reason,) = app.why("job").reasons
     assert (reason.code, reason.override) == ("needs_resident", "bide service install --resident")
     sim.stop("1m")

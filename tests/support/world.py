@@ -252,7 +252,7 @@ class World(Simulator):
             turn.alive = True
             turn.take_turn()
             with suppress(bide.StoreBusy):
-                old._inbox.apply_commits(self._runtime.store, old._work, self._runtime)
+                old._inbox.apply_commits(self._runtime.store, old._work, self._runtime.registry)
             turn.alive = False
 
     def act(self):

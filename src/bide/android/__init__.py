@@ -12,5 +12,5 @@ def attach(app: App, *, service: str = "bidejobs.BideJobService", first_id: int 
     from bide.android.device import DeviceSensor, SystemScheduler, application
 
     context = application()
-    app._runtime.system_sensors = [DeviceSensor(context)]
+    app.internals.runtime.system_sensors = [DeviceSensor(context)]
     return Android(app, SystemScheduler(context, service), first_id)

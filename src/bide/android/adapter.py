@@ -84,7 +84,7 @@ class Android:
         first_id: int = 0,
         when_over: Callable[["Session", Callable[[], None]], None] = _in_a_thread,
     ) -> None:
-        self._app, self._runtime, self._scheduler, self._when_over = app, app._runtime, scheduler, when_over
+        self._app, self._runtime, self._scheduler, self._when_over = app, app.internals.runtime, scheduler, when_over
         self._ids = range(first_id, first_id + _IDS)
         self._turn = threading.RLock()
         self._started: dict[int, Finished] = {}
@@ -101,7 +101,7 @@ class Android:
             if self._session:
                 self._session.notify()
                 return
-            headless = Headless(self._app._owning, lifespan(TIME_LIMIT), workers=False)
+            headless = Headless(self._app.internals, lifespan(TIME_LIMIT), workers=False)
             try:
                 self._session = headless.begin()
             except Exception:

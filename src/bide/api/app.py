@@ -32,7 +32,7 @@ from bide.model.views import Arrivals, Counters, Explanation, RunInfo, Status, U
 from bide.runtime import overview
 from bide.runtime.client import Runtime
 from bide.runtime.location import valid_tenant
-from bide.runtime.owners import Owning, Running
+from bide.runtime.owners import OwnerControl, Running
 from bide.runtime.status import Explainer
 from bide.store import history, jobs, meta
 
@@ -84,10 +84,10 @@ class App:
             Duration.parse(lease, "lease", least=SECOND),
         )
         self.name = name
-        self._runtime = Runtime(name, limits, sensors)
-        self._runtime.tenant, self._runtime.coordinator = tenant and valid_tenant(tenant), coordinator
+        self._runtime = Runtime(name, limits, sensors, coordinator)
+        self._runtime.tenant = tenant and valid_tenant(tenant)
         self._runtime.place(data_dir, store)
-        self._owning = Owning(self._runtime)
+        self._control = self._owning = OwnerControl(self._runtime)
         self._workflows: dict[str, Workflow] = {}
         self.tables = Tables(self._runtime)
         self.device = Device(self._runtime)
@@ -95,11 +95,16 @@ class App:
             alerts.notify
         )
 
+    @property
+    def internals(self) -> OwnerControl:
+        """For Bide's own packages, such as its service and its simulator. It may change in any release."""
+        return self._control
+
     @cached_property
     def extensions(self) -> "Extensions":
         from bide.api.extensions import Extensions
 
-        return Extensions(self._owning)
+        return Extensions(self._control)
 
     @cached_property
     def policy(self) -> "Policies":
@@ -122,7 +127,7 @@ class App:
         import_path: str | None = None,
     ) -> None:
         """Before use: choose another store, or say as "module:name" where workers and other processes find the app."""
-        if self._owning.sessions:
+        if self._control.sessions:
             raise Conflict("the app is running: configure it before app.running()")
         if tenant is not None:
             self._runtime.tenant = valid_tenant(tenant)
@@ -158,14 +163,14 @@ class App:
         """Declare a function as a job, with or without settings. See docs/reference/settings.md."""
         declarations.refuse_unknown(options, FunctionOptions.__annotations__)
         if function is None:
-            return lambda function: declarations.declare(self._owning, function, options)
+            return lambda function: declarations.declare(self._control, function, options)
         if not callable(function):
             raise InvalidInput(f"a job's settings are given by name: @app.job(name={function!r})")
-        return declarations.declare(self._owning, function, options)
+        return declarations.declare(self._control, function, options)
 
     def workflow(self, name: str, **options: Unpack[JobOptions]) -> Workflow:
         """Declare a workflow, and add its steps to what this returns. Its settings say when a run of it may begin."""
-        workflow = declarations.workflow(self._owning, name, options)
+        workflow = declarations.workflow(self._control, name, options)
         self._workflows[workflow.name] = workflow
         return workflow
 
@@ -187,18 +192,20 @@ class App:
 
         It lasts until it is removed. With `replace`, triggers that stay the same keep their deadlines.
         """
-        return declarations.add(self._owning, name, work, args or {}, replace, options)
+        return declarations.add(self._control, name, work, args or {}, replace, options)
 
     def get(self, name: str) -> Job[..., Any]:
         """A job by name, whoever defined it."""
         with self._runtime.read() as db:
             spec = jobs.named(db, name).spec
-        return self._workflows.get(spec.name) or Job(self._owning, spec, self._runtime.handlers.get(str(spec.handler)))
+        return self._workflows.get(spec.name) or Job(
+            self._control, spec, self._runtime.registry.handlers.get(str(spec.handler))
+        )
 
     def remove(self, name: str, *, running: Literal["finish", "cancel"] = "finish") -> list[RunInfo]:
         """Remove a job and cancel its pending runs. Returns those running, which finish or are cancelled."""
         fate = one_of(running, "running", ("finish", "cancel"))
-        if name in self._runtime.declared:
+        if name in self._runtime.registry.declared:
             raise Conflict(f"{name!r} is declared in the app's code, and would come back: delete it there, or pause it")
         with self._runtime.write() as db:
             job = jobs.named(db, name)
@@ -268,11 +275,11 @@ class App:
         self, *, workers: bool = False, concurrency: int | None = None, grace: DurationLike = _GRACE
     ) -> Running:
         """Run jobs in the background for the length of a `with` block, in threads or in worker processes."""
-        return Running(self._owning, workers, _concurrency(concurrency), Duration.parse(grace, "grace"))
+        return Running(self._control, workers, _concurrency(concurrency), Duration.parse(grace, "grace"))
 
     def drain(self, *, workers: bool = False, concurrency: int | None = None, grace: DurationLike = _GRACE) -> None:
         """Run jobs, or wait on the owner that does, until nothing is running and nothing may start now."""
-        self._owning.drain(workers, _concurrency(concurrency), Duration.parse(grace, "grace"))
+        self._control.drain(workers, _concurrency(concurrency), Duration.parse(grace, "grace"))
 
     def finish(
         self,
@@ -290,11 +297,11 @@ class App:
         that runs here is stopped as at any shutdown.
         """
         ids, limit = [run.id for run in runs], Duration.optional(timeout, "timeout")
-        return self._owning.finish(ids, workers, limit, wait_for_retries, on_change)
+        return self._control.finish(ids, workers, limit, wait_for_retries, on_change)
 
     def run(self, id: int) -> Run[Any]:
         """A run by its id."""
-        run = Run[Any](self._owning, whole_number(id, "a run's id"))
+        run = Run[Any](self._control, whole_number(id, "a run's id"))
         run.info()
         return run
 

@@ -20,7 +20,7 @@ from bide.model.spec import JobOptions, JobSpec
 from bide.model.triggers import Once
 from bide.model.units import did_you_mean, valid_name
 from bide.runtime.client import Runtime
-from bide.runtime.owners import Owning
+from bide.runtime.owners import OwnerControl
 from bide.store import jobs, timers
 from bide.store.base import Connection
 
@@ -57,8 +57,8 @@ def refuse_unknown(options: Mapping[str, object], known: Mapping[str, object]) -
         raise InvalidInput(f"a job has no setting {name!r}{did_you_mean(name, known)}")
 
 
-def declare(owning: Owning, function: Callable[..., Any], given: FunctionOptions) -> Job[Any, Any]:
-    runtime, options = owning.runtime, dict[str, Any](given)
+def declare(control: OwnerControl, function: Callable[..., Any], given: FunctionOptions) -> Job[Any, Any]:
+    runtime, options = control.runtime, dict[str, Any](given)
     name = valid_name(options.pop("name", None) or getattr(function, "__name__", ""), "job")
     template, reconcile = options.pop("template", False), options.pop("reconcile", None)
     code = {key: options.pop(key) for key in _CodeOptions.__annotations__ if key in options}
@@ -71,10 +71,10 @@ def declare(owning: Owning, function: Callable[..., Any], given: FunctionOptions
         spec = spec.replace(payload="")
     if reconcile:
         _declare_reconciler(runtime, spec, handler.signature, reconcile, code)
-    runtime.declare(handler, None if template else spec)
-    for session in owning.sessions.copy():
+    runtime.registry.declare(handler, None if template else spec)
+    for session in control.sessions.copy():
         session.notify()
-    return Job(owning, spec, handler)
+    return Job(control, spec, handler)
 
 
 def _declare_reconciler(
@@ -98,18 +98,18 @@ def _declare_reconciler(
     its = handler.signature
     for misfit in set(takes.names).difference(its.names) | set(its.required).difference(takes.required):
         raise InvalidInput(f"the reconcile function of {spec.name} gets its arguments: make both take {misfit!r} alike")
-    runtime.declare(handler, JobSpec(name, name, declared=True, payload="", idempotent=True, **shared))
+    runtime.registry.declare(handler, JobSpec(name, name, declared=True, payload="", idempotent=True, **shared))
 
 
 def add(
-    owning: Owning,
+    control: OwnerControl,
     name: str,
     work: Command | Job[Any, Any],
     args: Mapping[str, Any],
     replace: bool,
     options: JobOptions,
 ) -> Job[Any, Any]:
-    runtime, handler, device = owning.runtime, None, None
+    runtime, handler, device = control.runtime, None, None
     refuse_unknown(options, JobOptions.__annotations__)
     if isinstance(work, Command) and not args:
         from bide.execution.runners.commands import environment_of
@@ -118,16 +118,16 @@ def add(
         if options.get("routed"):
             raise InvalidInput("Bide cannot route a command's traffic: only a function that uses ctx.http is routed")
         spec, device = JobSpec(name, work, **options), runtime.device if runtime.store.shared else None
-    elif isinstance(work, Job) and (handler := work._handler):
+    elif isinstance(work, Job) and (handler := work.handler):
         changes = {"name": name, "declared": False, "payload": handler.signature.encode((), args), **options}
-        spec = work._spec.replace(**{"on": None if work.name in runtime.declared else work._spec.on, **changes})
+        spec = work.spec.replace(**{"on": None if work.name in runtime.registry.declared else work.spec.on, **changes})
     else:
         raise InvalidInput("add takes a bide.Command, or a job of this app together with its args")
-    runtime.check_scope(spec)
+    runtime.registry.check_scope(spec)
     with runtime.write() as db:
         db.exclusive()
         old = jobs.find(db, spec.name)
-        if name in runtime.declared:
+        if name in runtime.registry.declared:
             raise Conflict(f"{name!r} is declared in the app's code: change it there, or choose another name")
         if old and old.spec.extension:
             raise Conflict(f"{name!r} is a job of the extension {old.spec.extension}: choose another name")
@@ -138,7 +138,7 @@ def add(
             timers.remove(db, next(timer for timer in timers.of_job(db, old.id) if timer.trigger == Once()))
         define(db, spec, db.now(), runtime.random, device)
         db.notify()
-    return Job(owning, spec, handler)
+    return Job(control, spec, handler)
 
 
 def _work_of(spec: JobSpec) -> object:
@@ -154,11 +154,11 @@ def _refuse_other_sizes(db: Connection, spec: JobSpec) -> None:
                 raise Conflict(f"job {other.spec.name!r} has {its!r}, and this one {mine!r}: give both the same")
 
 
-def workflow(owning: Owning, name: str, options: JobOptions) -> Workflow:
+def workflow(control: OwnerControl, name: str, options: JobOptions) -> Workflow:
     refuse_unknown(options, JobOptions.__annotations__)
     for setting in options.keys() - _WORKFLOW_SETTINGS:
         raise InvalidInput(f"{setting} is a setting of each step's job, not of the workflow {name!r}")
-    return Workflow(owning, JobSpec(name, Graph(), declared=True, **options))
+    return Workflow(control, JobSpec(name, Graph(), declared=True, **options))
 
 
 def approve(runtime: Runtime, name: str) -> None:

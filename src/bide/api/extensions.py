@@ -22,7 +22,7 @@ from bide.model.states import ACTIVE, PENDING, State
 from bide.model.units import did_you_mean, one_of
 from bide.model.views import ExtensionInfo, Review
 from bide.rules import authority
-from bide.runtime.owners import Owning
+from bide.runtime.owners import OwnerControl
 from bide.store import extensions, history, meta, retention
 from bide.store.base import Connection
 
@@ -40,8 +40,8 @@ class Extensions:
         "cancelled. Its data is kept, but it needs your consent to run again.",
     }
 
-    def __init__(self, owning: Owning) -> None:
-        self._owning, self._runtime, self._offers = owning, owning.runtime, owning.runtime.offers
+    def __init__(self, control: OwnerControl) -> None:
+        self._control, self._runtime, self._offers = control, control.runtime, control.runtime.offers
 
     def permission(self, name: str, phrase: str, *, background: bool = True) -> None:
         """Define a permission. `phrase` completes "It may ...". Unless `background`, no job may have it."""
@@ -206,7 +206,7 @@ class Extensions:
             requests = [meta.add_request(db, CANCEL, run) for run in cancelled]
             db.notify()
         if requests:
-            self._owning.see_done(lambda db: not meta.has_request(db, requests[-1]))
+            self._control.see_done(lambda db: not meta.has_request(db, requests[-1]))
         return self.CONSEQUENCES[word]
 
     def revoke(self, id: str) -> bool:
@@ -214,7 +214,7 @@ class Extensions:
         with self._runtime.authority() as db:
             grant_changes.withdraw(db, self._runtime.witness, _grant(db, id), "revoked")
             job_ids = extensions.job_ids(db, id)
-        return self._owning.see_done(lambda db: not history.newest(db, job_ids, (*ACTIVE, State.UNKNOWN), 1))
+        return self._control.see_done(lambda db: not history.newest(db, job_ids, (*ACTIVE, State.UNKNOWN), 1))
 
     def uninstall(self, id: str) -> None:
         """Revoke, and delete its code, data, secrets and history."""

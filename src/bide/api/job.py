@@ -16,7 +16,7 @@ from bide.model.states import Origin, Priority
 from bide.model.units import Duration, DurationLike, Millis, one_of, to_millis
 from bide.model.views import JobInfo
 from bide.model.work import NewRun
-from bide.runtime.owners import Owning
+from bide.runtime.owners import OwnerControl
 from bide.runtime.status import Explainer
 from bide.store.history import USER_UNIQUE
 
@@ -28,20 +28,22 @@ _LONGEST_UNIQUE = 500
 class Enqueuer(Generic[P, R]):
     """A job with the options for its next runs."""
 
-    def __init__(self, job: "Job[P, R]", options: Mapping[str, Any], connection: object = None) -> None:
-        self._job, self._options, self._connection = job, options, connection
+    def __init__(
+        self, control: OwnerControl, job: "Job[P, R]", options: Mapping[str, Any], connection: object = None
+    ) -> None:
+        self._control, self._job, self._options, self._connection = control, job, options, connection
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
         """Store a run. Once this has returned, the run survives a crash."""
         run = self._run_with(args, kwargs)
-        (id,), admission = self._job._owning.runtime.admit(self._job._spec, (run,), self._connection)
-        return Run(self._job._owning, id, admission)
+        (id,), admission = self._control.runtime.admit(self._job.spec, (run,), self._connection)
+        return Run(self._control, id, admission)
 
     def enqueue_many(self, arguments: Iterable[Mapping[str, Any]]) -> list[Run[R]]:
         """Store a run for each mapping of arguments, in one transaction: all of them, or none."""
         if "unique" in self._options:
             raise InvalidInput("runs with one unique name would merge into one: enqueue each with its own")
-        spec, runtime, runs = self._job._spec, self._job._owning.runtime, []
+        spec, runtime, runs = self._job.spec, self._control.runtime, []
         for given in islice(arguments, runtime.limits.max_pending + 1):  # any more could only be refused
             if not isinstance(given, Mapping):
                 raise InvalidInput(f"enqueue_many takes a mapping of arguments for each run, not {given!r:.50}")
@@ -49,7 +51,7 @@ class Enqueuer(Generic[P, R]):
         if not runs:
             return []
         ids, admission = runtime.admit(spec, runs, self._connection)
-        return [Run(self._job._owning, id, admission) for id in ids]
+        return [Run(self._control, id, admission) for id in ids]
 
     def _new_run(self, /, *args: P.args, **kwargs: P.kwargs) -> NewRun:
         if self._connection is not None:
@@ -57,18 +59,18 @@ class Enqueuer(Generic[P, R]):
         return self._run_with(args, kwargs)
 
     def _run_with(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> NewRun:
-        job, spec = self._job, self._job._spec
+        job, spec = self._job, self._job.spec
         # Arguments are encoded by today's function, which may be newer than a job that was added from it.
-        version = job._handler.signature.version if job._handler and (args or kwargs) else spec.version
-        return NewRun(spec.name, job._payload(args, kwargs), version, **self._options)
+        version = job.handler.signature.version if job.handler and (args or kwargs) else spec.version
+        return NewRun(spec.name, job.encode_arguments(args, kwargs), version, **self._options)
 
 
 class Job(Enqueuer[P, R]):
     """A named piece of work. Calling it calls its function directly."""
 
-    def __init__(self, owning: Owning, spec: JobSpec, handler: Handler | None) -> None:
-        super().__init__(self, {})
-        self._owning, self._spec, self._handler = owning, spec, handler
+    def __init__(self, control: OwnerControl, spec: JobSpec, handler: Handler | None) -> None:
+        super().__init__(control, self, {})
+        self.spec, self.handler = spec, handler
         self.name = spec.name
         if handler:
             self.__doc__, self.__wrapped__ = handler.function.__doc__, handler.function
@@ -77,9 +79,9 @@ class Job(Enqueuer[P, R]):
         return f"<bide.Job {self.name}>"
 
     def __call__(self, ctx: Context, /, *args: P.args, **kwargs: P.kwargs) -> Any:
-        if self._handler is None:
+        if self.handler is None:
             raise Conflict(f"{self.name} has no function in this process: enqueue it")
-        return self._handler.function(ctx, *args, **kwargs)
+        return self.handler.function(ctx, *args, **kwargs)
 
     def options(
         self,
@@ -115,27 +117,28 @@ class Job(Enqueuer[P, R]):
             "finish_by": _instant(finish_by, "finish_by"),
         }
         given = {name: value for name, value in options.items() if value is not None}
-        return Enqueuer(self, given, connection)
+        return Enqueuer(self._control, self, given, connection)
 
     def now(self, *, force: bool = False) -> Run[R]:
         """Ask for a manual run. It ignores the schedule, pauses and energy saving; with `force`, the conditions too.
 
         It merges with a triggered or manual run that has not started. `App.finish` sees it done with no owner running.
         """
-        spec = self._spec
+        spec = self.spec
         if not spec.payload:
             raise InvalidInput(f"{spec.name} needs arguments, so it can only be enqueued from Python")
         origin, priority = Origin.FORCED if force else Origin.MANUAL, min(spec.rank, Priority.INTERACTIVE)
         run = NewRun(spec.name, spec.payload, spec.version, priority, origin, unique=NEXT_RUN)
-        (id,), admission = self._owning.runtime.admit(spec, (run,))
-        return Run(self._owning, id, admission)
+        (id,), admission = self._control.runtime.admit(spec, (run,))
+        return Run(self._control, id, admission)
 
-    def _payload(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
-        spec = self._spec
+    def encode_arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
+        """The payload that a run with these arguments would be stored with."""
+        spec = self.spec
         if not args and not kwargs and spec.payload:
             return spec.payload
-        if self._handler is not None:
-            return self._handler.signature.encode(args, kwargs)
+        if self.handler is not None:
+            return self.handler.signature.encode(args, kwargs)
         if spec.extension and not args:
             return to_plain_json(dict(kwargs), f"the arguments of {spec.name}")
         if spec.command:
@@ -143,7 +146,7 @@ class Job(Enqueuer[P, R]):
         raise Conflict(f"{spec.name} takes arguments, which only a process with its code can check and give")
 
     def info(self) -> JobInfo:
-        return Explainer(self._owning.runtime).info(self.name)
+        return Explainer(self._control.runtime).info(self.name)
 
 
 def _length(given: DurationLike | None, what: str, least: Millis) -> Millis | None:

@@ -10,7 +10,7 @@ from bide.model.states import ACTIVE, PENDING, Ending, State
 from bide.model.units import Duration, DurationLike, one_of
 from bide.model.views import Receipt, RunInfo, StepInfo
 from bide.rules.admission import Admission
-from bide.runtime.owners import Owning
+from bide.runtime.owners import OwnerControl
 from bide.store import flows, history, jobs, pending
 from bide.store.base import Connection
 from bide.workflows import decisions
@@ -24,10 +24,10 @@ VERDICTS = ("succeeded", "failed", "retry")
 class Run(Generic[R]):
     """`admission` says whether enqueueing admitted it, delayed it, or merged with a run that was there."""
 
-    __slots__ = ("_owning", "admission", "id")
+    __slots__ = ("_control", "admission", "id")
 
-    def __init__(self, owning: Owning, id: int, admission: Admission | None = None) -> None:
-        self._owning = owning
+    def __init__(self, control: OwnerControl, id: int, admission: Admission | None = None) -> None:
+        self._control = control
         self.id = id
         self.admission = admission
 
@@ -35,13 +35,13 @@ class Run(Generic[R]):
         return f"<bide.Run {self.id}>"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Run) and (other._owning, other.id) == (self._owning, self.id)
+        return isinstance(other, Run) and (other._control, other.id) == (self._control, self.id)
 
     def __hash__(self) -> int:
         return self.id
 
     def info(self) -> RunInfo:
-        with self._owning.runtime.read() as db:
+        with self._control.runtime.read() as db:
             return history.run(db, self.id)
 
     @property
@@ -50,24 +50,24 @@ class Run(Generic[R]):
 
     def receipts(self) -> list[Receipt]:
         """One for each attempt, oldest first."""
-        with self._owning.runtime.read() as db:
+        with self._control.runtime.read() as db:
             return history.receipts(db, self.id)
 
     def steps(self) -> list[StepInfo]:
         """Where each step stands, if this is a workflow's run."""
-        with self._owning.runtime.read() as db:
+        with self._control.runtime.read() as db:
             return steps_of(db, self.id)
 
     def wait(self, timeout: DurationLike | None = None) -> RunInfo:
         """Block until some owner has brought the run to an end. Raises TimeoutError."""
         limit = Duration.optional(timeout, "timeout")
-        if not self._owning.driver.follow(lambda: self.state not in ACTIVE, limit):
+        if not self._control.driver.follow(lambda: self.state not in ACTIVE, limit):
             raise self._too_long(limit)
         return self.info()
 
     def result(self, timeout: DurationLike | None = None) -> R:
         """Wait, and return what the handler returned. Raises RunFailed if the run did not succeed."""
-        info, runtime = self.wait(timeout), self._owning.runtime
+        info, runtime = self.wait(timeout), self._control.runtime
         with runtime.read() as db:
             stored, job = history.result(db, self.id), jobs.find(db, info.job)
             last = history.receipts(db, self.id)[-1:]
@@ -75,14 +75,14 @@ class Run(Generic[R]):
         if info.state is not State.SUCCEEDED or lost:
             cause = f": {info.error}" if info.error else ""
             raise RunFailed(f"run {self.id} of {info.job} ended as {info.state}{cause}", info.state)
-        handler = runtime.handlers.get(str(job.spec.handler)) if job else None
+        handler = runtime.registry.handlers.get(str(job.spec.handler)) if job else None
         value: Any = handler.signature.decode_result(stored) if handler else msgspec.json.decode(stored or "null")
         return cast(R, value)
 
     async def result_async(self, timeout: DurationLike | None = None) -> R:
         """`result`, without blocking the event loop."""
         limit = Duration.optional(timeout, "timeout")
-        if not await self._owning.driver.follow_async(lambda: self.state not in ACTIVE, limit):
+        if not await self._control.driver.follow_async(lambda: self.state not in ACTIVE, limit):
             raise self._too_long(limit)
         return self.result()
 
@@ -97,24 +97,24 @@ class Run(Generic[R]):
         """
         if self.state not in (*ACTIVE, State.UNKNOWN):
             return True
-        return self._owning.request(CANCEL, self.id, wait)
+        return self._control.request(CANCEL, self.id, wait)
 
     def retry(self) -> bool:
         """Run it again, with the same key and a fresh set of attempts; or, if it is waiting, now."""
         state = self.state
         if state not in (*pending.REOPENABLE, *PENDING):
             raise Conflict(f"run {self.id} is {state}, so there is nothing to retry: start a new run of its job")
-        with self._owning.runtime.read() as db:
+        with self._control.runtime.read() as db:
             if obstacle := _obstacle_to_retry(db, self.info()):
                 raise Conflict(f"run {self.id} cannot be retried: {obstacle}")
-        return self._owning.request("retry", self.id, True)
+        return self._control.request("retry", self.id, True)
 
     def resolve(self, verdict: Verdict) -> bool:
         """Say what became of an `unknown` run, or that a failed one has been dealt with."""
         word, state = one_of(verdict, "the verdict", VERDICTS), self.state
         if state not in (State.UNKNOWN, State.FAILED) and state != word:
             raise Conflict(f"run {self.id} is {state}, and only an unknown or failed run can be resolved")
-        return self.retry() if word == "retry" else self._owning.request(word, self.id, True)
+        return self.retry() if word == "retry" else self._control.request(word, self.id, True)
 
 
 def _obstacle_to_retry(db: Connection, info: RunInfo) -> str | None:

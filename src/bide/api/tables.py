@@ -22,13 +22,13 @@ class Tables:
         """
         if valid_name(name, "the name of a set of tables") == "bide" or isinstance(scripts, str):
             raise InvalidInput("migrate takes a name other than 'bide', and a list of SQL scripts")
-        runtime, before = self._runtime, self._runtime.table_scripts
-        runtime.table_scripts = before | {name: tuple(scripts)}
+        runtime, before = self._runtime, self._runtime.registry.table_scripts
+        runtime.registry.table_scripts = before | {name: tuple(scripts)}
         try:
             if not runtime.importing:
                 runtime.migrate_tables()
         except BaseException:
-            runtime.table_scripts = before  # or every later call would meet the same error
+            runtime.registry.table_scripts = before  # or every later call would meet the same error
             raise
 
     @contextmanager

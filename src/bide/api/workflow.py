@@ -10,16 +10,16 @@ from bide.model.errors import InvalidInput
 from bide.model.graphs import Call, Graph, Step
 from bide.model.spec import JobSpec
 from bide.model.units import DurationLike, did_you_mean
-from bide.runtime.owners import Owning
+from bide.runtime.owners import OwnerControl
 
 
 class Workflow(Job[..., dict[str, Any]]):
     """A job whose run is a graph of other jobs. Its result holds those of its last steps, by name."""
 
-    def __init__(self, owning: Owning, spec: JobSpec) -> None:
-        super().__init__(owning, spec, None)
+    def __init__(self, control: OwnerControl, spec: JobSpec) -> None:
+        super().__init__(control, spec, None)
         self._signatures: list[tuple[Step, Signature]] = []
-        owning.runtime.declare_workflow(spec, new=True)
+        control.runtime.registry.declare_workflow(spec, new=True)
 
     def step(
         self,
@@ -42,7 +42,7 @@ class Workflow(Job[..., dict[str, Any]]):
         """
         signatures = [self._signature(job), *([self._signature(compensate)] if compensate else [])]
         calls = [
-            Call(used.name, used._spec.version, signature.names)
+            Call(used.name, used.spec.version, signature.names)
             for used, signature in zip((job, compensate), signatures, strict=False)
             if used
         ]
@@ -67,11 +67,11 @@ class Workflow(Job[..., dict[str, Any]]):
             )
         graph = Graph([*self._graph.steps, step])
         needs = {name for signature in signatures for name in signature.required if name != each} | _mentioned(step)
-        if needs and self._spec.on:
+        if needs and self.spec.on:
             raise InvalidInput(f"{self.name} has a trigger, which cannot supply {min(needs)!r} to step {step.name!r}")
-        self._spec = self._spec.replace(handler=graph, payload="" if needs else self._spec.payload)
+        self.spec = self.spec.replace(handler=graph, payload="" if needs else self.spec.payload)
         self._signatures += ((step, signature) for signature in signatures)
-        self._owning.runtime.declare_workflow(self._spec, new=False)
+        self._control.runtime.registry.declare_workflow(self.spec, new=False)
         return step
 
     def start(self, **arguments: Any) -> Run[dict[str, Any]]:
@@ -80,14 +80,14 @@ class Workflow(Job[..., dict[str, Any]]):
 
     @property
     def _graph(self) -> Graph:
-        return self._spec.graph or Graph()
+        return self.spec.graph or Graph()
 
     def _signature(self, job: Job[..., Any]) -> Signature:
-        if not isinstance(job, Job) or job._handler is None or not self._owning.runtime.declares(job.name):
+        if not isinstance(job, Job) or job.handler is None or not self._control.runtime.registry.declares(job.name):
             raise InvalidInput(f"a step of {self.name} must be a function that this app declares as a job, not {job!r}")
-        return job._handler.signature
+        return job.handler.signature
 
-    def _payload(self, args: tuple[Any, ...], kwargs: Any) -> str:
+    def encode_arguments(self, args: tuple[Any, ...], kwargs: Any) -> str:
         self._graph.check_whole(self.name)
         if args:
             raise InvalidInput(f"the arguments of {self.name} are given by name")

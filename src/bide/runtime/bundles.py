@@ -64,7 +64,7 @@ def export(runtime: Runtime, path: str | os.PathLike[str]) -> None:
 
 
 def _travels(runtime: Runtime, spec: JobSpec) -> bool:
-    handler = runtime.handlers.get(str(spec.handler))
+    handler = runtime.registry.handlers.get(str(spec.handler))
     return not spec.extension and (handler is None or handler.portable)
 
 

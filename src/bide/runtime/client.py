@@ -1,19 +1,17 @@
-"""What the parts of an app share: its declarations, its store, and its view of the system."""
+"""An app's client of its store: where the store is, transactions on it, and enqueueing."""
 
 import os
 import random
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 from weakref import WeakSet
 
 from bide.engine.admission import Admitter
 from bide.engine.definitions import define, define_missing
 from bide.engine.ports import Limits
-from bide.execution.handler import Handler
-from bide.execution.payloads import defining
 from bide.execution.route import AnonymousRouteSensor
 from bide.execution.runners.handlers import Target
 from bide.extensions import grant_changes
@@ -29,8 +27,9 @@ from bide.model.work import NewRun
 from bide.rules import authority
 from bide.rules.admission import Admission
 from bide.runtime import location
+from bide.runtime.registry import Registry
 from bide.store import jobs, meta, schema
-from bide.store.base import Connection, HostSql, Store
+from bide.store.base import Connection, Store
 from bide.store.meta import OwnerRecord
 from bide.system.clock import SystemClock
 from bide.system.readings import Readings
@@ -44,22 +43,20 @@ class Runtime:
     importing: ClassVar[bool] = False
     """True while Bide itself imports the app's code: in a worker, a service or the command."""
 
-    def __init__(self, name: str, limits: Limits, sensors: Sequence[Sensor]) -> None:
+    def __init__(self, name: str, limits: Limits, sensors: Sequence[Sensor], coordinator: str | None) -> None:
         self.name, self.limits = name, limits
         self.import_path: str | None = None
         self.tenant: str | None = None
-        self.coordinator: str | None = None
+        self.coordinator = coordinator
+        self.registry = Registry(has_coordinator=bool(coordinator))
         self.offers, self.witness = Offers(), Witness(None)
-        self.handlers: dict[str, Handler] = {}
+        self.handlers = self.registry.handlers
+        self.versions = self.registry.versions
         self.clock: Clock = SystemClock()
         self.random = random.random
         self.host_lifespan: Millis | None = None  # where the app itself is what the system starts, as on Android
         self.own_sensors = tuple(sensors)
         self.system_sensors: Sequence[Sensor] | None = None
-        self.table_scripts: dict[str, Sequence[str]] = {}
-        self._declared: dict[str, JobSpec] = {}
-        self._snapshot: Mapping[str, JobSpec] | None = None
-        self._shared: dict[tuple[str, str], object] = {}
         self._opening = threading.RLock()
         self._store: Store | None = None
         self.place(None, None)
@@ -143,7 +140,7 @@ class Runtime:
 
         A shared store is changed only when `asked`, and may be ahead, as it is for old code in a rolling deploy.
         """
-        wanted, shared = self.table_scripts, self.store.shared
+        wanted, shared = self.registry.table_scripts, self.store.shared
         if wanted == self._tables_in_store:
             return
         for name, scripts in wanted.items():
@@ -178,52 +175,6 @@ class Runtime:
             self.name, "", self.url, self.tenant, [self.import_path.partition(":")[0]] if self.import_path else []
         )
 
-    def declare(self, handler: Handler, spec: JobSpec | None) -> None:
-        known = self.handlers.get(handler.name)
-        if spec:
-            self.check_scope(spec)
-        if known and _origin(known) != _origin(handler):  # the same function again is a module being reloaded
-            raise InvalidInput(f"two functions claim the job name {handler.name!r}: give one of them name=...")
-        for shared in (spec.pool, spec.group, spec.breaker) if spec else ():
-            if shared and self._shared.setdefault((type(shared).__name__, shared.name), shared) != shared and not known:
-                raise InvalidInput(f"{shared!r} differs from an earlier one of that name: share one value")
-        with self._opening:
-            self.handlers[handler.name] = handler
-            if spec:
-                self._declared[spec.name] = spec
-            self._snapshot = None
-
-    def check_scope(self, spec: JobSpec) -> None:
-        if spec.scope == "any_device" and not self.coordinator:
-            raise InvalidInput(f"{spec.name} is for any device, so the app needs coordinator='postgresql://...'")
-
-    def declare_workflow(self, spec: JobSpec, new: bool) -> None:
-        if new and (spec.name in self.handlers or spec.name in self._declared):
-            raise InvalidInput(f"there is already a job named {spec.name!r}: give the workflow another name")
-        with self._opening:
-            self._declared[spec.name], self._snapshot = spec, None
-
-    def declares(self, name: str) -> bool:
-        return name in self._declared
-
-    @property
-    def declared(self) -> Mapping[str, JobSpec]:
-        snapshot = self._snapshot
-        if snapshot is None:
-            with self._opening:
-                snapshot = {name: spec for name, spec in self._declared.items() if not spec.graph or spec.graph.steps}
-                for spec in snapshot.values():
-                    if spec.graph:
-                        spec.graph.check_whole(spec.name)
-                self._snapshot = snapshot
-        return snapshot
-
-    def versions(self) -> dict[str, list[int]]:
-        return {name: handler.signature.versions for name, handler in self.handlers.copy().items()}
-
-    def on_commit(self, handler: str, sql: HostSql, batch: bytes) -> bytes:
-        return self.handlers[handler].commit(sql, batch)
-
     def read(self) -> AbstractContextManager[Connection]:
         self._store_declarations()
         return self.store.read()
@@ -254,9 +205,9 @@ class Runtime:
 
     def _store_declarations(self) -> None:
         """Store new jobs, and changed ones too unless an owner is running, whose code then has the last word."""
-        if self.table_scripts and not self.importing:
+        if self.registry.table_scripts and not self.importing:
             self.migrate_tables(asked=False)
-        declared = self.declared
+        declared = self.registry.declared
         if not declared or self._in_store is declared or self.importing:
             return
         with self.store.read() as db:
@@ -303,23 +254,17 @@ class Runtime:
         if connection is not None and self.store.shared:
             self._store_declarations()  # not in the caller's transaction, where it would hold up every owner
         with self.store.write() if connection is None else self.store.joined(connection) as db:
-            if self._stored_name != self.name and spec.name in self._declared:
+            if self._stored_name != self.name and self.registry.declares(spec.name):
                 self.require_own(db)
             now = db.now()
             try:
                 admitted = self._admitter.admit(db, spec, runs, now)
             except NotFound:
-                if spec.declared and spec.name not in self.declared and spec.name in self.handlers:
+                if spec.declared and spec.name not in self.registry.declared and spec.name in self.registry.handlers:
                     raise NotFound(f"{spec.name} is only a template: make a job of it with app.add") from None
-                if spec.name not in self.declared:
+                if spec.name not in self.registry.declared:
                     raise
-                define_missing(db, self.declared.values(), now, self.random)
+                define_missing(db, self.registry.declared.values(), now, self.random)
                 admitted = self._admitter.admit(db, spec, runs, now)
             db.notify()
         return admitted
-
-
-def _origin(handler: Handler) -> tuple[object, ...]:
-    function = handler.function
-    bound = (function.args, function.keywords) if isinstance(function, partial) else None
-    return function.__module__, getattr(function, "__qualname__", None) or defining(function).__qualname__, bound

@@ -1,4 +1,4 @@
-"""Running the engine for an app, and waiting on it. This is where the engine is wired to the real world."""
+"""Running the engine for an app, and waiting on it."""
 
 import time
 from collections.abc import Callable
@@ -7,18 +7,17 @@ from typing import TYPE_CHECKING, Protocol
 from weakref import WeakSet
 
 from bide.engine.owner import Goal, Notify, Owner
-from bide.engine.ports import GRACE, Purpose, Surroundings
+from bide.engine.ports import GRACE, Purpose
 from bide.engine.step import Engine
 from bide.execution.runners.router import Router
-from bide.extensions.policy import Accountant
 from bide.model.units import Millis
 from bide.runtime.client import Runtime
 from bide.runtime.runners import AppRunner
+from bide.runtime.wiring import surroundings
 from bide.store.base import Ownership
 from bide.system.clock import watch_clock
 from bide.system.interruptible import InterruptibleEvent
 from bide.system.watch import FileWatcher
-from bide.workflows.policy import Conductor
 
 if TYPE_CHECKING:
     import asyncio
@@ -71,15 +70,8 @@ class RealDriver:
 
         def build(ownership: Ownership, notify: Notify, heir_to: Engine | None) -> Engine:
             runner = AppRunner(runtime, Router(runtime.handlers, runtime.clock, ownership.descriptor, workers, loop))
-            sensing = (
-                runtime.readings(),
-                FileWatcher(store=runtime.store.location),
-                runtime.device,
-                ownership.presence,
-            )
-            around = Surroundings(
-                runtime, runtime.clock, runtime.random, runner, *sensing, Accountant(runtime.witness), Conductor()
-            )
+            files = FileWatcher(store=runtime.store.location)
+            around = surroundings(runtime, runner, runtime.readings(), files, ownership.presence)
             return Engine(runtime.store, around, limits, purpose, notify, heir_to)
 
         previous = next((owner for owner in list(self._owners) if owner.lingers), None)

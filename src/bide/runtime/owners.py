@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 _REQUEST_PATIENCE = 30 * SECOND
 
 
-class Owning:
+class OwnerControl:
+    """Starts an app's owners in this process, and has requests carried out by whichever owner there is."""
+
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.sessions: set[Session] = set()
@@ -147,11 +149,14 @@ class Owning:
         return see_out(session, 0, None if timeout is None else timeout / 1000)
 
 
+Owning = OwnerControl
+
+
 class Running:
     """An owner at work in the background, or standing by to take over. Use it with `with` or `async with`."""
 
-    def __init__(self, owning: Owning, workers: bool, concurrency: int | None, grace: Millis) -> None:
-        self._owning, self._workers, self._concurrency, self._grace = owning, workers, concurrency, grace
+    def __init__(self, control: OwnerControl, workers: bool, concurrency: int | None, grace: Millis) -> None:
+        self._control, self._workers, self._concurrency, self._grace = control, workers, concurrency, grace
         self._started: Session | None = None
 
     @property
@@ -174,10 +179,10 @@ class Running:
         self._session.stop(0 if now else self._grace)
 
     def _start(self, loop: "asyncio.AbstractEventLoop | None") -> Self:
-        owning = self._owning
-        self._started = session = owning.driver.start(owning.purpose(), None, self._workers, self._concurrency, loop)
+        control = self._control
+        self._started = session = control.driver.start(control.purpose(), None, self._workers, self._concurrency, loop)
         session.wait(0)  # raises what kept it from starting
-        owning.sessions.add(session)
+        control.sessions.add(session)
         return self
 
     def __enter__(self) -> Self:
@@ -186,7 +191,7 @@ class Running:
     def __exit__(self, *exception: object) -> None:
         from bide.runtime.driver import wind_down
 
-        self._owning.sessions.discard(self._session)
+        self._control.sessions.discard(self._session)
         wind_down(self._session, self._grace)
 
     async def __aenter__(self) -> Self:

@@ -1,6 +1,7 @@
 """A simulated phone: the real Android adapter, above a stand-in for JobScheduler."""
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from bide.android.adapter import TIME_LIMIT, Android
@@ -86,7 +87,13 @@ class AndroidSimulator(Simulator):
         super().die()
 
     def _launch(self) -> Android:
-        self._android = Android(self.app, _Scheduler(self), when_over=self._watch)
+        scheduler = SimpleNamespace(
+            schedule=self._schedule,
+            cancel=self._cancel,
+            pending=lambda: list(self._held),
+            restriction=self._restriction,
+        )
+        self._android = Android(self.app, scheduler, when_over=self._watch)
         return self._android
 
     def _watch(self, session: Session, then: Callable[[], None]) -> None:
@@ -168,28 +175,18 @@ class AndroidSimulator(Simulator):
         if again:
             self._held[id] = _Held(request, self._clock.waked + _BACKOFF)
 
+    def _schedule(self, id: int, request: JobRequest) -> bool:
+        if not self.refuses_requests:
+            self._cancel(id)
+            self._held[id] = _Held(request, self._clock.waked + request.not_before)
+        return not self.refuses_requests
 
-class _Scheduler:
-    def __init__(self, phone: AndroidSimulator) -> None:
-        self._phone = phone
+    def _cancel(self, id: int) -> None:
+        if id in self._running:
+            self._stop(id)
+        self._held.pop(id, None)
 
-    def schedule(self, id: int, request: JobRequest) -> bool:
-        phone = self._phone
-        if not phone.refuses_requests:
-            self.cancel(id)
-            phone._held[id] = _Held(request, phone._clock.waked + request.not_before)
-        return not phone.refuses_requests
-
-    def cancel(self, id: int) -> None:
-        if id in self._phone._running:
-            self._phone._stop(id)
-        self._phone._held.pop(id, None)
-
-    def pending(self) -> list[int]:
-        return list(self._phone._held)
-
-    def restriction(self) -> str | None:
-        phone = self._phone
-        if phone._window_at is not None:
+    def _restriction(self) -> str | None:
+        if self._window_at is not None:
             return "the device is in Doze"
-        return None if phone._bucket == "active" else f"the app is in the {phone._bucket} standby bucket"
+        return None if self._bucket == "active" else f"the app is in the {self._bucket} standby bucket"

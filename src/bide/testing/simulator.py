@@ -7,23 +7,23 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from functools import partial
 from typing import Self
 
 from bide.api.app import App
 from bide.engine.owner import Goal
-from bide.engine.ports import GRACE, Purpose, Surroundings
+from bide.engine.ports import GRACE, Purpose
 from bide.engine.step import Engine, Step
-from bide.extensions.policy import Accountant
 from bide.extensions.witness import Witness
 from bide.model.device import Level, Signal
 from bide.model.errors import Conflict
 from bide.model.units import DAY, Duration, DurationLike, Millis, one_of, to_datetime, to_millis
 from bide.rules.admission import earliest
 from bide.rules.readings import parse_levels
+from bide.runtime.wiring import surroundings
 from bide.store import meta
 from bide.testing.lockstep import LockstepRunner, Relay, Turn
 from bide.testing.world import SimClock, SimFiles, SimSensor
-from bide.workflows.policy import Conductor
 
 _MOST_STEPS_AT_ONE_INSTANT = 200_000
 _LONGEST_WAIT = 30 * DAY
@@ -54,13 +54,13 @@ class Simulator:
         self._step_at: Millis | None = None
         self._last = Step(None, True)
         self._folder = tempfile.TemporaryDirectory(prefix="bide-")
-        runtime = self._runtime = app._runtime
+        runtime = self._runtime = app.internals.runtime
         self._before = (runtime.clock, runtime.random, runtime.system_sensors, runtime.own_sensors, runtime.placed_at)
         runtime.clock, runtime.random = self._clock, random.Random(seed).random
         runtime.system_sensors, runtime.own_sensors = [self.sensor], ()
         self._witness, runtime.witness = runtime.witness, Witness(self._folder.name)
         runtime.place(None if store else self._folder.name, store)
-        app._owning.driver = _Driver(self)
+        app.internals.driver = _Driver(self._start_session, self._until)
         runtime.store.migrate()
         runtime.migrate_tables()
 
@@ -79,7 +79,7 @@ class Simulator:
         runtime.clock, runtime.random, runtime.system_sensors, runtime.own_sensors, store = self._before
         runtime.witness = self._witness
         runtime.place(None, store)
-        self.app._owning.driver = None
+        self.app.internals.driver = None
         self._folder.cleanup()
 
     @property
@@ -181,7 +181,7 @@ class Simulator:
         return turn
 
     def _boot(self, purpose: Purpose) -> None:
-        runtime, clock = self._runtime, self._clock
+        runtime = self._runtime
         ownership = runtime.store.ownership()
         if not ownership.take():
             raise Conflict("another owner has the simulator's store")
@@ -189,18 +189,7 @@ class Simulator:
         ownership.listen(lambda: None)
         self._readings = runtime.readings()
         runner = LockstepRunner(runtime, self._workers, self._turns)
-        around = Surroundings(
-            runtime,
-            clock,
-            runtime.random,
-            runner,
-            self._readings,
-            self._files,
-            runtime.device,
-            ownership.presence,
-            Accountant(runtime.witness),
-            Conductor(),
-        )
+        around = surroundings(runtime, runner, self._readings, self._files, ownership.presence)
         self._engine = Engine(runtime.store, around, runtime.limits, purpose, self._notify)
         self._owning.callback(self._engine.close)
 
@@ -245,18 +234,41 @@ class Simulator:
             self._leap(end)
         return True
 
+    def _start_session(self, purpose: Purpose, goal: Goal | None) -> "_Session":
+        """The session is the owner if the simulator has none, and otherwise waits on the simulator's."""
+        is_owner = self._engine is None and (self._down or goal is None)
+        if is_owner:
+            self._boot(purpose)
+            self.run()
+
+        def reached() -> bool:
+            if goal is None:
+                return True
+            if is_owner:
+                return goal(self._last)
+            if goal(None):
+                return True
+            self.run()  # the goal may have made a request
+            return goal(None)
+
+        return _Session(self.stop if is_owner else None, None if goal is None else partial(self._until, reached))
+
 
 class _Driver:
     """Whatever waits in the app lets simulated time pass."""
 
-    def __init__(self, sim: Simulator) -> None:
-        self._sim = sim
+    def __init__(
+        self,
+        start: Callable[[Purpose, Goal | None], "_Session"],
+        until: Callable[[Callable[[], bool], Millis | None], bool],
+    ) -> None:
+        self._start, self._until = start, until
 
     def start(self, purpose: Purpose, goal: Goal | None, *_: object, **__: object) -> "_Session":
-        return _Session(self._sim, purpose, goal)
+        return self._start(purpose, goal)
 
     def follow(self, reached: Callable[[], bool], timeout: Millis | None) -> bool:
-        return self._sim._until(reached, timeout)
+        return self._until(reached, timeout)
 
     async def follow_async(self, reached: Callable[[], bool], timeout: Millis | None) -> bool:
         return self.follow(reached, timeout)
@@ -265,35 +277,23 @@ class _Driver:
 class _Session:
     standing_by = False
 
-    def __init__(self, sim: Simulator, purpose: Purpose, goal: Goal | None) -> None:
-        self._sim, self._goal = sim, goal
-        self._is_owner = sim._engine is None and (sim._down or goal is None)
-        if self._is_owner:
-            sim._boot(purpose)
-            sim.run()
+    def __init__(
+        self, stop_owner: Callable[[Duration], None] | None, reach_goal: Callable[[Millis | None], bool] | None
+    ) -> None:
+        self._stop_owner, self._reach_goal = stop_owner, reach_goal
 
     def stop(self, grace: Millis) -> None:
-        if self._is_owner:
-            self._sim.stop(Duration(grace))
-        self._goal = None
+        if self._stop_owner:
+            self._stop_owner(Duration(grace))
+        self._reach_goal = None
 
     def notify(self) -> None:
         """The simulator steps whenever it is called."""
 
     def wait(self, seconds: float | None = None) -> bool:
-        sim, goal = self._sim, self._goal
-        if goal is None:
+        if self._reach_goal is None:
             return True
-
-        def reached() -> bool:
-            if self._is_owner:
-                return goal(sim._last)
-            if goal(None):
-                return True
-            sim.run()  # the goal may have made a request
-            return goal(None)
-
-        done = sim._until(reached, None if seconds is None else round(seconds * 1000))
+        done = self._reach_goal(None if seconds is None else round(seconds * 1000))
         if done:
             self.stop(0)
         return done
