@@ -20,7 +20,7 @@ PUBLIC = """
     ServiceError ServiceForm ServiceStatus
     Arrivals Denied ExtensionInfo PolicyInfo Review RouteDown Step StepInfo Workflow
     Counters Upcoming
-    Weekly Why find_zone local_zone
+    Weekly Why find_zone local_zone formats parse_schedule
 """
 
 

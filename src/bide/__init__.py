@@ -5,6 +5,7 @@ from bide.api.job import Enqueuer, Job
 from bide.api.run import Run
 from bide.api.workflow import Workflow
 from bide.execution.context import Context
+from bide.model import formats
 from bide.model.command import Command
 from bide.model.conditions import (
     AnonymousPath,
@@ -40,7 +41,20 @@ from bide.model.records import Alert, Cause
 from bide.model.retry import Continue, Defer, Delays, Exponential, Fail, Fixed, Retry
 from bide.model.service import ServiceForm, ServiceStatus
 from bide.model.states import Ending, State
-from bide.model.triggers import At, Cron, Daily, Event, Every, OnAlert, Once, Startup, Trigger, Watch, Weekly
+from bide.model.triggers import (
+    At,
+    Cron,
+    Daily,
+    Event,
+    Every,
+    OnAlert,
+    Once,
+    Startup,
+    Trigger,
+    Watch,
+    Weekly,
+    parse_schedule,
+)
 from bide.model.units import Duration
 from bide.model.views import (
     Arrivals,
@@ -152,5 +166,7 @@ __all__ = [
     "Why",
     "Workflow",
     "find_zone",
+    "formats",
     "local_zone",
+    "parse_schedule",
 ]

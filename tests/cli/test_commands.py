@@ -124,7 +124,9 @@ def test_add_prints_the_rule_in_words(project, words, rule):
         ("add a --cron 0~25~*~*~* -- true", "the hour must be from 0 to 23, not '25'"),
         ("add a --daily 2:30 --tz Mars/Olympus -- true", "unknown time zone"),
         ("add a --every 15 -- true", "give a number and a unit"),
-        ("add a --every 1h --daily 2:30 -- true", "cannot be combined"),
+        ("add a --timeout 1h --timeout 2h -- true", "--timeout is given 2 times"),
+        ("add a --env A=1 --env A=2 -- true", "gives A two values"),
+        ("device set power=mains --for 1h --for=2h", "--for is given 2 times"),
         ("add a --every 1h --tz UTC -- true", "--tz has no meaning without"),
         ("add a --at 2001-01-01 -- true", "has passed"),
         ("add a --when unmetered -- true", "choose --if-unknown run or wait"),
@@ -203,3 +205,18 @@ def test_a_name_that_is_not_text_or_a_folder_that_is_gone_gets_one_line(project)
     code = "import os, bide.cli; os.mkdir('gone'); os.chdir('gone'); os.rmdir('../gone'); bide.cli.main()"
     said = project.start("-c", code, "add", "job", "--", "true", stderr=subprocess.PIPE).communicate()[1]
     assert said == "bide: the working folder or the output cannot be used: No such file or directory\n"
+
+
+def test_every_trigger_that_is_given_counts(project):
+    for name in "ab":
+        (project.folder / name).mkdir()
+    words = "--daily 2:30 --daily 14:30 --every 1h --tz UTC --watch a --watch b --on-alert failed --on-alert overdue"
+    project.bide("add", "job", *words.split(), "--", "echo", "--tz", "x", "--tz", "y")
+    assert project.json("status")["jobs"][0]["triggers"] == [
+        "every 1h",
+        "every day at 02:30 (UTC)",
+        "every day at 14:30 (UTC)",
+        f"when {project.folder}/a changes, after 2s of quiet",
+        f"when {project.folder}/b changes, after 2s of quiet",
+        "on an alert (failed, overdue)",
+    ]

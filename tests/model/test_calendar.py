@@ -1,5 +1,6 @@
 import json
-from datetime import UTC, datetime
+import random
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ MONDAY = datetime(2030, 1, 7, tzinfo=UTC)
 
 
 def following(rule, instant, count):
-    return [instant := rule.next_after(instant) for _ in range(count)]
+    return rule.times_after(instant, count)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['tz']} {case['note']}")
@@ -28,6 +29,11 @@ def test_agrees_with_a_brute_force_oracle(case):
         (bide.Cron("@annually", tz="UTC"), "0 0 1 1 *"),
         (bide.Cron("  30\t2 * January Monday ", tz="UTC"), "30 2 * 1 1"),
         (bide.Cron("0 9 * * sat-sun", tz="UTC"), "0 9 * * 6,7"),
+        (bide.Cron("5/15 * * * *", tz="UTC"), "5,20,35,50 * * * *"),
+        (bide.Cron("0 9 * * mon/2", tz="UTC"), "0 9 * * 1,3,5"),
+        (bide.Cron("*/90 * * * *", tz="UTC"), "0 * * * *"),
+        (bide.Cron("0 9 */100,1-7 * MON", tz="UTC"), "0 9 * * 1#1"),
+        (bide.parse_schedule("Weekly", "mon 2:30", tz="UTC"), "30 2 * * 1"),
         (bide.Daily("2:30", tz="UTC"), "30 2 * * *"),
         (bide.Daily("12:05 am", tz="UTC"), "5 0 * * *"),
         (bide.Daily("9pm", tz="UTC"), "0 21 * * *"),
@@ -55,7 +61,9 @@ def test_a_missing_time_can_be_skipped():
         ("* * * smarch *", "month must be from 1 to 12 or a name"),
         ("* * * * 8", "day of the week"),
         ("*/0 * * * *", "step of the minute"),
-        ("5/15 * * * *", "write the minute as '5-59/15'"),
+        ("0 0 * * 2#6", "after # must be from 1 to 5"),
+        ("0 0 * * L", "5L is the month's last Friday"),
+        ("0 0 */100 * 1#5", "never fire"),
         ("* 22-2 * * *", "runs backwards"),
         ("0 0 31 2,4 *", "never fire"),
         ("* * * * * *", "five fields"),
@@ -84,8 +92,41 @@ def test_a_naive_instant_is_refused():
         ("*/20 9-17 * * 1-5", "every 20 minutes of hour 9 to 17 on Monday to Friday"),
         ("0 16 1,15 * fri", "at 16:00 on day 1, 15 of the month and also on Friday"),
         ("0 0 1-7 * */7", "at 00:00 on day 1 to 7 of the month if it falls on Sunday"),
+        ("0 0 15,L * *", "at 00:00 on day 15 and the last day of the month"),
+        ("0 0 * * 2#3,friL", "at 00:00 on the third Tuesday and the last Friday of the month"),
         ("0 0 1-31 * mon", "at 00:00 every day"),
     ],
 )
 def test_in_words(expression, words):
     assert bide.Cron(expression, tz="UTC").describe() == f"{words} (UTC)"
+
+
+def days_meant(part, month, of_week):
+    """The days of a month that one part of a field stands for, found by listing them."""
+    if part == "*":
+        return month
+    if not of_week:
+        first, _, step = part.replace("*", "1").partition("/")
+        return month[-1:] if part == "L" else month[int(first) - 1 :: int(step or 99)]
+    alike = [day for day in month if day.strftime("%w") == str(int(part[0]) % 7)]
+    if "#" in part:
+        return alike[int(part[2]) - 1 :][:1]
+    return alike[-1:] if part.endswith("L") else alike
+
+
+def test_last_and_numbered_days_agree_with_a_brute_force_oracle():
+    months, draw = {}, random.Random(1)
+    for day in (datetime(2031, 1, 1, tzinfo=UTC) + timedelta(days=n) for n in range(731)):
+        months.setdefault((day.year, day.month), []).append(day)
+    weekdays = [f"{day}{place}" for day in range(8) for place in ("", "L", "#1", "#2", "#3", "#4", "#5")]
+    for _ in range(150):
+        dates = draw.choice([["*"], ["L"], ["L", "15"], ["5/10"], ["29"], ["*/2"], ["*/100", "L"]])
+        days = draw.choice([["*"], [*draw.sample(weekdays, 2), draw.choice("0123456") + "L"], draw.sample(weekdays, 1)])
+        expected = []
+        for month in months.values():
+            by_date = {day for part in dates for day in days_meant(part, month, of_week=False)}
+            by_weekday = {day for part in days for day in days_meant(part, month, of_week=True)}
+            expected += sorted(by_date & by_weekday if "*" in (dates[0][0], days[0]) else by_date | by_weekday)
+        if expected:
+            rule = bide.Cron(f"0 0 {','.join(dates)} * {','.join(days)}", tz="UTC")
+            assert following(rule, datetime(2030, 12, 31, 12, tzinfo=UTC), len(expected)) == expected, rule

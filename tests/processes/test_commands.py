@@ -35,7 +35,7 @@ def test_an_env_file_is_read_at_run_time_as_people_save_it(app, project):
     path = project.folder / "env"
     path.write_text("A=old")
     job = app.add("job", bide.Command('echo "$A|$B|$C"', shell=True, env_file=path))
-    path.write_bytes("\ufeff# note\r\nexport A = 'x y'\r\n\r\nB=\"é$A\"  # why\r\nC=p#ss".encode())
+    path.write_bytes("\ufeff# note\r\nexport A = 'x y'\r\n\r\nB=\"é\\$A\"  # why\r\nC=p#ss".encode())
     (info,) = app.finish([run := job.now()])
     assert (info.state, run.receipts()[0].output) == ("succeeded", "x y|é$A|p#ss\n")
     path.write_text("A=1\n\nhunter2 oops\n")

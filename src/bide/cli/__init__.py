@@ -9,6 +9,7 @@ import sys
 import click
 
 from bide import BideError, InvalidInput
+from bide.cli.repeats import refuse_repeats
 from bide.cli.target import Target
 
 # A command's module is imported only when it is used.
@@ -40,6 +41,14 @@ class _Commands(click.Group):
             importlib.import_module(f"bide.cli.{_COMMANDS[name]}"), name.replace("import", "import_")
         )
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, words = super().resolve_command(ctx, args)
+        if name and command and not ctx.resilient_parsing:
+            refuse_repeats(ctx, name, command, words)
+        return name, command, words
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

@@ -12,22 +12,27 @@ from bide.cli import parsers
 from bide.cli.output import clock_time, relative, say
 from bide.cli.service import say_who_runs
 from bide.cli.target import Target, pass_target
-from bide.model.conditions import parse_condition
+from bide.model.conditions import parse_conditions
 from bide.model.retry import parse_retry
 
 
 @click.command()
 @click.argument("name")
 @click.argument("program", nargs=-1, metavar="-- PROGRAM [ARGS]...")
-@click.option("--every", metavar="D", help="Run once in each interval, such as 15m or '90 minutes'.")
-@click.option("--daily", metavar="HH:MM", help="Run each day at this time.")
-@click.option("--weekly", metavar="DAY@HH:MM", help="Run each week, such as mon@02:30.")
-@click.option("--cron", metavar="EXPR", help="Run by a five-field cron rule, or @daily and its kin.")
-@click.option("--at", metavar="TIME", help="Run once: '2030-01-31 09:00', 09:00 or 'in 2h'.")
-@click.option("--watch", metavar="DIR", help="Run when something in a folder has changed.")
+@click.option("--every", metavar="D", multiple=True, help="Run once in each interval, such as 15m or '90 minutes'.")
+@click.option("--daily", metavar="HH:MM", multiple=True, help="Run each day at this time.")
+@click.option("--weekly", metavar="DAY@HH:MM", multiple=True, help="Run each week, such as mon@02:30.")
+@click.option("--cron", metavar="EXPR", multiple=True, help="Run by a five-field cron rule, or @daily and its kin.")
+@click.option("--at", metavar="TIME", multiple=True, help="Run once: '2030-01-31 09:00', 09:00 or 'in 2h'.")
+@click.option("--watch", metavar="DIR", multiple=True, help="Run when something in a folder has changed.")
 @click.option("--on-event", metavar="EVENT", multiple=True, help="Run after `bide emit EVENT`.")
 @click.option(
-    "--on-alert", metavar="KINDS", is_flag=False, flag_value="all", help="Run when another job needs attention."
+    "--on-alert",
+    metavar="KINDS",
+    multiple=True,
+    is_flag=False,
+    flag_value="all",
+    help="Run when another job needs attention.",
 )
 @click.option("--at-start", is_flag=True, help="Run whenever an owner starts.")
 @click.option("--tz", metavar="ZONE", help="The rule's time zone. Default: the local one, kept from now on.")
@@ -86,8 +91,9 @@ def add(target: Target, /, name: str, program: tuple[str, ...], **given: Any) ->
         "pool": parsers.pool(given["pool"]),
         "budget": bide.Budget(cpu=given["cpu"], memory=given["memory"]),
     }
-    if given["watch"] is not None and not os.path.exists(os.path.expanduser(given["watch"])):
-        raise bide.InvalidInput(f"--watch {given['watch']}: there is no such folder or file; create it first")
+    for path in given["watch"]:
+        if not os.path.exists(os.path.expanduser(path)):
+            raise bide.InvalidInput(f"--watch {path}: there is no such folder or file; create it first")
     try:
         job = app.add(name, command, replace=given["replace"], **options)
     except bide.Conflict as error:
@@ -96,8 +102,7 @@ def add(target: Target, /, name: str, program: tuple[str, ...], **given: Any) ->
 
 
 def _conditions(app: bide.App, given: dict[str, Any]) -> list[bide.Condition]:
-    words = [word for listed in given["when"] for word in listed.split(",") if word.strip()]
-    conditions = [parse_condition(word, given["if_unknown"] or "wait") for word in words]
+    conditions = parse_conditions(given["when"], given["if_unknown"] or "wait")
     if given["if_unknown"] is None and conditions:
         unknown = {entry.signal for entry in app.device.read().readings if entry.value is None}
         for condition in conditions:

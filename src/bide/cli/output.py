@@ -8,6 +8,7 @@ from datetime import datetime, timedelta, tzinfo
 import click
 import msgspec
 
+from bide.model.formats import counted as counted
 from bide.model.units import roughly
 
 STATE_COLOURS = {"succeeded": "green", "failed": "red", "unknown": "magenta", "running": "cyan", "expired": "yellow"}
@@ -68,7 +69,3 @@ def relative(instant: datetime, now: datetime) -> str:
 
 def moment(instant: datetime, now: datetime) -> str:
     return f"{clock_time(instant)} ({relative(instant, now)})"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

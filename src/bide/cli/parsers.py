@@ -6,7 +6,7 @@ from typing import Any
 
 import bide
 from bide import InvalidInput
-from bide.model.triggers import parse_time_of_day, parse_weekly
+from bide.model.triggers import parse_time_of_day
 from bide.model.zones import find_zone, local_zone
 
 _SCHEDULES = ("every", "daily", "weekly", "cron", "at", "watch")
@@ -25,33 +25,26 @@ def _flag(name: str) -> str:
 
 
 def triggers(given: dict[str, Any], now: datetime) -> list[bide.Trigger]:
-    chosen = [name for name in _SCHEDULES if given[name] is not None]
-    if len(chosen) > 1:
-        raise InvalidInput(f"{_flag(chosen[0])} and {_flag(chosen[1])} cannot be combined: give one, or add two jobs")
     for name, partners in _ONLY_WITH.items():
         if given[name] is not None and not any(given[partner] for partner in partners):
             raise InvalidInput(f"{_flag(name)} has no meaning without {' or '.join(map(_flag, partners))}")
-    found = [_schedule(name, given, now) for name in chosen]
+    found = [_schedule(name, text, given, now) for name in _SCHEDULES for text in given[name]]
     found += (bide.Event(name, scope=given["scope"], debounce=given["debounce"]) for name in given["on_event"])
-    if kinds := given["on_alert"]:
-        found.append(bide.OnAlert() if kinds.lower() == "all" else bide.OnAlert(kinds.split(",")))
+    if kinds := [kind for listed in given["on_alert"] for kind in listed.lower().split(",")]:
+        found.append(bide.OnAlert() if "all" in kinds else bide.OnAlert(kinds))
     if given["at_start"]:
         found.append(bide.Startup())
     return found or ([bide.Once()] if given["when"] else [])
 
 
-def _schedule(name: str, given: dict[str, Any], now: datetime) -> bide.Trigger:
-    text, tz = given[name], given["tz"]
+def _schedule(name: str, text: str, given: dict[str, Any], now: datetime) -> bide.Trigger:
+    tz = given["tz"]
     timing = {"flex": given["flex"], "missed": given["missed"] or "merge"}
     if name == "watch":
         return bide.Watch(text, debounce=given["debounce"] or "2s")
-    if name == "every":
-        return bide.Every(text, **timing)
     if name == "at":
         return bide.At(instant(text, tz, now), **timing)
-    if name == "weekly":
-        return parse_weekly(text, tz=tz, **timing)
-    return bide.Daily(text, tz=tz, **timing) if name == "daily" else bide.Cron(text, tz=tz, **timing)
+    return bide.parse_schedule(name, text, tz=tz, **timing)
 
 
 def instant(given: str, tz: str | None, now: datetime) -> datetime:
@@ -85,7 +78,11 @@ def _absolute(text: str, now: datetime, zone: Any) -> datetime:
 def pairs(given: tuple[str, ...], what: str, example: str) -> dict[str, str]:
     if bad := [pair for pair in given if "=" not in pair[1:]]:
         raise InvalidInput(f"{what} takes NAME=VALUE, such as {example}, not {bad[0]!r}")
-    return {name.strip(): value for name, value in (pair.split("=", 1) for pair in given)}
+    found: dict[str, str] = {}
+    for name, value in (pair.split("=", 1) for pair in given):
+        if found.setdefault(name.strip(), value) != value:
+            raise InvalidInput(f"{what} gives {name.strip()} two values: keep one")
+    return found
 
 
 def numbers(given: tuple[str, ...], what: str) -> list[int]:

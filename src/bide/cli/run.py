@@ -15,7 +15,6 @@ from bide.cli.status import print_reasons
 from bide.cli.target import Target, complete_job, pass_target
 
 HELD = 75  # EX_TEMPFAIL
-_ABOUT_OTHER_RUNS = ("unknown", "failed", "last_failed")
 log = logging.getLogger("bide")
 
 
@@ -94,12 +93,12 @@ def now(target: Target, job: str, detach: bool, force: bool) -> None:
         sys.exit(1)
     if info.finished_at is None:
         was_owner = not owners and status.app == app.name
-        reasons = [reason for reason in app.why(job).reasons if reason.code not in _ABOUT_OTHER_RUNS]
+        why = app.why(job)
         say(f"Run {info.id} of {job} is held. It stays queued, and an owner will start it when it may.", "yellow")
-        if was_owner and [reason.code for reason in reasons] == ["no_owner"]:
+        if was_owner and why.lacks_only_an_owner:
             say("Its handler could not be loaded, as the error above says.")
         else:
-            print_reasons(target, reasons)
+            print_reasons(target, why.holds)
         sys.exit(HELD)
     _report(started, info, shown_already=not owned and found.info().spec.command is None)
     sys.exit(0 if info.state is bide.State.SUCCEEDED else 1)

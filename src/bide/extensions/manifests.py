@@ -10,14 +10,14 @@ import msgspec
 from bide.execution.destinations import LOCAL_ADDRESSES, is_plainly_local, parse_destination
 from bide.extensions.files import parse_toml
 from bide.extensions.packages import MANIFEST, Package
-from bide.model.conditions import Online, parse_condition
+from bide.model.conditions import Online, parse_conditions
 from bide.model.errors import InvalidInput
 from bide.model.grants import Grant, Sandboxed
 from bide.model.graphs import Call, Graph, Step
 from bide.model.limits import Budget, Group, Pool
 from bide.model.retry import parse_retry
 from bide.model.spec import JobSpec
-from bide.model.triggers import Cron, Daily, Event, Every, Once, Startup, Trigger, parse_weekly
+from bide.model.triggers import SCHEDULES, Event, Once, Startup, Trigger, parse_schedule
 from bide.model.units import Duration, did_you_mean, one_of
 from bide.rules.authority import MOST_ATTEMPTS, background_classes
 
@@ -164,14 +164,10 @@ def _permission(given: str) -> str:
 def _triggers(table: _Triggered) -> list[Trigger]:
     """All have flex, since an extension has no claim to an exact wakeup."""
     flex, found = table.flex or "5m", list[Trigger]()
-    if table.every:
-        found.append(Every(table.every, flex=table.flex or Duration(Duration.parse(table.every, "every") // 4)))
-    if table.daily:
-        found.append(Daily(table.daily, tz=table.tz, flex=flex))
-    if table.weekly:
-        found.append(parse_weekly(table.weekly, tz=table.tz, flex=flex))
-    if table.cron:
-        found.append(Cron(table.cron, tz=table.tz, flex=flex))
+    for kind in SCHEDULES:
+        if text := getattr(table, kind):
+            usual = Duration(Duration.parse(text, "every") // 4) if kind == "every" else flex
+            found.append(parse_schedule(kind, text, tz=table.tz, flex=table.flex or usual))
     if len(found) > 1:
         raise InvalidInput("give only one of every, daily, weekly and cron")
     Duration.parse(flex, "flex", least=60_000)
@@ -203,7 +199,7 @@ def _job(id: str, name: str, table: _Job, package: Package, foreground: set[str]
         *(f"{id}/{_name(name, 'its name')}", code),
         extension=id,
         on=[*_triggers(table), *([Once(), Startup()] if table.daemon else [])],
-        when=[*map(parse_condition, table.when), *([Online()] if distant else [])],
+        when=[*parse_conditions(table.when), *([Online()] if distant else [])],
         idempotent=table.idempotent or table.daemon,  # it is stopped and started as a matter of course
         retry=parse_retry(MOST_ATTEMPTS if table.daemon and table.attempts is None else table.attempts, table.backoff),
         timeout=table.timeout or ("24h" if table.daemon else "1m"),
@@ -230,5 +226,5 @@ def _workflow(id: str, name: str, table: _Workflow, jobs: list[str]) -> JobSpec:
         steps.append(Step(label, call(given.job, label), compensate=undo, **plain))
         steps[-1].scope_for({})  # an extension's workflow has no arguments of its own
     (graph := Graph(steps)).check_whole(name)
-    options: dict[str, Any] = {"on": _triggers(table), "when": [*map(parse_condition, table.when)], "concurrency": 1}
+    options: dict[str, Any] = {"on": _triggers(table), "when": parse_conditions(table.when), "concurrency": 1}
     return JobSpec(f"{id}/{_name(name, 'its name')}", graph, extension=id, group=Group(f"{id}/extension"), **options)

@@ -1,6 +1,6 @@
 """States of the device that a run waits for."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import ClassVar, Literal
 
 from bide.model.device import THERMAL_LEVELS, Level, Reading, Signal
@@ -109,6 +109,11 @@ class ThermalBelow(Condition):
 
 
 _PLAIN = {kind.word: kind for kind in (Online, Unmetered, LocalNetwork, Mains, Charging, Idle)}
+
+
+def parse_conditions(given: Iterable[str], if_unknown: IfUnknown = "wait") -> list[Condition]:
+    """Conditions as people type them, with one or several, between commas, in each text."""
+    return [parse_condition(word, if_unknown) for text in given for word in text.split(",") if word.strip()]
 
 
 def parse_condition(given: str, if_unknown: IfUnknown = "wait") -> Condition:

@@ -1,9 +1,10 @@
-"""Cron rules in Debian's dialect, compiled once, and the instants at which they fire in a zone."""
+"""Cron rules in Debian's dialect, with `L` and `#` from other schedulers, and when they fire in a zone."""
 
 import re
+from calendar import monthrange
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -14,6 +15,8 @@ MONTHS = (
     *("january", "february", "march", "april", "may", "june"),
     *("july", "august", "september", "october", "november", "december"),
 )
+LAST = -1
+"""In place of a number, the last such weekday of the month."""
 _LONGEST_MONTHS = (31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -46,8 +49,8 @@ class Field(NamedTuple):
 
     def _range(self, part: str) -> range:
         span, slash, step = part.partition("/")
-        if slash and not (re.fullmatch("[0-9]{1,2}", step) and 0 < int(step) <= self.most + 1):
-            raise InvalidInput(f"the step of the {self.name} must be from 1 to {self.most + 1}, not {step!r}")
+        if slash and not (re.fullmatch("[0-9]{1,9}", step) and int(step)):
+            raise InvalidInput(f"the step of the {self.name} must be a whole number from 1 up, not {step!r}")
         if span == "*":
             first, last = self.least, self.most
         elif "-" in span:
@@ -55,7 +58,8 @@ class Field(NamedTuple):
             if self is WEEKDAY and last == 0 < first:
                 last = 7
         elif slash:
-            raise InvalidInput(f"a step needs a range: write the {self.name} as '{span}-{self.most}/{step}'")
+            first = self.number(span)
+            last = max(first, 6) if self is WEEKDAY else self.most
         else:
             first = last = self.number(span)
         if first > last:
@@ -64,13 +68,36 @@ class Field(NamedTuple):
 
 
 WEEKDAY = Field("day of the week", 0, 7, WEEKDAYS)
-_FIELDS = (
-    Field("minute", 0, 59),
-    Field("hour", 0, 23),
-    Field("day of the month", 1, 31),
-    Field("month", 1, 12, MONTHS),
-    WEEKDAY,
-)
+_MINUTE = Field("minute", 0, 59)
+_HOUR = Field("hour", 0, 23)
+_DAY = Field("day of the month", 1, 31)
+_MONTH = Field("month", 1, 12, MONTHS)
+
+
+def _days(text: str) -> tuple[tuple[int, ...], bool]:
+    """The days that are given by number, and whether `L` adds the month's last."""
+    parts = text.split(",")
+    numbered = [part for part in parts if part != "l"]
+    return _DAY.parse(",".join(numbered)) if numbered else (), "l" in parts
+
+
+def _weekdays(text: str) -> tuple[tuple[int, ...], tuple[tuple[int, int], ...]]:
+    """The weekdays of every week, and those such as `2#3` and `5L`, each with its place in the month."""
+    weekly: set[int] = set()
+    monthly: set[tuple[int, int]] = set()
+    for part in text.split(","):
+        day, hash_sign, place = part.partition("#")
+        if hash_sign:
+            if not re.fullmatch("[1-5]", place):
+                raise InvalidInput(f"the number after # must be from 1 to 5, not {place!r}")
+            monthly.add((WEEKDAY.number(day) % 7, int(place)))
+        elif part == "l":
+            raise InvalidInput("L needs its day of the week: 5L is the month's last Friday")
+        elif part.endswith("l"):
+            monthly.add((WEEKDAY.number(part[:-1]) % 7, LAST))
+        else:
+            weekly.update(number % 7 for number in WEEKDAY.parse(part))
+    return tuple(sorted(weekly)), tuple(sorted(monthly))
 
 
 class CronRule:
@@ -83,16 +110,30 @@ class CronRule:
                 f"such as '30 2 * * *', or one of {', '.join(_NICKNAMES)}"
             )
         try:
-            self.minutes, self.hours, self.days, self.months, weekdays = map(Field.parse, _FIELDS, fields)
+            self.minutes = _MINUTE.parse(fields[0])
+            self.hours = _HOUR.parse(fields[1])
+            self.days, self.last_day = _days(fields[2])
+            self.months = _MONTH.parse(fields[3])
+            self.weekdays, self.monthly_weekdays = _weekdays(fields[4])
         except InvalidInput as error:
             raise InvalidInput(f"cron rule {expression!r}: {error}") from None
-        self.weekdays = tuple(sorted({day % 7 for day in weekdays}))
         # Debian's cron looks only at a field's first character, so `*/2` counts as a star.
         minute_star, hour_star, day_star, _, weekday_star = (field.startswith("*") for field in fields)
         self.follows_real_time = minute_star or hour_star
         self.either_day = not (day_star or weekday_star)
-        if not self.either_day and self.days[0] > max(_LONGEST_MONTHS[month - 1] for month in self.months):
-            raise InvalidInput(f"cron rule {expression!r} would never fire: those months have no day {self.days[0]}")
+        if not self._ever_fires():
+            raise InvalidInput(f"cron rule {expression!r} would never fire: those months have no such day")
+
+    def _ever_fires(self) -> bool:
+        """Over the years, each day of each month falls on every weekday."""
+        lengths = {_LONGEST_MONTHS[month - 1] for month in self.months}
+        if 2 in self.months:
+            lengths.add(28)
+        return any(
+            self._matches(day, weekday, length)
+            for length, weekday in product(lengths, range(7))
+            for day in range(1, length + 1)
+        )
 
     def next_after(self, instant: datetime, zone: ZoneInfo, skip_missing: bool) -> datetime:
         """The first firing strictly after `instant`, in UTC."""
@@ -123,8 +164,18 @@ class CronRule:
             day, from_hour, from_minute = day + timedelta(days=1), 0, 0
 
     def _fires_on(self, day: date) -> bool:
-        by_date, by_weekday = day.day in self.days, day.isoweekday() % 7 in self.weekdays
-        return day.month in self.months and ((by_date or by_weekday) if self.either_day else (by_date and by_weekday))
+        if day.month not in self.months:
+            return False
+        return self._matches(day.day, day.isoweekday() % 7, monthrange(day.year, day.month)[1])
+
+    def _matches(self, day: int, weekday: int, month_length: int) -> bool:
+        by_date = day in self.days or (self.last_day and day == month_length)
+        by_weekday = (
+            weekday in self.weekdays
+            or (weekday, (day + 6) // 7) in self.monthly_weekdays
+            or (day + 7 > month_length and (weekday, LAST) in self.monthly_weekdays)
+        )
+        return (by_date or by_weekday) if self.either_day else (by_date and by_weekday)
 
     def _firings(self, wall: datetime, zone: ZoneInfo, skip_missing: bool) -> tuple[datetime, ...]:
         first, second = (wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))

@@ -3,16 +3,17 @@
 from collections.abc import Callable, Sequence
 from itertools import groupby
 
-from bide.model.cron import MONTHS, WEEKDAYS, CronRule
+from bide.model.cron import LAST, MONTHS, WEEKDAYS, CronRule
+
+_PLACES = {1: "first", 2: "second", 3: "third", 4: "fourth", 5: "fifth", LAST: "last"}
 
 
 def in_words(rule: CronRule) -> str:
     days = []
     if len(rule.days) < 31:
-        days.append(f"on day {_listed(rule.days)} of the month")
+        days.append(_days(rule))
     if len(rule.weekdays) < 7:
-        from_monday = sorted(day or 7 for day in rule.weekdays)
-        days.append(f"on {_listed(from_monday, lambda day: WEEKDAYS[day % 7].title())}")
+        days.append(_weekdays(rule))
     if rule.either_day and len(days) < 2:
         days = []
     words = [_times(rule), (" and also " if rule.either_day else " if it falls ").join(days)]
@@ -21,6 +22,20 @@ def in_words(rule: CronRule) -> str:
     if len(rule.months) < 12:
         words.append(f"in {_listed(rule.months, lambda month: MONTHS[month - 1].title())}")
     return " ".join(filter(None, words))
+
+
+def _days(rule: CronRule) -> str:
+    parts = [f"day {_listed(rule.days)}"] if rule.days else []
+    if rule.last_day:
+        parts.append("the last day")
+    return f"on {' and '.join(parts)} of the month"
+
+
+def _weekdays(rule: CronRule) -> str:
+    from_monday = sorted(day or 7 for day in rule.weekdays)
+    parts = [_listed(from_monday, lambda day: WEEKDAYS[day % 7].title())] if from_monday else []
+    parts += (f"the {_PLACES[place]} {WEEKDAYS[day].title()}" for day, place in rule.monthly_weekdays)
+    return f"on {' and '.join(parts)}{' of the month' if rule.monthly_weekdays else ''}"
 
 
 def _times(rule: CronRule) -> str:

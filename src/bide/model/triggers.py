@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -15,6 +15,7 @@ from bide.model.zones import find_zone, local_zone
 
 Missed = Literal["merge", "skip"]
 Missing = Literal["next", "skip"]
+SCHEDULES = ("every", "daily", "weekly", "cron")
 ALERT_KINDS = ("failed", "unknown", "quarantined", "overdue", "expired")
 
 
@@ -35,7 +36,22 @@ class Timed(Trigger):
         return flex + (", skipping missed times" if self.missed == "skip" else "")
 
 
-class Every(Timed):
+class Recurring(Timed):
+    """A trigger that fires again and again."""
+
+    def next_after(self, instant: datetime) -> datetime:
+        raise NotImplementedError
+
+    def times_after(self, instant: datetime, count: int = 3) -> list[datetime]:
+        """A preview of its next times, had it last fired at `instant`."""
+        times = []
+        for _ in range(count):
+            instant = self.next_after(instant)
+            times.append(instant)
+        return times
+
+
+class Every(Recurring):
     """Fires once in each interval. The first time is one interval after the job is first declared."""
 
     def __init__(
@@ -53,6 +69,9 @@ class Every(Timed):
             raise InvalidInput(f"flex ({self.flex}) must not be longer than the interval ({self.interval})")
         if (self.jitter or 0) > (self.flex or 0):
             raise InvalidInput(f"jitter ({self.jitter}) must not be longer than flex ({self.flex})")
+
+    def next_after(self, instant: datetime) -> datetime:
+        return instant + timedelta(milliseconds=self.interval)
 
     def describe(self) -> str:
         return f"every {self.interval}{self._details()}"
@@ -81,7 +100,7 @@ class At(Timed):
         return f"once, at {datetime.fromisoformat(self.time):%Y-%m-%d %H:%M:%S} UTC{self._details()}"
 
 
-class Calendar(Timed):
+class Calendar(Recurring):
     """A rule on the wall clock of one zone. Given no zone, it takes the local one when first stored."""
 
     def __init__(
@@ -173,7 +192,22 @@ class Weekly(Calendar):
         return f"every {self.day.title().replace(',', ', ')} at {self.time}{self._details()}"
 
 
-def parse_weekly(text: str, **options: Any) -> Weekly:
+def parse_schedule(
+    kind: str, text: str, *, tz: str | None = None, flex: DurationLike | None = None, missed: Missed = "merge"
+) -> Recurring:
+    """A schedule as people type it: "every" and "15m", "daily" and "2:30", "weekly" and "mon@2:30", or "cron"."""
+    match one_of(kind, "a schedule", SCHEDULES):
+        case "every":
+            return Every(text, flex=flex, missed=missed)
+        case "daily":
+            return Daily(text, tz=tz, flex=flex, missed=missed)
+        case "weekly":
+            return _parse_weekly(text, tz=tz, flex=flex, missed=missed)
+        case _:
+            return Cron(text, tz=tz, flex=flex, missed=missed)
+
+
+def _parse_weekly(text: str, **options: Any) -> Weekly:
     match = re.fullmatch(r"(.+?) ?[@ ] ?([0-9][0-9:]* ?(?:[ap]\.?m\.?)?)", " ".join(text[:100].lower().split()))
     if not match:
         raise InvalidInput(f"a weekly rule is a day and a time, such as mon@02:30, not {text[:100]!r}")

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from typing import Self
 
+from bide.model import formats
 from bide.model.errors import InvalidInput
 
 Millis = int
@@ -125,8 +126,7 @@ def parse_size(given: int | str, what: str) -> int:
     return whole_number(given, what)
 
 
-def format_size(size: int) -> str:
-    return f"{size / 2**20:,.0f} MiB" if size >= 2**20 else f"{size / 2**10:,.0f} KiB"
+format_size = formats.size
 
 
 def whole_number(given: int, what: str, least: int = 1, most: int = 2**53) -> int:

@@ -150,6 +150,16 @@ class Explanation(msgspec.Struct, frozen=True):
     def codes(self) -> list[str]:
         return [reason.code for reason in self.reasons]
 
+    @property
+    def holds(self) -> list[Why]:
+        """The reasons, without those that only tell how earlier runs ended."""
+        return [reason for reason in self.reasons if reason.code not in ("unknown", "failed", "last_failed")]
+
+    @property
+    def lacks_only_an_owner(self) -> bool:
+        """Whether any owner could start a due run. After `App.finish` was the owner, its handler did not load."""
+        return self.due > 0 and [reason.code for reason in self.holds] == ["no_owner"]
+
 
 class Upcoming(msgspec.Struct, frozen=True):
     """When a job's triggers will fire, and when its delayed runs and retries fall due."""

@@ -10,7 +10,8 @@ import time
 
 import msgspec
 
-from bide.execution.runners.programs import arguments, was_killed
+from bide.execution.runners.env_files import read_env_file
+from bide.execution.runners.programs import arguments, native, was_killed
 from bide.execution.runners.tail import Tail
 from bide.execution.runners.trees import SAMPLE_EVERY, Guardian, Meter, Tree, describe_exit
 from bide.model.clock import Clock
@@ -21,7 +22,6 @@ from bide.model.states import Ending
 from bide.model.units import Millis
 from bide.model.work import Batch, Ended, Outcome, Progressed, Reporter
 
-_LARGEST_ENV_FILE = 1024 * 1024
 _SCRIPT_FAULTS: dict[int | None, str] = {  # the program itself has just been found
     errno.ENOENT: "; its #! line names a missing interpreter, or ends in CRLF",
     errno.ENOEXEC: "; if it is a script, begin it with a line such as #!/bin/sh",
@@ -30,33 +30,14 @@ _SCRIPT_FAULTS: dict[int | None, str] = {  # the program itself has just been fo
 
 def environment_of(command: Command) -> dict[str, str]:
     """The command's variables as they are now. Raises InvalidInput if it could not start."""
-    env = {**command.inherited, **(_read_env_file(command.env_file) if command.env_file else {}), **command.env}
-    if not os.path.isdir(command.cwd):
+    filed = read_env_file(native(command.env_file), command.inherited | command.env) if command.env_file else {}
+    env = command.inherited | filed | command.env
+    if not os.path.isdir(native(command.cwd)):
         raise InvalidInput(f"the working folder {command.cwd} does not exist: create it, or add the job from another")
     if sys.platform == "win32":  # where a variable's name has no case
         env = {name.upper(): value for name, value in env.items()}
     arguments(command, env)
     return env
-
-
-def _read_env_file(path: str) -> dict[str, str]:
-    from dotenv.parser import parse_stream
-
-    try:
-        if os.path.getsize(path) > _LARGEST_ENV_FILE:
-            raise InvalidInput(f"the env file {path} is over 1 MiB: is it the right file?")
-        with open(path, encoding="utf-8-sig") as file:
-            bindings = list(parse_stream(file))
-    except OSError as error:
-        raise InvalidInput(f"the env file {path} cannot be read ({error.strerror}): check its path and mode") from None
-    except UnicodeDecodeError:
-        raise InvalidInput(f"the env file {path} is not UTF-8 text: save it as UTF-8") from None
-    for key, value, (text, line), error_in_line in bindings:
-        if error_in_line or (key is not None and value is None) or "=" in (key or "") or "\0" in text:
-            line += text[: len(text) - len(text.lstrip())].count("\n")
-            # It is not quoted, since it may be a secret.
-            raise InvalidInput(f"line {line} of the env file {path} is not NAME=VALUE: correct it")
-    return {key: value for key, value, _, _ in bindings if key is not None and value is not None}
 
 
 class CommandExecution:
@@ -110,8 +91,8 @@ class CommandExecution:
                 self._tree = Tree(
                     self._guardian,
                     argv,
-                    env,
-                    cwd=command.cwd,
+                    {native(name): native(value) for name, value in env.items()},
+                    cwd=native(command.cwd),
                     stdout=subprocess.PIPE,
                     stderr=subprocess.STDOUT,
                     bufsize=0,

@@ -17,24 +17,33 @@ def arguments(command: Command, env: Mapping[str, str]) -> Sequence[str]:
     """Raises InvalidInput if its program cannot be found."""
     if not command.shell:
         found = _find(command, env)
-        return _for_windows(found, command.argv[1:]) if sys.platform == "win32" else command.argv
+        return _for_windows(found, command.argv[1:]) if sys.platform == "win32" else [*map(native, command.argv)]
     if sys.platform == "win32":  # one string, since cmd.exe has its own rules; /s makes it drop just the outer quotes
         return f'"{env.get("COMSPEC", "cmd.exe")}" /d /s /c "{command.describe()}"'
-    return ["/bin/sh", "-c", command.describe()]
+    return ["/bin/sh", "-c", native(command.describe())]
+
+
+def native(text: str) -> str:
+    """Text that can be handed to the system. What the owner's locale cannot spell goes as UTF-8."""
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return os.fsdecode(text.encode(errors="surrogateescape"))
+    return text
 
 
 def _find(command: Command, env: Mapping[str, str]) -> str:
     program = command.argv[0]
     if os.path.dirname(program):
         path = os.path.join(command.cwd, program)
-        if found := next((name for name in _spellings(path) if shutil.which(name)), None):
+        if found := next((name for name in _spellings(path) if shutil.which(native(name))), None):
             return found
         absence = "is a folder" if os.path.isdir(path) else "does not exist"
         problem = "is not executable: chmod +x it" if os.path.isfile(path) else f"{absence}: check its path"
         raise InvalidInput(f"the program {os.path.normpath(path)} {problem}")
     for folder in env.get("PATH", os.defpath).split(os.pathsep):
         for name in _spellings(os.path.join(command.cwd, folder, program)):
-            if shutil.which(name):
+            if shutil.which(native(name)):
                 return name
     remedy = "use --shell to run a line of shell" if " " in program else "install it, or give its full path"
     raise InvalidInput(f"the program {program!r} was not found on the job's PATH: {remedy}")
