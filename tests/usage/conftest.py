@@ -10,7 +10,10 @@ from usage.logs import response, transcript, write
 import bide
 from bide.usage import Collector
 
-VARIABLES = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "OPENCODE_DB", "BIDE_APP", "BIDE_STORE")
+PREFIXES = (
+    *("CLAUDE_", "CLINE_", "CODEX_", "COPILOT_", "GEMINI_", "GOOSE_", "HERMES_", "KILO_", "KIMI_", "OPENCLAW_"),
+    *("OPENCODE_", "PI_", "QWEN_", "XDG_", "APPDATA", "LOCALAPPDATA", "BIDE_APP", "BIDE_STORE", "COLUMNS"),
+)
 CHECKOUT = Path(__file__).parents[2]
 
 
@@ -19,8 +22,8 @@ def home(tmp_path, monkeypatch):
     """No test may see the logs of the person who runs it."""
     folder = tmp_path.resolve() / "home"
     folder.mkdir()
-    for name in (*VARIABLES, *(name for name in os.environ if name.startswith("XDG_"))):
-        monkeypatch.delenv(name, raising=False)
+    for name in [name for name in os.environ if name.startswith(PREFIXES)]:
+        monkeypatch.delenv(name)
     for name, value in {"HOME": folder, "USERPROFILE": folder, "BIDE_HOME": tmp_path / "store", "TZ": "UTC"}.items():
         monkeypatch.setenv(name, str(value))
     return folder
@@ -40,8 +43,9 @@ def sim(simulate, collector):
 
 @pytest.fixture
 def command():
-    def run(*words, code=0):
-        done = subprocess.run([sys.executable, "-m", "bide", *map(str, words)], capture_output=True, encoding="utf-8")
+    def run(*words, code=0, given=""):
+        argv = [sys.executable, "-m", "bide", *map(str, words)]
+        done = subprocess.run(argv, capture_output=True, encoding="utf-8", input=given)
         assert done.returncode == code, done.stderr
         return done
 
@@ -69,3 +73,33 @@ def corpus(generated, home):
 @pytest.fixture
 def log(home):
     return write(transcript(home), response("first"))
+
+
+@pytest.fixture
+def machine(tmp_path):
+    """Makes collectors that each have a store, a name and a home of their own."""
+    made = []
+
+    def make(name):
+        collector = Collector(bide.App("bide", data_dir=tmp_path / name / "store"))
+        collector.home = tmp_path.resolve() / name
+        collector.configure(machine=name, manual_roots_only=True)
+        for agent in ("claude", "codex"):
+            (collector.home / f".{agent}").mkdir()
+            collector.add_source(agent, collector.home / f".{agent}")
+        made.append(collector)
+        return collector
+
+    yield make
+    for collector in made:
+        collector.app.close()
+
+
+@pytest.fixture
+def alerts(collector):
+    """The messages of the alerts that have been raised, once the simulator has run."""
+    heard = []
+    collector.app.job(name="listener", on=bide.OnAlert())(
+        lambda ctx: heard.extend([ctx.alert.message] * ctx.alert.count)
+    )
+    return heard

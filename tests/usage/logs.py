@@ -131,3 +131,38 @@ def calls(collector):
 
 def starts(app, job):
     return sorted(receipt.started_at for run in app.runs(job) for receipt in app.run(run.id).receipts())
+
+
+def tier(name):
+    return codex("event_msg", type="thread_settings_applied", thread_settings={"service_tier": name} if name else {})
+
+
+def rate_limits(percent, at, resets_at, **more):
+    window = {"used_percent": percent, "window_minutes": 300, "resets_at": resets_at}
+    return codex("event_msg", at, type="token_count", info=None, rate_limits={"primary": window, **more})
+
+
+def database(path, **tables):
+    """Adds rows, given as dictionaries, to tables that are made from their keys."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with closing(sqlite3.connect(path)) as db, db:
+        for table, rows in tables.items():
+            names = list(dict.fromkeys(name for row in rows for name in row))
+            db.execute(f"CREATE TABLE IF NOT EXISTS {table} ({', '.join(names)})")
+            query = f"INSERT INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
+            db.executemany(query, [[row.get(name) for name in names] for row in rows])
+    return path
+
+
+def change(path, script):
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript(script)
+
+
+def forget_cursors(collector):
+    with collector.app.tables.write() as sql:
+        sql.execute("DELETE FROM usage_files")
+
+
+def everything(collector, *more):
+    return collector.report("day", by=["source", "model", "project", "conversation", *more], tz="UTC").rows

@@ -31,7 +31,7 @@ def test_a_report_says_what_it_lacks(command, home):
     write(rollout(home, "a").with_suffix(".jsonl.zst"), b"damaged")
     done = command("usage", "monthly", "--by", "Models, agent")
     assert done.stdout.splitlines()[1].split()[:3] == ["2029-12", "homemade", "claude"]
-    assert "unpriced  █" in done.stdout
+    assert "unpriced  100% █" in done.stdout
     for words in ("no known price (homemade)", "claude skipped 1 malformed record", "codex failed"):
         assert words in done.stderr
     assert str(transcript(home)) in command("usage", "sources").stdout
@@ -94,7 +94,7 @@ def test_loading_the_app_loads_none_of_the_machinery():
     code = "import sys, bide.own_app; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "bide.usage.collector" in loaded
-    assert not {"genai_prices", "bide.usage.scanning", "bide.usage.adapters.claude", "rich"} & set(loaded)
+    assert not {"genai_prices", "bide.usage.reader.scan", "bide.usage.adapters.claude", "rich"} & set(loaded)
 
 
 def test_the_collector_uses_only_the_public_names_of_bide():

@@ -8,7 +8,7 @@ from usage import logs
 import bide
 from bide.usage import Collector
 
-PAGE = Path(__file__).parents[2] / "docs" / "usage-collection.md"
+PAGE = Path(__file__).parents[2] / "docs" / "concepts" / "usage-collection.md"
 REPORTING, ADAPTER = re.findall(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)
 
 

@@ -8,7 +8,7 @@ import pytest
 from usage import logs
 from usage.logs import collected, reply, write
 
-from bide.usage import documents
+from bide.usage.reader import documents
 
 
 @pytest.mark.parametrize("read", [1, 2, 3, 7, 1000])

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from usage.logs import counts
 
-REAL = Path(__file__).parents[3] / "shared" / "data" / "usage"
+REAL = Path(__file__).parents[3] / "shared" / "data"
 CASES = [
     pytest.param(listing.parent / name, expected, id=name)
-    for listing in sorted(REAL.glob("*/expected.json"))
+    for listing in sorted(REAL.glob("**/expected.json"))
     for name, expected in json.loads(listing.read_text()).items()
 ] or [pytest.param(None, None, marks=pytest.mark.skip(reason="the agents' own files are not beside this checkout"))]
 

@@ -10,7 +10,8 @@ from usage import logs
 from usage.logs import calls, starts, write
 
 import bide
-from bide.usage import Call, Collector, scanning, survey, visiting, walk
+from bide.usage import Call, Collector, walk
+from bide.usage.reader import file_visit, scan, survey
 
 
 class Tick(msgspec.Struct):
@@ -46,7 +47,7 @@ class Scripted:
 
 @pytest.fixture
 def scripted(simulate, home, monkeypatch):
-    monkeypatch.setattr("bide.usage.lines.READ", 10)  # about a line
+    monkeypatch.setattr("bide.usage.reader.lines.READ", 10)  # about a line
     adapter = Scripted()
     collector = Collector(bide.App("host"), adapters=[adapter])
     adapter.collector, adapter.app, adapter.sim = collector, collector.app, simulate(collector.app)
@@ -107,13 +108,33 @@ def failing(error):
     return hook
 
 
-def test_a_busy_file_is_tried_again_after_5_15_and_30_seconds(scripted):
+def test_a_busy_file_is_tried_again_while_the_waits_fit_in_the_sources_30_seconds(scripted):
     scripted.add("a", 1)
     scripted.hook = failing(OSError(errno.EBUSY, "busy"))
     (source,) = scripted.collector.collect()
     times = starts(scripted.app, "usage/scripted")
-    assert [(time - times[0]).total_seconds() for time in times] == [0, 5, 20, 50]
+    assert [(time - times[0]).total_seconds() for time in times] == [0, 5, 20]
     assert (source.state, source.error.endswith("log: busy")) == ("failed", True)
+
+
+def test_a_wait_that_the_reading_has_left_no_time_for_is_not_begun(scripted):
+    scripted.add("a", 1)
+    scripted.hook = lambda tick: scripted.sim.block("6s") or failing(OSError(errno.EBUSY, "busy"))(tick)
+    began = scripted.sim.now
+    (source,) = scripted.collector.collect()
+    assert (source.state, scripted.sim.now - began) == ("failed", timedelta(seconds=6 + 5 + 6))
+
+
+def test_an_unchanged_broken_file_alerts_once_and_a_changed_one_again(collector, alerts, sim, home):
+    broken = write(home / ".local" / "share" / "opencode" / "opencode.db", b"garbage" * 100)
+    for quick in (True, True, False):
+        assert collector.collect(quick=quick)[0].state == "failed"
+        sim.run()
+    assert len(alerts) == 1
+    write(broken, b"other garbage" * 100)
+    collector.collect(quick=True)
+    sim.run()
+    assert len(alerts) == 2
 
 
 def test_a_report_does_not_wait_for_a_locked_database_and_a_later_one_catches_up(collector, sim, home):
@@ -183,7 +204,7 @@ def test_a_batch_that_cannot_be_stored_leaves_nothing_behind(collector, sim, log
 def test_a_row_that_changes_behind_an_unfinished_pass_is_not_missed(collector, sim, home, monkeypatch):
     db = logs.OpenCode(home)
     db.put(**{f"m{n}": logs.message(n, 1) for n in range(1100)})
-    checkpoint, changes = visiting.FileVisit.checkpoint, [{"m0": logs.message(0, 101)}]
+    checkpoint, changes = file_visit.FileVisit.checkpoint, [{"m0": logs.message(0, 101)}]
 
     def slow(visit):
         sim.block("20s")
@@ -191,7 +212,7 @@ def test_a_row_that_changes_behind_an_unfinished_pass_is_not_missed(collector, s
             db.put(**changes.pop())
         return checkpoint(visit)
 
-    monkeypatch.setattr(visiting.FileVisit, "checkpoint", slow)
+    monkeypatch.setattr(file_visit.FileVisit, "checkpoint", slow)
     collector.collect()
     assert logs.collected(collector) == (1100, 1200)
 
@@ -209,13 +230,12 @@ def test_a_source_that_is_surveyed_in_parts_is_all_read(collector, home, monkeyp
 def test_the_time_to_list_a_source_is_not_counted_against_it(collector, sim, log, home, monkeypatch):
     for number in range(5):
         write(log.with_name(f"{number}.jsonl"), logs.response(f"m{number}"))
-    monkeypatch.setattr(scanning, "survey", lambda *given: sim.block("31s") or survey.survey(*given))
+    monkeypatch.setattr(scan, "survey", lambda *given: sim.block("31s") or survey.survey(*given))
     collector.collect()
     assert (calls(collector), collector.app.runs()[0].attempts) == (6, 1)
 
 
-def test_a_pause_stops_an_automatic_scan_after_its_present_file(scripted, monkeypatch):
-    monkeypatch.setattr(visiting, "WINDOW", 10)
+def test_a_pause_stops_an_automatic_scan_inside_a_file(scripted):
     scripted.add("a", 25)
     scripted.hook = lambda tick: scripted.sim.block("1s")
     scripted.collector.enable()
@@ -250,3 +270,19 @@ def test_a_busy_owner_delays_a_report_by_moments_and_a_collection_says_why_it_wa
     assert (source.state, "slots are taken" in source.error, sim.now - began) == ("behind", True, timedelta(seconds=2))
     (source,) = collector.collect(on_wait=lambda *told: waits.append(told))
     assert (source.state, [(name, "slots" in cause) for name, cause in waits]) == ("current", [("claude", True)])
+
+
+def test_a_pause_stops_a_document_and_blames_it_for_nothing(collector, sim, home, monkeypatch):
+    write(logs.chat(home, "session-1.json"), {"messages": [logs.reply(str(n), 2) for n in range(50)]})
+    monkeypatch.setattr(file_visit, "READ", 100)
+    check = file_visit.FileVisit._check_in_document
+    monkeypatch.setattr(file_visit.FileVisit, "_check_in_document", lambda visit: sim.block("1s") or check(visit))
+    collector.enable()
+    sim.restart()
+    sim.advance("3s")
+    collector.app.pause()
+    sim.advance("5m")
+    assert (calls(collector), collector.sources()[0].skipped) == (0, [])
+    collector.app.resume()
+    sim.advance("10m")
+    assert calls(collector) == 50

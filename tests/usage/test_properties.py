@@ -14,9 +14,11 @@ from itertools import pairwise
 import psutil
 import pytest
 from usage import logs
+from usage.logs import everything
 
 import bide
-from bide.usage import Collector, lines, outbox, visiting
+from bide.usage import Collector
+from bide.usage.reader import file_visit, lines, outbox
 
 
 def tangled_logs(home, rng):
@@ -35,6 +37,13 @@ def tangled_logs(home, rng):
         for seen in (output, *(rng.randint(1, output) for _ in range(rng.randrange(4)))):
             aside, session = rng.random() < 0.3, rng.choice("stu")
             sightings.append(logs.response(id, seen, at=instant(), isSidechain=aside, sessionId=session))
+    for number, (request, output) in enumerate(call() for _ in range(6)):  # These went through a relay.
+        at, usage = instant(), {"input_tokens": 100 + number}
+        for seen in (output, *(rng.randint(1, output) for _ in range(rng.randrange(3)))):
+            sightings.append(logs.response("msg_1", seen, at=at, usage=usage, requestId=request))
+        for question in range(rng.randrange(3)):
+            replay = {"requestId": f"{request} {question}", "isSidechain": True}
+            sightings.append(logs.response("msg_1", output, at=instant(), usage=usage, **replay))
     for name in "abc":
         files[logs.transcript(home, name)] = b""
     for sighting in sightings:
@@ -54,10 +63,6 @@ def tangled_logs(home, rng):
     return files, (len(outputs), sum(outputs))
 
 
-def everything(collector):
-    return collector.report("day", by=["source", "model", "project", "conversation"], tz="UTC").rows
-
-
 def read_at_once(home, files, tmp_path):
     for path, data in files.items():
         logs.write(path, data)
@@ -75,8 +80,8 @@ def test_any_split_into_appends(collector, sim, home, tmp_path, monkeypatch, see
     files, truth = tangled_logs(home, rng)
     expected = read_at_once(home, files, tmp_path)
     monkeypatch.setattr(lines, "READ", rng.choice((7, 100, 4096)))
-    monkeypatch.setattr(visiting, "WINDOW", rng.choice((300, 2000)))
-    monkeypatch.setattr(outbox, "_BATCH_SIZE", rng.choice((10, 1000)))
+    monkeypatch.setattr(file_visit, "WINDOW", rng.choice((300, 2000)))
+    monkeypatch.setattr(outbox, "BATCH_SIZE", rng.choice((10, 1000)))
     pieces = {}
     for path, data in files.items():
         logs.write(path)
@@ -109,22 +114,25 @@ def test_any_order_of_files(collector, sim, home, tmp_path, seed):
 EAGER = """
 import sys
 from bide.own_app import collector
-from bide.usage import ledger, outbox, requesting
+from bide.usage import manual_collection
+from bide.usage.reader import outbox
+from bide.usage.storage import buckets
 
-outbox._BATCH_SIZE, requesting._WORTH_WORKERS = 100, 0
-save = ledger.Ledger._save_buckets
+outbox.BATCH_SIZE, manual_collection._WORTH_WORKERS = 100, 0
+manual_collection._WORTH_FORKS = 0 if sys.argv[1] == "forks" else 2**60
+save = buckets.Changes.save
 
-def announcing(self):
-    print(flush=True)  # from inside a transaction: the calls are written, and their sums and cursors are not
-    save(self)
+def announcing(*given):
+    print(flush=True)  # This is inside a transaction: the calls are written, and their sums and cursors are not.
+    save(*given)
 
-ledger.Ledger._save_buckets = announcing
+buckets.Changes.save = announcing
 collector.app.configure(import_path="bide.own_app:app")
-collector.collect(workers=sys.argv[1] == "workers")
+collector.collect(workers=sys.argv[1] != "threads")
 """
 
 
-@pytest.mark.parametrize(("seed", "where"), [(1, "threads"), (2, "threads"), (3, "workers")])
+@pytest.mark.parametrize(("seed", "where"), [(1, "threads"), (2, "forks"), (3, "workers")])
 def test_sigkill_at_any_point(collector, corpus, seed, where):
     rng, kills = random.Random(seed), 0
     for _ in range(5):
@@ -147,9 +155,10 @@ def test_sigkill_at_any_point(collector, corpus, seed, where):
 
 
 TRUNCATING = """
-import os
+import os, sys
 import bide
-from bide.usage import Collector, requesting
+from bide.usage import manual_collection
+from bide.usage import Collector
 from bide.usage.adapters.claude import Claude
 
 class Truncating(Claude):
@@ -167,24 +176,30 @@ collector = Collector(bide.App("bide"), adapters=[Truncating()])
 if __name__ == "__main__":
     import host
     host.collector.app.configure(import_path="host:collector")
-    requesting._WORTH_WORKERS = 0
+    manual_collection._WORTH_WORKERS = 0
+    manual_collection._WORTH_FORKS = int(sys.argv[1])
     host.collector.collect(workers=True)
 """
 
 
-def test_a_file_truncated_under_a_workers_mapping_costs_only_that_attempt(collector, home, tmp_path):
+@pytest.mark.parametrize(("worth_forks", "endings"), [(2**60, ["died", "succeeded"]), (0, ["succeeded"])])
+def test_a_file_truncated_under_a_mapping_costs_only_that_process(collector, home, tmp_path, worth_forks, endings):
+    if not worth_forks and sys.platform != "linux":
+        pytest.skip("only Linux parses in forks")
     logs.write(logs.transcript(home), logs.response("a"), *[logs.prompt(1000)] * 1000)
-    subprocess.run([sys.executable, logs.write(tmp_path / "host.py", TRUNCATING.encode())], check=True)
+    host = logs.write(tmp_path / "host.py", TRUNCATING.encode())
+    subprocess.run([sys.executable, host, str(worth_forks)], check=True)
     (run,) = collector.app.runs()
-    assert [receipt.ending for receipt in collector.app.run(run.id).receipts()] == ["died", "succeeded"]
+    assert [receipt.ending for receipt in collector.app.run(run.id).receipts()] == endings
     assert collector.report().totals.calls == 1
 
 
 REFUSING = """
 from bide.own_app import collector
-from bide.usage import records, requesting
+from bide.usage.storage import records
+from bide.usage import manual_collection
 
-requesting._WORTH_WORKERS, accept, seen = 0, records.accept, []
+manual_collection._WORTH_WORKERS, accept, seen = 0, records.accept, []
 
 def refuse_the_first(sql, batch):
     seen.append(batch.standing.state)

@@ -10,7 +10,7 @@ import pytest
 from usage import logs
 from usage.logs import append, collected, opening, prompt, response, rollout, text, token_count, transcript, write
 
-from bide.usage import lines, visiting
+from bide.usage.reader import file_visit, lines
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -167,19 +167,19 @@ def test_files_that_cannot_be_unpacked_are_reported(collector, home):
 
 
 def test_unvisited_files_go_first_and_large_ones_take_turns(collector, home, monkeypatch):
-    monkeypatch.setattr(visiting, "WINDOW", lines.READ)
+    monkeypatch.setattr(file_visit, "WINDOW", lines.READ)
     old = write(transcript(home, "z"), TWO[0])
     collector.collect()
     append(old, TWO[1])
     for name in "ab":
         write(transcript(home, name), *[prompt(1000)] * 150)
-    order, visit_lines = [], visiting.FileVisit.lines
+    order, visit_lines = [], file_visit.FileVisit.lines
 
     def noting(visit, *arguments):
         order.append(os.path.basename(visit._path)[0])
         return visit_lines(visit, *arguments)
 
-    monkeypatch.setattr(visiting.FileVisit, "lines", noting)
+    monkeypatch.setattr(file_visit.FileVisit, "lines", noting)
     assert collected(collector) == (2, 3)
     assert "".join(order) == "bazba"
 

@@ -139,7 +139,7 @@ def test_a_filter_takes_the_labels_that_a_table_shows_and_refuses_what_is_no_age
     collector.collect()
     assert collector.report(only={"model": "unknown", "source": "claude"}).totals.output == 1
     assert collector.report(only={"source": "codex"}).rows == []
-    with pytest.raises(bide.InvalidInput, match="use claude, codex"):
+    with pytest.raises(bide.InvalidInput, match="use claude, cline, codex"):
         collector.report(only={"source": "claude-2"})
 
 

@@ -113,11 +113,11 @@ def test_another_package_adds_an_adapter_through_an_entry_point(collector, home,
 
 def detailed(collector):
     with collector.app.tables.read() as sql:
-        return sql.execute("SELECT count(at) FROM usage_calls").fetchone()[0]
+        return sql.execute("SELECT sum(length(ids) / 8 - folded) FROM usage_pages").fetchone()[0]
 
 
 def test_retention_changes_no_report_and_a_rescan_counts_nothing_again(collector, sim, corpus, monkeypatch):
-    monkeypatch.setattr("bide.usage.ledger._FOLDED_AT_ONCE", 500)
+    monkeypatch.setattr("bide.usage.storage.ledger._PAGES_FOLDED_AT_ONCE", 1)
     write(transcript(corpus), response("recent", at="2029-12-31T00:00:00Z"))
     collector.collect()
     before = collector.report(by=["model", "conversation"], tz="Asia/Kathmandu")

@@ -16,8 +16,8 @@ from support.times import endings
 import bide
 from bide.execution.runners.trees import Guardian, Tree
 from bide.system.registration import write_whole
-from bide.usage.opening import open_log
-from bide.usage.scanning import _is_busy
+from bide.usage.reader.log_files import open_log
+from bide.usage.reader.scan import _is_busy
 
 JOBS = """
 @app.job(idempotent=True)

@@ -1,23 +1,51 @@
-"""Collects the token usage of AI coding agents from their logs, exactly once. docs/usage.md is the manual."""
+"""Collects the token usage of AI coding agents from their logs, exactly once, and reports on it."""
 
 from bide.usage.adapter import Adapter, Call, Count, File, NotUnderstood, Visit, walk
 from bide.usage.collector import Collector, check
-from bide.usage.views import Price, Report, Row, Rule, Settings, SkippedInput, Source
+from bide.usage.views import (
+    Block,
+    Budget,
+    BudgetStatus,
+    Limit,
+    Machine,
+    Pace,
+    Period,
+    Price,
+    Quote,
+    Report,
+    Row,
+    Rule,
+    Settings,
+    SkippedInput,
+    Source,
+    StatusLine,
+    Transfer,
+)
 
 __all__ = [
     "Adapter",
+    "Block",
+    "Budget",
+    "BudgetStatus",
     "Call",
     "Collector",
     "Count",
     "File",
+    "Limit",
+    "Machine",
     "NotUnderstood",
+    "Pace",
+    "Period",
     "Price",
+    "Quote",
     "Report",
     "Row",
     "Rule",
     "Settings",
     "SkippedInput",
     "Source",
+    "StatusLine",
+    "Transfer",
     "Visit",
     "check",
     "walk",

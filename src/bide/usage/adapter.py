@@ -4,13 +4,14 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Protocol, TypeVar
 
 import msgspec
 
 from bide import Watch
+from bide.usage.views import Limit
 
 if TYPE_CHECKING:
     import sqlite3
@@ -19,10 +20,12 @@ T = TypeVar("T")
 MOST_TOKENS = 10**12
 Count = Annotated[int, msgspec.Meta(ge=0, le=MOST_TOKENS)] | None
 """The type of a counter in an adapter's records. A value out of range makes its line malformed."""
+Millis = Annotated[float, msgspec.Meta(ge=0, le=10**14)] | None
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=10**11)] | None
 
 
 class Call(msgspec.Struct, gc=False):
-    """One sighting of a model call. Sightings with the same `identity` and `family` count once.
+    """One sighting of a model call. Sightings with the same `identity`, `family` and `variant` count once.
 
     The counters are those of the highest `revision` and, within it, of the largest sum. The time and the labels are
     those of the earliest sighting that is not a `replay`.
@@ -31,23 +34,40 @@ class Call(msgspec.Struct, gc=False):
     identity: str
     at: datetime | None
     model: str | None
-    input: int = 0  # without the cached part
-    output: int = 0  # with reasoning
+    input: int = 0
+    """It leaves out the cached part."""
+    output: int = 0
+    """It includes reasoning."""
     cache_read: int = 0
     cache_write: int = 0
-    cache_write_1h: int = 0  # a part of cache_write
-    reasoning: int = 0  # a part of output
+    cache_write_1h: int = 0
+    """A part of `cache_write`."""
+    reasoning: int = 0
+    """A part of `output`."""
     searches: int = 0
     calls: int = 1
     project: str | None = None
     conversation: str | None = None
     provider: str | None = None
     speed: str | None = None
+    """The tier at which the call was served, such as "fast", unless that is the standard one."""
     revision: int = 0
     replay: bool = False
-    family: str | None = None  # if the identity is unique only among conversations joined by `Visit.link`
-    since: datetime | None = None  # if this is the growth of a counter at some time from then to `at`
-    row: tuple[str, int] | None = None  # the id and version of a row whose later versions withdraw this call
+    family: str | None = None
+    """Give it if the identity is unique only among conversations that `Visit.link` has joined."""
+    since: datetime | None = None
+    """Give it if the usage happened at some time from then until `at`."""
+    row: tuple[str, int] | None = None
+    """The id and version of a row whose later versions withdraw this call."""
+    variant: str | None = None
+    """Give it if a server chooses the identity, and so may repeat it. A request's id is a good one.
+
+    Sightings with different variants still count once if their prompts are equally long and one is a `replay`.
+    """
+    variant_is_guess: bool = False
+    """If so, sightings with different variants count once whenever their prompts are equally long."""
+    running: bool = False
+    """Whether this is a reading of a running sum, of which only the growth counts. `revision` orders the readings."""
 
 
 class File(msgspec.Struct, frozen=True, gc=False):
@@ -80,6 +100,9 @@ class Visit(Protocol):
         A large one comes with that list empty, and is followed by each object of the list.
         """
 
+    def items(self, kind: type[T]) -> Iterator[T]:
+        """The objects of a file that is one JSON list, which may be too long to hold."""
+
     def database(self) -> "AbstractContextManager[sqlite3.Connection]":
         """The file as a read-only SQLite database, whose queries can be cancelled."""
 
@@ -90,6 +113,9 @@ class Visit(Protocol):
         """Between the queries of a database: keep what has been added, with `state`. False means: return for now."""
 
     def add(self, call: Call) -> None: ...
+
+    def limit(self, reading: Limit) -> None:
+        """Note a reading of one of the agent's own quotas. The newest is kept."""
 
     def link(self, one: str, other: str) -> None:
         """Join two families for good."""
@@ -118,6 +144,19 @@ def version_of(text: str | None) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"[0-9]{1,9}", text or "")[:3]))
 
 
+def from_seconds(seconds: float | None) -> datetime | None:
+    return datetime.fromtimestamp(seconds, UTC) if seconds else None
+
+
+def from_millis(millis: float | None) -> datetime | None:
+    return from_seconds(millis / 1000) if millis else None
+
+
+def aware(instant: datetime) -> datetime:
+    """A time that names no zone is in UTC."""
+    return instant if instant.tzinfo else instant.replace(tzinfo=UTC)
+
+
 def walk(folder: Path, wanted: Callable[[str], bool]) -> Iterator[File]:
     """The files at any depth whose names are wanted, keyed by path. A missing folder has none."""
     waiting, followed = [str(folder)], {os.path.realpath(folder)}
@@ -129,7 +168,7 @@ def walk(folder: Path, wanted: Callable[[str], bool]) -> Iterator[File]:
         except (FileNotFoundError, NotADirectoryError):
             continue
         except OSError:
-            yield File(path, path)  # the visit reports it, and the rest is still read
+            yield File(path, path)  # The visit reports the cause, and the rest is still read.
             continue
         for entry in entries:
             if entry.is_symlink() and os.path.isdir(entry):

@@ -2,18 +2,34 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import date, datetime
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from datetime import date, datetime, tzinfo
+from typing import TYPE_CHECKING, Any, ClassVar
 from weakref import WeakValueDictionary
 
 import bide
+from bide.usage import templates
 from bide.usage.adapter import Adapter
 from bide.usage.adapters import Adapters
-from bide.usage.batch import Batch, Upkeep
-from bide.usage.views import Price, Report, Rule, Settings, Source
+from bide.usage.views import (
+    Block,
+    Budget,
+    BudgetStatus,
+    Limit,
+    Machine,
+    Period,
+    Price,
+    Quote,
+    Report,
+    Rule,
+    Settings,
+    Source,
+    StatusLine,
+    Transfer,
+)
 
 if TYPE_CHECKING:
-    from bide.usage.setup import Setup
+    from bide.usage.configuration import Configuration
+    from bide.usage.log_watcher import LogWatcher
 
 
 class Collector:
@@ -23,41 +39,9 @@ class Collector:
     """By the app's id. An app's jobs keep its collector alive, and the collector keeps its app."""
 
     def __init__(self, app: bide.App, *, adapters: Iterable[Adapter] = ()) -> None:
-        self.app, self._adapters = app, Adapters(adapters)
+        self.app, self.adapters = app, Adapters(adapters)
         self._of_apps[id(app)] = self
-
-        @app.job(
-            name="usage.collect",
-            template=True,
-            portable=False,
-            idempotent=True,
-            concurrency=1,
-            pool=bide.Pool("usage", concurrency=2),
-            retry=bide.Delays(["5s", "15s", "30s"]),
-            timeout="5m",
-            on_commit=_accept,
-        )
-        def collect(ctx: bide.Context, source: int) -> None:
-            from bide.usage import jobs
-
-            jobs.collect(app, ctx, self._adapters, source)
-
-        @app.job(
-            name="usage.maintain",
-            template=True,
-            portable=False,
-            idempotent=True,
-            concurrency=1,
-            priority="maintenance",
-            timeout="5m",
-            on_commit=_accept_upkeep,
-        )
-        def maintain(ctx: bide.Context) -> None:
-            from bide.usage import jobs
-
-            jobs.maintain(app, ctx)
-
-        self._templates: tuple[bide.Job[..., Any], bide.Job[..., Any]] = collect, maintain
+        self._templates = templates.declare(app, self._config)
 
     @classmethod
     def of(cls, app: bide.App) -> "Collector":
@@ -65,10 +49,10 @@ class Collector:
             raise bide.NotFound(f"the app {app.name!r} has no collector: add bide.usage.Collector(app) to its module")
         return cls._of_apps[id(app)]
 
-    def _setup(self) -> "Setup":
-        from bide.usage.setup import Setup
+    def _config(self) -> "Configuration":
+        from bide.usage.configuration import Configuration
 
-        return Setup(self.app, self._adapters, self._templates)
+        return Configuration(self.app, self.adapters, self._templates)
 
     def collect(
         self,
@@ -81,45 +65,135 @@ class Collector:
         """Find sources, and read each until it has caught up. Returns where they stand.
 
         `quick` starts no run for a source with nothing new, and waits neither to retry a busy one nor for a busy owner.
-        Otherwise `on_wait` is told each such source, and why. With `workers`, a large backlog is parsed in worker
-        processes, which must be able to import the app.
+        Otherwise `on_wait` is told each such source, and why. With `workers`, a large backlog is parsed in two
+        other processes, which must be able to import the app. Sync, budgets and retention follow, if they are due.
         """
-        from bide.usage.requesting import collect
+        from bide.usage.manual_collection import collect
 
-        return collect(self._setup(), quick, workers, on_progress, on_wait)
+        return collect(self._config(), quick, workers, on_progress, on_wait)
 
     def sources(self, *, look: bool = True) -> list[Source]:
         """Find sources, and see how far behind each is without reading it. Unless `look`, only say what is stored."""
-        from bide.usage import requesting
+        from bide.usage import manual_collection
 
-        return requesting.look(self._setup()) if look else requesting.as_stored(self._setup())
+        return manual_collection.look(self._config()) if look else manual_collection.as_stored(self._config())
+
+    def uncounted(self) -> list[Source]:
+        """The installed agents, such as Cursor, whose files hold no usable counts. The `error` of each says why."""
+        from bide.usage import roots
+
+        return [] if self.settings().manual_roots_only else list(roots.uncounted())
+
+    def watch(self) -> "LogWatcher":
+        """For a live view: within `with collector.watch() as watcher`, `watcher.wait()` returns at each change."""
+        from bide.usage.log_watcher import LogWatcher
+
+        return LogWatcher(self._config())
 
     def report(
         self,
-        period: Literal["day", "week", "month"] | None = "day",
+        period: Period | None = "day",
         *,
         by: Sequence[str] = (),
         since: date | None = None,
         until: date | None = None,
         only: Mapping[str, str] | None = None,
         tz: str | None = None,
+        sort: str | None = None,
+        reverse: bool = False,
+        limit: int | None = None,
     ) -> Report:
-        """Sum what has been collected. `by` and `only` name labels: source, model, project or conversation."""
-        from bide.usage.reports import report
+        """Sum what has been collected. `by` and `only` name labels: source, model, project, conversation or machine.
 
-        setup = self._setup()
-        if only and "source" in only:
-            setup.check_agent(only["source"])
-        stored = setup.settings().tz
-        zone = bide.find_zone(name) if (name := tz or stored) else None
-        return report(self.app, period, [by] if isinstance(by, str) else by, (since, until), only or {}, zone)
+        `sort` is a column, or one of cost, total, calls, input, output, cache_read and cache_write, the largest first.
+        `limit` keeps so many rows: the first, or the latest of those that are left in the order of time.
+        """
+        from bide.usage.reports import periods
+
+        self._config().check_labels(only or {})
+        labels = [by] if isinstance(by, str) else by
+        whole = periods.report(self.app, period, labels, (since, until), only or {}, self._zone(tz))
+        return periods.arranged(whole, sort, reverse, limit)
+
+    def blocks(self, *, since: date | None = None, until: date | None = None, tz: str | None = None) -> list[Block]:
+        """Claude's five-hour windows that overlap these days, the oldest first."""
+        from bide.usage.reports import blocks, periods
+
+        return blocks.blocks(self.app, periods.quarters((since, until), self._zone(tz)))
+
+    def _zone(self, given: str | None) -> tzinfo | None:
+        stored = self.settings().tz
+        return bide.find_zone(name) if (name := given or stored) else None
+
+    def limits(self) -> list[Limit]:
+        """The newest readings of Codex's, Claude's and Copilot's own quotas. One is dropped when its window resets."""
+        from bide.usage import limits
+
+        return limits.current(self._config().app)
+
+    def status_line(self, conversation: str | None, limits: Sequence[Limit] = ()) -> StatusLine:
+        """Read Claude's newest logs for a moment, note its `limits`, and sum up. It starts no job, and never waits."""
+        from bide.usage.status_line import status_line
+
+        return status_line(self._config(), conversation, limits)
+
+    def budgets(self) -> list[BudgetStatus]:
+        from bide.usage import budgets
+
+        return budgets.statuses(self._config().app)
+
+    def set_budget(self, budget: Budget) -> None:
+        """Add or replace a budget. The first collection in a period to find it crossed raises an alert."""
+        self._config().set_budget(budget)
+
+    def remove_budget(self, name: str) -> None:
+        self._config().remove_budget(name)
+
+    def machines(self) -> list[Machine]:
+        """This machine, and those whose calls have been imported."""
+        from bide.usage.storage import machines
+
+        with self._config().app.tables.read() as sql:
+            return machines.views(sql)
+
+    def export_calls(self, path: str | os.PathLike[str]) -> Transfer:
+        """Write every call, with no text and no cursors. Only an earlier export is overwritten."""
+        from bide.usage.exchange import transfer
+
+        return transfer.export_all(self._config().app, path)
+
+    def import_calls(self, path: str | os.PathLike[str]) -> Transfer:
+        """Add what an export has and this store lacks. A damaged file is refused, and changes nothing."""
+        from bide.usage.exchange import transfer
+
+        return transfer.import_file(self._config().app, path)
+
+    def sync(self) -> Transfer:
+        """Run the job that exchanges calls through the setting `sync_folder` now, and wait for it."""
+        from bide.usage import manual_collection
+
+        return manual_collection.sync(self._config())
+
+    def sync_problems(self) -> list[str]:
+        """What kept the last sync from using its folder, or from importing a file in it."""
+        from bide.usage.exchange import sync
+
+        return sync.problems(self._config().app)
+
+    def is_unattended(self) -> bool:
+        """Whether nothing collects by itself, so that logs could be deleted before they are read."""
+        return self._config().is_unattended()
+
+    def take_reminder(self) -> bool:
+        """True just once: the first time that it is asked while the collector `is_unattended`."""
+        return self._config().take_reminder()
 
     def settings(self) -> Settings:
-        return self._setup().settings()
+        return self._config().settings()
 
     def configure(self, **changes: Any) -> Settings:
         """Change any of the `Settings`, and the jobs with them."""
-        return self._setup().configure(changes)
+        return self._config().configure(changes)
 
     def enable(self, **changes: Any) -> Settings:
         """Collect automatically, from the roots that this process's variables point to."""
@@ -130,49 +204,55 @@ class Collector:
 
     def add_source(self, agent: str, root: str | os.PathLike[str]) -> str:
         """Add a manual root, and return the source's name."""
-        return self._setup().add_source(agent, root)
+        return self._config().add_source(agent, root)
 
     def enable_source(self, name: str, enabled: bool = True) -> None:
         """A disabled source is not read. What it has contributed stays."""
-        self._setup().enable_source(name, enabled)
+        self._config().enable_source(name, enabled)
 
     def remove_source(self, name: str) -> None:
         """Forget a root and its cursors. What it has contributed stays."""
-        self._setup().remove_source(name)
+        self._config().remove_source(name)
 
     def schedule(self, name: str, rule: Rule | None) -> None:
         """Give a source its own rule, or with None the global interval. A rule with no zone takes that of reports."""
-        self._setup().schedule(name, rule)
+        self._config().schedule(name, rule)
 
     def rule(self, name: str) -> Rule | None:
         """The source's own rule, if it has one."""
-        return self._setup().named(name).rule
+        return self._config().named(name).rule
 
     def next_times(self, name: str) -> list[datetime]:
         """The next three times of a source's rule, as they would be with automatic collection on."""
-        return self._setup().next_times(name)
+        return self._config().next_times(name)
 
     def prices(self) -> list[Price]:
         """The user's own prices."""
-        from bide.usage import prices
+        from bide.usage.prices import book
 
-        return prices.overrides(self._setup().app)
+        return book.overrides(self._config().app)
+
+    def quotes(self, model: str, day: date | None = None) -> list[Quote]:
+        """The price that a model's calls get today or on `day`, for each provider and tier, and where it is from."""
+        from bide.usage.prices import book
+
+        return book.quotes(self._config().app, model, day)
 
     def set_price(self, price: Price) -> None:
-        from bide.usage import prices
+        from bide.usage.prices import book
 
-        prices.override(self._setup().app, price)
+        book.override(self._config().app, price)
 
     def unset_price(self, model: str) -> None:
-        from bide.usage import prices
+        from bide.usage.prices import book
 
-        prices.drop_overrides(self._setup().app, model)
+        book.drop_overrides(self._config().app, model)
 
     def refresh_prices(self) -> int:
         """Download the price list. Returns how many of the models seen so far it knows."""
-        from bide.usage import prices
+        from bide.usage.prices import book
 
-        return prices.refresh(self.app, self.settings().prices_url)
+        return book.refresh(self.app, self.settings().prices_url)
 
 
 def check(app: bide.App) -> Iterator[tuple[str, str]]:
@@ -182,17 +262,8 @@ def check(app: bide.App) -> Iterator[tuple[str, str]]:
     """
     from bide.usage.mounts import warnings
 
-    collector = Collector._of_apps.get(id(app))
-    return warnings(app, collector._adapters if collector else Adapters(()))
-
-
-def _accept(sql: bide.HostSql, batch: Batch) -> bool:
-    from bide.usage.records import accept
-
-    return accept(sql, batch)
-
-
-def _accept_upkeep(sql: bide.HostSql, step: Upkeep) -> int | None:
-    from bide.usage.jobs import accept_upkeep
-
-    return accept_upkeep(sql, step)
+    try:
+        adapters = Collector.of(app).adapters
+    except bide.NotFound:
+        adapters = Adapters(())
+    return warnings(app, adapters)

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePath
 
 import bide
-from bide.usage import records, schema
 from bide.usage.adapter import Adapter
+from bide.usage.storage import records, schema
 
 _NETWORK = "nfs nfs4 cifs smb3 smbfs afpfs afs ceph glusterfs lustre davfs webdav sshfs rclone s3fs gcsfuse"
 _CROSS_OS = "9p drvfs virtiofs vboxsf vmhgfs vmhgfs-fuse prl_fs osxfs grpcfuse fakeowner"
@@ -23,7 +23,7 @@ def unsafe_mount(path: str, mounts: Iterable[tuple[str, str, str]]) -> str | Non
     holding = [mount for mount in mounts if PurePath(path).is_relative_to(mount[0])]
     if not holding:
         return None
-    place, kind, options = max(reversed(holding), key=lambda mount: len(mount[0]))  # a later mount hides an earlier
+    place, kind, options = max(reversed(holding), key=lambda mount: len(mount[0]))  # Later mounts hide earlier ones.
     words = "a network mount" if "remote" in options.split(",") else _KINDS.get(kind.lower().removeprefix("fuse."))
     return words and f"{words} ({kind} at {place})"
 
@@ -52,6 +52,6 @@ def warnings(app: bide.App, adapters: Mapping[str, Adapter]) -> Iterator[tuple[s
 def _databases(adapters: Mapping[str, Adapter], source: records.SourceRecord) -> list[str]:
     try:
         files = adapters[source.agent].files(Path(source.root))
-        return [file.path for file in files if file.companion == f"{file.path}-wal"]
-    except (OSError, bide.NotFound):  # its collection fails, and says why
+        return [file.path for file in files if file.companion == f"{file.path}-wal" and os.path.exists(file.path)]
+    except (OSError, bide.NotFound):  # Its collection fails, and says why.
         return []

@@ -1,25 +1,34 @@
 """Where the agents on this machine keep their data."""
 
-import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import bide
 from bide.usage.adapter import Adapter
+from bide.usage.adapters import Adapters, locations
+from bide.usage.storage import records
+from bide.usage.views import Source
 
 
-def discover(adapters: Mapping[str, Adapter], expected_too: bool) -> Iterator[tuple[str, str]]:
-    """Agents and their roots, by this process's variables. A usual root is `expected` even before it exists."""
-    for name in adapters:
+def candidates(adapters: Adapters, names: Iterable[str] | None = None) -> Iterator[tuple[str, str]]:
+    """Agents and the roots that this process's variables give them, whether or not those exist."""
+    for name in adapters if names is None else names:
         try:
-            roots = [_resolved(root) for root in adapters[name].roots(os.environ, Path.home())]
-        except Exception as error:  # another package's fault must not keep the others from being read
+            roots = [_resolved(root) for root in adapters.roots(name, os.environ, Path.home())]
+        except Exception as error:  # Another package's fault must not keep the other agents from being read.
+            import logging
+
             logging.getLogger("bide").warning("usage: cannot look for %s: %s: %s", name, type(error).__name__, error)
             continue
-        for position, root in enumerate(roots):
-            if os.path.exists(root) or (expected_too and position == 0):
-                yield name, root
+        yield from ((name, root) for root in roots)
+
+
+def uncounted() -> Iterator[Source]:
+    """The agents that are installed, but keep no usable counts."""
+    for name, agent in locations.UNCOUNTED.items():
+        if root := agent.root(os.environ, Path.home()):
+            yield Source(name, name, records.shown(str(root)), False, "uncounted", agent.reason, 0, None, None, [])
 
 
 def meant(adapter: Adapter, given: str | os.PathLike[str]) -> str:
@@ -28,12 +37,22 @@ def meant(adapter: Adapter, given: str | os.PathLike[str]) -> str:
     if not os.path.exists(path):
         raise bide.InvalidInput(f"{path} does not exist: give the folder in which {adapter.name} keeps its data")
     try:
-        for candidate in (path, *adapter.roots({}, path), *path.parents[:4]):
+        for candidate in (*adapter.roots({}, path), path, *path.parents[:4]):
             found = (Path(file.path) for file in adapter.files(candidate))
-            if any(file.is_relative_to(path) for file in found):
+            if any(file.is_relative_to(path) and file.exists() for file in found):
                 return _resolved(candidate)
     except OSError as error:
         raise bide.InvalidInput(f"{path} cannot be read: {error.strerror}") from None
+    return str(path)
+
+
+def sync_folder(given: str | os.PathLike[str]) -> str:
+    """It is made if need be, but its parent is not, since that may be a drive that is not mounted."""
+    path = Path(_resolved(given))
+    try:
+        path.mkdir(exist_ok=True)
+    except OSError as error:
+        raise bide.InvalidInput(f"{path} cannot be the sync folder: {error.strerror}") from None
     return str(path)
 
 

@@ -2,30 +2,90 @@
 
 import gc
 import logging
+import os
 import re
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from datetime import date, timedelta
-from typing import TYPE_CHECKING
+from datetime import date, timedelta, tzinfo
+from typing import TYPE_CHECKING, Any
+
+import click
 
 import bide
 from bide.cli.output import counted, say
 from bide.cli.target import Target
 from bide.usage import Collector, Source
+from bide.usage.reports.text import one_line
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
+
+Command = Callable[..., Any]
 
 
 def collector_of(target: Target) -> Collector:
     return Collector.of(target.app)
 
 
-def one_line(text: str) -> str:
-    """A label or a file's name must not pass for another row."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]", "\ufffd", text)
+def _options(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+range_options = _options(
+    click.option("--since", metavar="DATE", help="The first day: 2026-03-01, 2026-03, today, yesterday or 7d."),
+    click.option("--until", metavar="DATE", help="The last day."),
+    click.option("--tz", metavar="ZONE", help="The zone whose days count. Default: the setting, or the local one."),
+)
+label_options = _options(
+    click.option("--source", metavar="AGENT", help="Only this agent."),
+    click.option("--model", metavar="NAME", help="Only this model."),
+    click.option("--project", metavar="PATH", help="Only this project."),
+    click.option("--conversation", metavar="ID", help="Only this conversation."),
+    click.option("--machine", metavar="NAME", help="Only this machine."),
+)
+order_options = _options(
+    click.option("--sort", metavar="COLUMN", help="By cost, total, calls or another count, largest first, or a label."),
+    click.option("--reverse", is_flag=True, help="Turn the order round."),
+    click.option("--limit", metavar="N", type=int, help="Only the first N rows, or the latest N of those in time."),
+    click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for spreadsheets."),
+)
+
+
+def labels_as_stored(given: Mapping[str, str | None]) -> dict[str, str]:
+    return {label: _as_stored(label, typed) for label, typed in given.items() if typed is not None}
+
+
+def _as_stored(label: str, typed: str) -> str:
+    if label == "project":
+        is_relative = typed in (".", "..") or typed.startswith(("./", "../", "~"))
+        return os.path.abspath(os.path.expanduser(typed)) if is_relative else typed.rstrip("/") or typed
+    return typed.strip().lower() if label == "source" else typed.strip()
+
+
+def zone_of(target: Target, tz: str | None) -> tzinfo | None:
+    """None is the local zone."""
+    name = tz or collector_of(target).settings().tz
+    return bide.find_zone(name) if name else None
+
+
+def parse_days(target: Target, since: str | None, until: str | None, tz: str | None) -> tuple[date | None, date | None]:
+    today = target.app.time().astimezone(zone_of(target, tz)).date()
+    first = None if since is None else parse_day(since, "--since", today)
+    return first, None if until is None else parse_day(until, "--until", today, last=True)
+
+
+def parse_dollars(given: str, what: str) -> float:
+    text = given.strip().strip("$").strip()
+    if not re.fullmatch(r"[0-9]+\.?[0-9]*|\.[0-9]+", text):
+        raise bide.InvalidInput(f"{what} {given!r} is not a price: give dollars with a decimal point, such as 1.25")
+    return float(text)
 
 
 def size(count: int) -> str:
@@ -57,8 +117,8 @@ def parse_day(given: str, what: str, today: date, *, last: bool = False) -> date
 def collect(target: Target, *, quick: bool) -> list[Source]:
     """With a progress bar, if there is a terminal and it takes long enough to need one."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    gc.set_threshold(100_000)  # storing a batch makes many small values and no cycles
-    logging.getLogger("bide").setLevel(logging.ERROR)  # a source's failure is told afterwards, with its cause
+    gc.set_threshold(100_000)  # Storing a batch makes many small values and no cycles.
+    logging.getLogger("bide").setLevel(logging.ERROR)  # A source's failure is told afterwards, with its cause.
     with _progress_bars() as show:
         return collector_of(target).collect(quick=quick, workers=True, on_progress=show, on_wait=_tell_of_wait)
 
@@ -95,12 +155,19 @@ def _new_bars() -> "Progress":
 
 
 def warn_of(target: Target, sources: list[Source]) -> None:
-    """Say what the numbers may lack."""
-    if not sources:
-        say(f"No agent's logs were found. Name a folder: {target.hint('bide usage sources add AGENT DIR')}", err=True)
+    for warning in warnings(target, sources):
+        say(one_line(warning), "yellow", err=True)
+
+
+def warnings(target: Target, sources: list[Source]) -> Iterator[str]:
+    """What the numbers may lack."""
+    collector = collector_of(target)
+    if not sources and len(collector.machines()) == 1:
+        yield f"No agent's logs were found. Name a folder: {target.hint('bide usage sources add AGENT DIR')}"
     for source in (source for source in sources if source.state != "disabled"):
-        for warning in _warnings(target, source):
-            say(one_line(f"{source.name} {warning}"), "yellow", err=True)
+        yield from (f"{source.name} {warning}" for warning in _warnings(target, source))
+    if collector.settings().sync_folder:
+        yield from (f"sync is incomplete: {problem}" for problem in collector.sync_problems())
 
 
 def _warnings(target: Target, source: Source) -> Iterator[str]:

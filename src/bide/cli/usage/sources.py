@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 
 import click
@@ -9,8 +10,9 @@ import click
 import bide
 from bide.cli.output import Cell, clock_time, counted, print_json, print_table, relative, say
 from bide.cli.target import Target, json_option, pass_target
-from bide.cli.usage.shared import collector_of, one_line, size, warn_of
+from bide.cli.usage.shared import collector_of, size, warn_of
 from bide.usage import Source
+from bide.usage.reports.text import one_line
 
 _COLOURS = {"current": "green", "behind": "yellow", "failed": "red"}
 _MOST_FILES_SHOWN = 20
@@ -25,12 +27,19 @@ def sources(ctx: click.Context, as_json: bool) -> None:
         return
     target: Target = ctx.obj
     found, now = collector_of(target).sources(), target.app.time()
+    uncounted = collector_of(target).uncounted()
     if as_json:
-        print_json(found)
+        print_json([*found, *uncounted])
         return
-    if not found:
+    if found:
+        _print_sources(found, now)
+    else:
         warn_of(target, found)
-        return
+    for source in uncounted:
+        say(f"{source.name} is installed, but cannot be counted: {source.error}.")
+
+
+def _print_sources(found: list[Source], now: datetime) -> None:
     rows: list[list[Cell]] = [
         [
             source.name,
@@ -68,7 +77,7 @@ def _flaws(source: Source) -> Iterator[str]:
 @click.argument("root", metavar="DIR", type=click.Path())
 @pass_target
 def add(target: Target, agent: str, root: str) -> None:
-    """Also read a folder of claude, codex, gemini or opencode, such as a copy from another machine."""
+    """Also read a folder of an agent such as claude or codex: a backup, say, or that of a container."""
     collector = collector_of(target)
     name = collector.add_source(agent, root)
     source = next(source for source in collector.sources() if source.name == name)
@@ -136,3 +145,6 @@ def schedule(target: Target, /, source: str, inherit: bool, as_json: bool, **tim
         say(f"  {clock_time(time, bide.find_zone(zone) if zone else None)}")
     if not automatic:
         say(f"Automatic collection is off. Turn it on: {target.hint('bide usage enable')}", "yellow")
+
+
+COMMANDS = [sources, schedule]

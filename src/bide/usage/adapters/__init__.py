@@ -4,13 +4,14 @@ import importlib
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import bide
 from bide.usage.adapter import Adapter
+from bide.usage.adapters import locations
 
 GROUP = "bide.usage.adapters"
-_BUILT_IN = ("claude", "codex", "gemini", "opencode")
 
 
 class Adapters(Mapping[str, Adapter]):
@@ -26,23 +27,31 @@ class Adapters(Mapping[str, Adapter]):
         return {point.name: point for point in entry_points(group=GROUP)}
 
     def __iter__(self) -> Iterator[str]:
-        return iter(dict.fromkeys((*_BUILT_IN, *self._entry_points, *self._loaded)))
+        return iter(dict.fromkeys((*locations.ROOTS, *self._entry_points, *self._loaded)))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
     def __contains__(self, name: object) -> bool:
-        return name in list(self)
+        return name in locations.ROOTS or name in list(self)
 
     def __getitem__(self, name: str) -> Adapter:
         if name not in self._loaded:
-            if name in _BUILT_IN:
+            if name in locations.ROOTS:
                 self._loaded[name] = importlib.import_module(f"{__name__}.{name}").adapter
             elif name in self._entry_points:
                 self._loaded[_checked(name)] = self._entry_points[name].load()
+            elif name in locations.UNCOUNTED:
+                raise bide.NotFound(f"{name} cannot be counted: {locations.UNCOUNTED[name].reason}")
             else:
                 raise bide.NotFound(f"no adapter for {name!r} is installed: there are {', '.join(self)}")
         return self._loaded[name]
+
+    def roots(self, name: str, environ: Mapping[str, str], home: Path) -> Iterable[Path]:
+        """A built-in adapter is not imported for this, so an agent that is not installed costs only a `stat`."""
+        if name in locations.ROOTS and name not in self._loaded:
+            return locations.ROOTS[name](environ, home)
+        return self[name].roots(environ, home)
 
 
 def _checked(name: str) -> str:

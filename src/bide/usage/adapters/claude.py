@@ -1,13 +1,17 @@
 """Claude Code: transcripts in which one response is logged once for each of its blocks, and copied by forks."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from bide import Watch
 from bide.usage.adapter import Call, Count, File, NotUnderstood, Visit, walk
+from bide.usage.adapters.locations import ROOTS
+
+_STANDARD = ("standard", "default", "auto", "")
 
 
 class _CacheWrites(msgspec.Struct, gc=False):
@@ -32,20 +36,23 @@ class _Usage(msgspec.Struct, gc=False):
     server_tool_use: _Tools | None = None
     output_tokens_details: _OutputDetails | None = None
     speed: str | None = None
+    service_tier: str | None = None
     iterations: "list[_Usage] | None" = None
-    type: str | None = None  # these two are an iteration's
+    type: str | None = None  # Only an iteration has a type and a model.
     model: str | None = None
 
 
 class _Message(msgspec.Struct, gc=False):
     model: str | None = None
     id: str | None = None
+    stop_reason: str | None = None
     usage: _Usage | None = None
 
 
-class _Nested(msgspec.Struct, gc=False):
+class _Nested(msgspec.Struct, gc=False, rename="camel"):
     timestamp: datetime | None = None
     message: _Message | None = None
+    request_id: str | None = None
     uuid: str | None = None
     type: str | None = None
 
@@ -65,6 +72,7 @@ class _Line(msgspec.Struct, gc=False, rename="camel"):
     type: str | None = None
     message: _Message | None = None
     data: _Progress | None = None
+    request_id: str | None = None
     uuid: str | None = None
     timestamp: datetime | None = None
     forked_from: _Parent | str | None = None
@@ -72,14 +80,7 @@ class _Line(msgspec.Struct, gc=False, rename="camel"):
 
 class Claude:
     name = "claude"
-
-    def roots(self, environ: Mapping[str, str], home: Path) -> Iterable[Path]:
-        given = environ.get("CLAUDE_CONFIG_DIR", "").strip()
-        if not given:
-            return home / ".claude", Path(environ.get("XDG_CONFIG_HOME") or home / ".config") / "claude"
-        return (
-            [Path(given)] if Path(given).is_dir() else [Path(part.strip()) for part in given.split(",") if part.strip()]
-        )
+    roots = staticmethod(ROOTS[name])
 
     def files(self, root: Path) -> Iterator[File]:
         return walk(root / "projects", lambda name: ".jsonl" in name and name != "journal.jsonl")
@@ -88,41 +89,76 @@ class Claude:
         return [Watch(root / "projects")]
 
     def read(self, file: File, visit: Visit) -> None:
-        last: tuple[_Message, datetime, bool] | None = None
-        line, usage_is_missing = None, False
+        state = visit.state
+        last: _Line | _Nested | None = None
+        line, usage_is_missing, was_replay = None, False, False
         for line in visit.lines(_Line, (b'"usage"',)):
             said: _Line | _Nested = line
             if line.type != "assistant":
-                if line.type != "progress" or line.data is None or not isinstance(line.data.message, _Nested):
+                if line.data is not None and line.type == "progress" and isinstance(line.data.message, _Nested):
+                    said = line.data.message  # This is a subagent's line, whose own file may be missing.
+                if said.type == "user":
+                    state.pop("streaming", None)
                     continue
-                said = line.data.message  # a subagent's line, whose own file may be missing
+                if said is line:
+                    continue
             message = said.message
-            if message and message.model == "<synthetic>":
+            if message is None or message.usage is None or message.model == "<synthetic>":
+                usage_is_missing |= said is line and not (message and message.model == "<synthetic>")
                 continue
-            if message is None or message.usage is None:
-                usage_is_missing |= said is line
-                continue
-            at = said.timestamp or line.timestamp
             replay = said is not line or bool(line.is_sidechain or line.forked_from)
-            identity, usage = message.id or said.uuid, message.usage
-            if not identity or at is None or (usage.input_tokens is None and usage.output_tokens is None):
-                visit.malformed()
-                continue
-            if last and message.id and last[0] == message and last[2] == replay and _is_later(at, last[1]):
-                continue  # the next block of one response, which adds nothing
-            last = message, at, replay
-            visit.add(_call(identity, at, message.model, usage, line, replay))
-            for position, part in enumerate(usage.iterations or ()):
-                if part.type == "advisor_message":  # the only kind that the message's own counters leave out
-                    visit.add(_call(f"{identity} advisor {position}", at, part.model, part, line, replay))
+            if last is None or replay != was_replay or not _adds_nothing(said, last):
+                _add(visit, line, said, message, message.usage, replay)
+                last, was_replay = said, replay
         if last:
-            visit.state["has_usage"] = True
-        elif not visit.state and (usage_is_missing or (line is not None and line.type is None)):
+            state["has_usage"] = True
+        elif not state and (usage_is_missing or (line is not None and line.type is None)):
             raise NotUnderstood("its usage is not where any version of Claude Code that the collector knows puts it")
 
 
-def _is_later(one: datetime, other: datetime) -> bool:
-    return one.tzinfo is other.tzinfo and one > other
+def _adds_nothing(said: _Line | _Nested, last: _Line | _Nested) -> bool:
+    """Whether a line is merely the next block of the response before it."""
+    at, before = said.timestamp, last.timestamp
+    if said.request_id is None or said.request_id != last.request_id or at is None or before is None:
+        return False
+    return at.tzinfo is before.tzinfo and at > before and said.message == last.message and bool(_id_of(said))
+
+
+def _id_of(said: _Line | _Nested) -> str | None:
+    return said.message.id if said.message else None
+
+
+def _add(visit: Visit, line: _Line, said: _Line | _Nested, message: _Message, usage: _Usage, replay: bool) -> None:
+    identity, at = message.id or said.uuid, said.timestamp or line.timestamp
+    if not identity or at is None or (usage.input_tokens is None and usage.output_tokens is None):
+        visit.malformed()
+        return
+    call = _call(identity, at, message.model, usage, line, replay)
+    call.variant = said.request_id
+    if not call.variant:
+        call.variant, call.variant_is_guess = _guessed_request(visit.state, call, message, said.uuid), True
+    visit.add(call)
+    for position, part in enumerate(usage.iterations or ()):
+        if part.type == "advisor_message":  # The message's own counters leave out only this kind.
+            advice = _call(f"{identity} advisor {position}", at, part.model, part, line, replay)
+            advice.variant, advice.variant_is_guess = call.variant, call.variant_is_guess
+            visit.add(advice)
+
+
+def _guessed_request(state: dict[str, Any], call: Call, message: _Message, uuid: str | None) -> str:
+    """A gateway logs no request id, and may correct the prompt's length in a response's last block.
+
+    So a response is named by its first line. It lasts until it has a reason to stop, or until a prompt or a tool's
+    result follows it. If its counts are still blank, it outlasts those too.
+    """
+    prompt = call.input + call.cache_read + call.cache_write
+    streaming, blank = state.pop("streaming", None), state.pop("blank", None)
+    identity, request = streaming or blank or (None, None)
+    if identity != call.identity:
+        request = uuid or f"{call.at} {prompt}"
+    if not message.stop_reason:
+        state["streaming" if prompt and call.output else "blank"] = [call.identity, request]
+    return str(request)
 
 
 def _call(identity: str, at: datetime, model: str | None, usage: _Usage, line: _Line, replay: bool) -> Call:
@@ -131,6 +167,7 @@ def _call(identity: str, at: datetime, model: str | None, usage: _Usage, line: _
     if written is None:
         written = for_an_hour + (split.ephemeral_5m_input_tokens or 0) if split else 0
     parent = line.forked_from.session_id if isinstance(line.forked_from, _Parent) else line.forked_from
+    speed = usage.service_tier if usage.speed in (None, "standard") else usage.speed
     return Call(
         identity,
         at,
@@ -144,7 +181,7 @@ def _call(identity: str, at: datetime, model: str | None, usage: _Usage, line: _
         searches=(usage.server_tool_use.web_search_requests or 0) if usage.server_tool_use else 0,
         project=line.cwd,
         conversation=parent or line.session_id,
-        speed=None if usage.speed == "standard" else usage.speed,
+        speed=None if speed in _STANDARD else speed,
         replay=replay,
     )
 

@@ -1,7 +1,7 @@
 """Codex: rollouts that repeat their counters, log a call in two styles, and are copied by forks."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -9,12 +9,18 @@ from typing import Any
 import msgspec
 
 from bide import Watch
-from bide.usage.adapter import Call, Count, File, NotUnderstood, Visit, version_of, walk
+from bide.usage.adapter import Call, Count, File, NotUnderstood, Visit, aware, version_of, walk
+from bide.usage.adapters import codex_limits
+from bide.usage.adapters.locations import ROOTS
 
 _FOLDERS = ("sessions", "archived_sessions")
-_MARKERS = (b'"token_count"', b'"token_usage_record"', b'"session_meta"', b'"turn_context"')
+_MARKERS = (b'"token_count"', b'"token_usage_record"', b'"session_meta"', b'"turn_context"', b'"service_tier"')
+_SPEEDS = {"priority": "fast", "default": None, "standard": None, "auto": None, "": None}
+_COPYING = 1.0
+"""A fork stamps the lines that it copies with the time of copying, which is within so many seconds of its own start."""
 _MOST_AWAITED_ECHOES = 8
 _RECORDS_FROM = (0, 154)
+_NO_LIMITS = msgspec.Raw(b"null")
 _encode = msgspec.json.Encoder().encode
 
 Parts = list[int]
@@ -50,6 +56,10 @@ class _Base(msgspec.Struct, gc=False):
     thread_id: str | None = None
 
 
+class _Settings(msgspec.Struct, gc=False):
+    service_tier: str | None = None
+
+
 class _Payload(msgspec.Struct, gc=False):
     type: str | None = None
     info: _Info | None = None
@@ -62,7 +72,11 @@ class _Payload(msgspec.Struct, gc=False):
     history_base: _Base | None = None
     response_id: str | None = None
     thread_id: str | None = None
+    turn_id: str | int | None = None
     usage: _Usage | None = None
+    thread_token_usage: _Usage | None = None
+    thread_settings: _Settings | None = None
+    rate_limits: msgspec.Raw = _NO_LIMITS  # It is decoded apart, so that a flaw in it costs no call.
 
 
 class _Line(msgspec.Struct, gc=False):
@@ -73,16 +87,14 @@ class _Line(msgspec.Struct, gc=False):
 
 class Codex:
     name = "codex"
-
-    def roots(self, environ: Mapping[str, str], home: Path) -> Iterable[Path]:
-        return [Path(environ.get("CODEX_HOME") or home / ".codex")]
+    roots = staticmethod(ROOTS[name])
 
     def files(self, root: Path) -> Iterator[File]:
         for folder in _FOLDERS:
             for file in walk(root / folder, lambda name: ".jsonl" in name):
                 plain = file.path.removesuffix(".zst")
                 if plain == file.path or not os.path.exists(plain):
-                    yield File(file.path, os.path.basename(plain))  # archiving moves a file, and keeps its name
+                    yield File(file.path, os.path.basename(plain))  # Archiving moves a file, and keeps its name.
 
     def watches(self, root: Path) -> Iterable[Watch]:
         return [Watch(root / folder) for folder in _FOLDERS]
@@ -94,14 +106,14 @@ class Codex:
             if payload is None or kind == "response_item":
                 continue
             if kind == "event_msg":
-                if payload.type == "token_count" and payload.info:
-                    rollout.count(line.timestamp, payload.info)
+                rollout.event(line.timestamp, payload)
             elif kind == "token_usage_record":
                 rollout.record(line.timestamp, payload)
             elif kind == "turn_context":
                 visit.state["model"] = payload.model or visit.state.get("model")
             elif kind == "session_meta":
-                rollout.introduce(payload)
+                rollout.introduce(line.timestamp, payload)
+        rollout.limits.hand_over()
         if line is not None and line.payload is None and not visit.state:
             raise NotUnderstood("its lines are not those of any rollout that the collector knows")
 
@@ -109,20 +121,37 @@ class Codex:
 class _Rollout:
     def __init__(self, file: File, visit: Visit) -> None:
         self._visit, self._state, self._name = visit, visit.state, file.key
+        self.limits = codex_limits.Readings(visit)
 
     @property
     def _thread(self) -> str:
         return str(self._state.get("thread") or self._name)
 
-    def introduce(self, meta: _Payload) -> None:
+    def introduce(self, at: datetime | None, meta: _Payload) -> None:
         """The first of these is the file's own. The others came with the history that a fork copied."""
         base = meta.history_base.thread_id if meta.history_base else None
         if "thread" not in self._state:
             self._state.update(thread=meta.id, project=meta.cwd, provider=meta.model_provider, inherits=bool(base))
             self._state["writes_records"] = version_of(meta.cli_version) >= _RECORDS_FROM
+        if at and (meta.forked_from_id or meta.id != self._state["thread"]) and not self._state["inherits"]:
+            self._state.setdefault("forked_at", aware(at).timestamp())
         for relative in (meta.id, meta.forked_from_id, base):
             if relative and relative != self._thread:
                 self._visit.link(self._thread, relative)
+
+    def event(self, at: datetime | None, event: _Payload) -> None:
+        if event.type == "token_count":
+            if event.info:
+                self._count(at, event.info)
+            if at and event.rate_limits != _NO_LIMITS and not self._is_copied(at):
+                self.limits.take(at, event.rate_limits)
+        elif event.type == "thread_settings_applied" and event.thread_settings:
+            tier = (event.thread_settings.service_tier or "").strip().lower()
+            self._state["speed"] = _SPEEDS.get(tier, tier)
+
+    def _is_copied(self, at: datetime | None) -> bool:
+        forked_at = self._state.get("forked_at")
+        return forked_at is not None and at is not None and 0 <= aware(at).timestamp() - forked_at < _COPYING
 
     def record(self, at: datetime | None, record: _Payload) -> None:
         parts = record.usage.parts() if record.usage else None
@@ -132,10 +161,12 @@ class _Rollout:
         thread = record.thread_id or self._thread
         call = self._call(f"response {thread} {record.response_id or [at, parts]}", at, parts)
         call.model, call.conversation, call.replay = record.model or call.model, thread, thread != self._thread
+        # A local server or a relay may give every response the same id. The thread's total tells equal calls apart.
+        call.variant = f"{record.turn_id} {parts} {record.thread_token_usage and record.thread_token_usage.parts()}"
         self._visit.add(call)
         self._state["awaited"] = [*self._state.get("awaited", ()), parts][-_MOST_AWAITED_ECHOES:]
 
-    def count(self, at: datetime | None, info: _Info) -> None:
+    def _count(self, at: datetime | None, info: _Info) -> None:
         state = self._state
         total = info.total_token_usage.parts() if info.total_token_usage else None
         before, since = state.get("total"), state.get("seen_at")
@@ -150,10 +181,10 @@ class _Rollout:
         if used is None or self._is_echo(used):
             return
         if before is None and state.get("inherits") and state.get("writes_records"):
-            return  # it repeats its parent's last call, which was counted by its record
+            return  # It repeats its parent's last call, which was counted by its record.
         # Forks stamp their copies with a new time, so it is part of an identity only if there is nothing better.
         call = self._call(_encode((total or at, last)).decode(), at, used)
-        call.family = call.conversation
+        call.family, call.replay = call.conversation, self._is_copied(at)
         if last is None:
             call.since = _instant(since) or at
         self._visit.add(call)
@@ -180,14 +211,15 @@ class _Rollout:
             project=state.get("project"),
             conversation=self._thread,
             provider=state.get("provider"),
+            speed=state.get("speed"),
         )
 
 
 def _growth(total: Parts, before: Parts | None, inherits: bool) -> Parts | None:
     if before is None:
-        return None if inherits else total  # a fork by reference starts from its parent's totals
+        return None if inherits else total  # A fork by reference starts from its parent's totals.
     growth = [now - then for now, then in zip(total, before, strict=True)]
-    return growth if min(growth) >= 0 else total  # the counter was reset
+    return growth if min(growth) >= 0 else total  # A total that has fallen was reset.
 
 
 def _instant(kept: Any) -> datetime | None:

@@ -1,7 +1,7 @@
 """Gemini CLI: chats as one JSON document, or as lines that repeat a message whenever it changes."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -9,6 +9,7 @@ import msgspec
 
 from bide import Watch
 from bide.usage.adapter import Call, Count, File, NotUnderstood, Visit, walk
+from bide.usage.adapters.locations import ROOTS
 
 _LONGEST_PATH = 4096
 
@@ -38,10 +39,7 @@ class _Record(msgspec.Struct, gc=False, rename="camel"):
 
 class Gemini:
     name = "gemini"
-
-    def roots(self, environ: Mapping[str, str], home: Path) -> Iterable[Path]:
-        home = Path(environ.get("GEMINI_CLI_HOME") or home)
-        return home / ".gemini", home / ".cache" / ".gemini"
+    roots = staticmethod(ROOTS[name])
 
     def files(self, root: Path) -> Iterator[File]:
         if (root / "tmp").is_dir():
@@ -110,7 +108,11 @@ class _Chat:
                 project=self._project,
                 conversation=self._state.get("session"),
                 revision=self._state["revision"],
-                replay=not self._project_is_known,  # a folder named by a hash was copied to one that knows its path
+                # A folder named by a hash was copied to one that knows its path.
+                replay=not self._project_is_known,
+                # Copies keep the session's id, while another session could give out a message's id again.
+                variant=self._state.get("session", ""),
+                variant_is_guess="session" not in self._state,
             )
         )
 

@@ -1,8 +1,8 @@
-"""OpenCode: a live SQLite database whose rows change in place and are copied by forks, and older files."""
+"""OpenCode and its fork Kilo: a live database whose rows change in place and are copied, and older files."""
 
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
@@ -12,13 +12,14 @@ import msgspec
 
 from bide import Watch
 from bide.usage.adapter import Call, Count, File, NotUnderstood, Visit, version_of, walk
+from bide.usage.adapters import tables
+from bide.usage.adapters.locations import ROOTS
 
 _MESSAGE_TABLES = ("message", "session_message")
 _MESSAGE_COLUMNS = {"id", "session_id", "time_updated", "data"}
 _PAGE = 500
 _BAD_ROWS_REMEMBERED = 100
 _OVERLAP = 10 * 60_000
-_REASONING_APART_FROM = (1, 3, 16)
 
 _Millis = Annotated[int, msgspec.Meta(ge=0, le=10**14)] | None
 
@@ -76,21 +77,16 @@ class _Part(msgspec.Struct, gc=False):
 
 class OpenCode:
     name = "opencode"
-
-    def roots(self, environ: Mapping[str, str], home: Path) -> Iterator[Path]:
-        yield (folder := Path(environ.get("XDG_DATA_HOME") or home / ".local" / "share") / "opencode")
-        given = environ.get("OPENCODE_DB")
-        if given and given != ":memory:":
-            database = folder / given
-            if database.parent != folder or not database.match("opencode*.db"):
-                yield database
+    roots = staticmethod(ROOTS[name])
+    reasoning_apart_from: tuple[int, ...] = (1, 3, 16)
+    """Earlier versions counted reasoning as output too."""
 
     def files(self, root: Path) -> Iterator[File]:
         if root.is_dir():
-            databases = [path for path in root.iterdir() if path.match("opencode*.db")]
+            databases = [path for path in root.iterdir() if path.match(f"{self.name}*.db")]
         else:
             databases = [root] if root.exists() else []
-        yield from (File(str(path), str(path), companion=f"{path}-wal") for path in databases)
+        yield from map(tables.database, databases)
         yield from walk(root / "storage" / "message", lambda name: name.endswith(".json"))
 
     def watches(self, root: Path) -> Iterable[Watch]:
@@ -99,24 +95,24 @@ class OpenCode:
     def read(self, file: File, visit: Visit) -> None:
         if file.companion:
             with visit.database() as db:
-                _Database(db, visit).read()
+                _Database(db, visit, self.reasoning_apart_from).read()
         elif (message := visit.document(_Message)) and message.tokens:
             times = message.time or _Times()
             row = (message.id or Path(file.path).stem, times.completed or times.created or 0)
-            _count(visit, message, message.tokens, [], row, None, old_version=True)
+            _count(visit, message, message.tokens, [], row, None, old_version=bool(self.reasoning_apart_from))
 
 
 class _Database:
     """It also holds credentials. Only the message, part and session tables are ever selected from."""
 
-    def __init__(self, db: sqlite3.Connection, visit: Visit) -> None:
-        self._db, self._visit = db, visit
+    def __init__(self, db: sqlite3.Connection, visit: Visit, reasoning_apart_from: tuple[int, ...]) -> None:
+        self._db, self._visit, self._reasoning_apart_from = db, visit, reasoning_apart_from
         self._has_parts = {"message_id", "data"} <= self._columns("part")
         self._session_tables = [name for name in ("session", "session_v2") if "id" in self._columns(name)]
         self._session = lru_cache(256)(self._look_up_session)
 
     def _columns(self, table: str) -> set[str]:
-        return {name for (name,) in self._db.execute("SELECT name FROM pragma_table_info(?)", (table,))}
+        return tables.columns(self._db, table)
 
     def read(self) -> None:
         present = {table: columns for table in _MESSAGE_TABLES if (columns := self._columns(table))}
@@ -153,7 +149,7 @@ class _Database:
     def _begin_pass(self, table: str, state: dict[str, Any]) -> None:
         db, (rowid, id) = self._db, state.get("last", (0, None))
         if db.execute(f"SELECT id FROM {table} WHERE rowid = ?", (rowid,)).fetchone() != (id,):
-            state.update(since=0, last=[0, None])  # rowids have been freed or renumbered, so they prove nothing
+            state.update(since=0, last=[0, None])  # Rowids have been freed or renumbered, so they prove nothing.
         last = db.execute(f"SELECT rowid, id, time_updated FROM {table} ORDER BY rowid DESC LIMIT 1").fetchone()
         newest = last[2] if last and isinstance(last[2], int) else 0
         since = min(newest, int(time.time() * 1000)) - _OVERLAP
@@ -161,7 +157,7 @@ class _Database:
 
     def _take(self, id: str, session: str, updated: object, data: bytes | None) -> None:
         bad, version = self._visit.state.setdefault("bad", []), f"{id} {updated}"
-        if version in bad:  # passes overlap, and it has been reported
+        if version in bad:  # Passes overlap, and this row has been reported.
             return
         message = self._visit.decode(data or b"", _Message)
         if message is None:
@@ -186,7 +182,7 @@ class _Database:
             )
             if found := self._db.execute(f"SELECT {columns} FROM {table} WHERE id = ?", (id,)).fetchone():
                 version = version_of(found[1])
-                return found[0], (0, 0, 0) < version < _REASONING_APART_FROM  # previews are all called 0.0.0
+                return found[0], (0, 0, 0) < version < self._reasoning_apart_from  # All previews are called 0.0.0.
         return None, False
 
 
@@ -205,12 +201,12 @@ def _count(
     times, named = message.time or _Times(), message.model if isinstance(message.model, _Model) else _Model()
     model, provider = message.model_id or named.id, message.provider or named.provider
     steps = [step for step in steps if any(step.parts())]
-    steps = steps if len(steps) > 1 else [tokens]  # a message keeps only the counters of its last step
+    steps = steps if len(steps) > 1 else [tokens]  # A message keeps only the counters of its last step.
     fresh, output, read, written, reasoning = map(sum, zip(*(step.parts() for step in steps), strict=True))
     inside = sum(step.reasoning or 0 for step in steps if step.output_has_reasoning(old_version))
     visit.add(
         Call(
-            f"{times.created} {times.completed} {provider} {model} {tokens.parts()}",  # all that a fork leaves alone
+            f"{times.created} {times.completed} {provider} {model} {tokens.parts()}",  # A fork changes none of it.
             datetime.fromtimestamp(times.created / 1000, UTC) if times.created else None,
             model,
             input=fresh,
@@ -222,7 +218,7 @@ def _count(
             project=(message.path.cwd if message.path else None) or directory,
             conversation=message.session,
             provider=provider,
-            revision=2 * len(steps) + bool(inside),  # a fork's session has a newer version than its copies
+            revision=2 * len(steps) + bool(inside),  # A fork's session has a newer version than its copies.
             row=row,
         )
     )

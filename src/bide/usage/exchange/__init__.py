@@ -1,0 +1,1 @@
+"""Moving usage between machines."""

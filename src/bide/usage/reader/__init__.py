@@ -1,0 +1,1 @@
+"""Finding what is new in a source's files, and turning it into batches."""

@@ -1,0 +1,97 @@
+"""Cutting a stream into complete lines, and decoding them."""
+
+import mmap
+import os
+import re
+from collections.abc import Callable, Iterator
+from io import FileIO
+from typing import Literal, Protocol, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+READ = 64 * 1024
+LONGEST_LINE = 64 * 1024 * 1024
+_MAPPED = 4 * 1024 * 1024
+BOM = b"\xef\xbb\xbf"
+BAD_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_SURROGATES = re.compile(rb"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
+
+Buffer = bytes | bytearray | memoryview
+Kind = Literal["lines", "unfinished", "too long", "more of it"]
+
+
+class Stream(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
+def blocks(stream: Stream, in_long_line: bool, check: Callable[[], None]) -> Iterator[tuple[Kind, Buffer]]:
+    """Every byte of the stream, once and in order. Only newly read bytes are searched for a newline."""
+    pending = bytearray()
+    while chunk := stream.read(READ):
+        check()
+        if in_long_line or len(pending) + READ > LONGEST_LINE:
+            end = chunk.find(b"\n") + 1
+            rest = chunk[:end] if end else chunk
+            if in_long_line or len(pending) + len(rest) > LONGEST_LINE + len(b"\r\n"):
+                pending += rest
+                yield "more of it" if in_long_line else "too long", pending
+                pending, in_long_line, chunk = bytearray(), not end, chunk[len(rest) :]
+        if end := chunk.rfind(b"\n") + 1:
+            pending += memoryview(chunk)[:end]
+            yield "lines", pending
+            pending = bytearray(chunk[end:])
+        else:
+            pending += chunk
+    if pending:
+        yield "unfinished", pending
+
+
+def mapped_blocks(file: FileIO, check: Callable[[], None]) -> Iterator[tuple[Kind, Buffer]]:
+    """`blocks`, but with no copy of the bytes for as long as the lines are short. It takes two fifths less time.
+
+    If the file is truncated meanwhile, the process dies. So this is only for one that can afford to.
+    """
+    position, size = file.tell(), os.fstat(file.fileno()).st_size
+    while size - position > READ:
+        base = position - position % mmap.ALLOCATIONGRANULARITY
+        try:
+            mapping = mmap.mmap(file.fileno(), min(_MAPPED, size - base), access=mmap.ACCESS_READ, offset=base)
+        except (OSError, ValueError):  # Not every file system can map a file.
+            break
+        start = first = position - base
+        while end := mapping.rfind(b"\n", start, start + READ) + 1 or mapping.find(b"\n", start + READ) + 1:
+            check()
+            yield "lines", memoryview(mapping)[start:end]
+            start = end
+        if start == first:
+            break
+        position = base + start
+    file.seek(position)
+    yield from blocks(file, False, check)
+
+
+def decoder(kind: type[T]) -> "msgspec.json.Decoder[T]":
+    return msgspec.json.Decoder(kind, strict=False)  # Copies pass through tools that write 12 as 12.0.
+
+
+def each_line(block: Buffer) -> Iterator[tuple[int, bytearray]]:
+    """The lines of a block that did not decode as a whole, with their offsets, and mended where they can be."""
+    data, start = block if isinstance(block, bytearray) else bytearray(block), 0
+    while start < len(data):
+        end = data.find(b"\n", start) + 1 or len(data)
+        yield start, mended(data if end - start == len(data) else data[start:end])
+        start = end
+
+
+def mended(data: bytearray) -> bytearray:
+    """JavaScript writes half a surrogate pair when it cuts a string short. That is no reason to lose a call.
+
+    It is done in place and keeps the length, since a line can be huge and offsets must hold.
+    """
+    if data.startswith(BOM):
+        data[: len(BOM)] = b" " * len(BOM)
+    for match in _SURROGATES.finditer(data):
+        if match[1]:
+            data[match.start() : match.end()] = rb"\ufffd"
+    return data

@@ -1,0 +1,1 @@
+"""Sums of usage by period, label and five-hour block."""

@@ -1,0 +1,1 @@
+"""The collector's tables: calls, their sums, sources and cursors."""
