@@ -2,7 +2,7 @@
 
 import re
 import threading
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -112,6 +112,39 @@ def test_retrying_resolving_and_cancelling(app, page):
     assert [run.state for run in (failed, unknown, slow)] == ["succeeded", "succeeded", "cancelled"]
 
 
+@pytest.mark.parametrize(("label", "second_click"), [("Retry", 2), ("It succeeded", 2), ("Retry", 1)])
+def test_a_double_click_spares_the_run_that_moves_under_the_pointer(app, page, label, second_click):
+    """A finger's second tap may be counted as a first click."""
+
+    @app.job(timeout="1m" if label == "Retry" else "10ms")
+    def charge(ctx):
+        if ctx.attempt == 1 and label == "Retry":
+            raise ValueError
+        ctx.sleep("1m" if ctx.attempt == 1 else "0s")
+
+    older, newer = charge.enqueue(), charge.enqueue()
+    app.drain()
+    stuck = older.state
+    page.clock.install()
+    with app.running():
+        page.reload()
+        page.clock.pause_at(datetime.now(UTC) + timedelta(minutes=5))  # So that a slow machine's clicks are quick.
+        press(page.locator("#attention"), label)
+        expect(page.locator("#attention")).to_contain_text(f"Run {older.id} ")
+        sent = []
+        page.on("request", lambda request: sent.extend([request.url] * (request.method == "POST")))
+        page.get_by_role("button", name=label).hover(force=True)
+        if second_click == 2:
+            page.clock.run_for(1000)  # A system's double click may be slower than the page's guess.
+        page.mouse.down(click_count=second_click)
+        page.mouse.up(click_count=second_click)
+        page.evaluate("fetch(location.href)")
+        assert (sent, older.state, newer.wait().state) == ([], stuck, "succeeded")
+        page.clock.run_for(1000)
+        press(page.locator("#attention"), label)
+        expect(page.locator("#calm")).to_be_visible()
+
+
 def test_filters_paging_and_a_workflows_graph(app, page):
     first, left, right, last = (app.job(name=name)(lambda ctx: None) for name in ("first", "left", "right", "last"))
     flow = app.workflow("trip")
@@ -199,7 +232,7 @@ def test_collecting_usage_and_changing_settings(app, collector, page, home):
     page.get_by_label("Interval").fill("2s")
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_contain_text("was not saved, and the old setting stands")
-    expect(page.get_by_label("Interval")).to_have_value("1h")
+    expect(page.get_by_label("Interval")).to_have_value("2s")
 
 
 def test_every_page_fits_a_phone_and_follows_the_dark(app, collector, page):

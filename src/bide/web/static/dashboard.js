@@ -3,7 +3,9 @@ const main = document.querySelector("main");
 const toast = document.getElementById("toast");
 const live = document.getElementById("live");
 const DAY = 86400000;
-let changes, ticking, going, fading, refreshing, again, skew;
+const DOUBLE_CLICK = 500;
+const edited = new WeakSet();
+let changes, ticking, going, fading, refreshing, again, skew, pointer;
 
 const parse = async (response) => new DOMParser().parseFromString(await response.text(), "text/html");
 
@@ -13,9 +15,11 @@ function morph(old, fresh) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
   }
+  if (edited.has(old)) return;
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
-    if (name === "open" || value === old.getAttribute(name)) continue;
+    if (name === "open" || name === "aria-disabled" || value === old.getAttribute(name)) continue;
+    if (name === "tabindex" && old === document.activeElement) continue;
     value === null ? old.removeAttribute(name) : old.setAttribute(name, value);
   }
   const key = (node) => node.getAttribute?.("id") ?? node.nodeName; // a form's field can shadow its `id`
@@ -37,6 +41,31 @@ function morph(old, fresh) {
   }
 }
 
+const underPointer = () => pointer && document.elementFromPoint(...pointer)?.closest("button");
+const deed = (button) => button?.form && [button.form.action, button.value, ...hidden(button.form)].join();
+const hidden = (form) => [...form.querySelectorAll("input[type=hidden]")].map((input) => input.value);
+
+// A button that has just come under the pointer, or has just changed its meaning, is not the one that was aimed at.
+function disarm(button, aimedAt) {
+  if (button?.form?.method !== "post" || deed(button) === aimedAt) return;
+  button.ariaDisabled = "true";
+  setTimeout(() => (button.ariaDisabled = null), DOUBLE_CLICK);
+}
+
+function update(fresh) {
+  const focused = document.activeElement;
+  const [pointedAt, chosen] = [deed(underPointer()), deed(focused)];
+  const around = [];
+  for (let part = focused; main.contains(part); part = part.parentElement) around.push(part);
+  morph(main, fresh);
+  disarm(underPointer(), pointedAt);
+  if (focused.isConnected) return focused.role === "switch" || disarm(focused, chosen);
+  // The focus goes to what held the control, and never to another run's button, which Enter would then press.
+  const nearest = around.find((part) => part.isConnected && part.hasAttribute("id"));
+  nearest?.setAttribute("tabindex", "-1");
+  nearest?.focus({ preventScroll: true });
+}
+
 function refresh() {
   again = true;
   return (refreshing ??= (async () => {
@@ -46,7 +75,8 @@ function refresh() {
       const page = response && (await parse(response));
       const fresh = page?.getElementById("main");
       if (!fresh?.dataset.now) return show("lost", "Not connected");
-      morph(main, fresh);
+      if (response.status >= 500) return show("lost", "The store cannot be read"); // What was typed must stay.
+      update(fresh);
       document.title = page.title;
       arrive();
     }
@@ -114,23 +144,35 @@ document.addEventListener("submit", async (event) => {
   const form = event.target;
   if (form.method !== "post") return;
   event.preventDefault();
-  const [action, body] = [form.action, new URLSearchParams(new FormData(form))];
-  if (sending.has(form) || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
+  const [action, body] = [form.action, new URLSearchParams(new FormData(form, event.submitter))];
+  const question = event.submitter?.dataset.confirm ?? form.dataset.confirm;
+  if (sending.has(form) || (question && !confirm(question))) return;
   sending.add(form);
   const response = await fetch(action, { method: "POST", body }).catch(() => null);
   const page = response && (await parse(response));
   const outcome = page?.getElementById("outcome")?.childNodes;
+  if (response?.ok) for (const control of form.elements) edited.delete(control);
   await refresh();
-  form.reset();
+  if (response?.ok) form.reset();
   sending.delete(form);
   if (outcome) tell(response.ok, ...outcome);
   else tell(false, response ? `That was not done: ${page.body.textContent.slice(0, 200)}` : "The dashboard did not answer. Is it still running?");
 });
 
+document.addEventListener("input", (event) => edited.add(event.target));
+for (const name of ["pointermove", "pointerdown"]) {
+  document.addEventListener(name, (event) => (pointer = [event.clientX, event.clientY]));
+}
+document.addEventListener("click", (event) => {
+  const button = event.target.closest("button");
+  if (button?.form?.method === "post" && (event.detail > 1 || button.ariaDisabled)) event.preventDefault();
+});
+
 document.addEventListener("keydown", (event) => {
   const search = main.querySelector("input[type=search]");
+  if (event.key === "Enter" && event.repeat) event.preventDefault();
   if (event.key === "Escape") toast.replaceChildren();
-  if (event.key === "/" && search && !event.target.matches("input, select")) {
+  if (event.key === "/" && search && !event.target.matches("input, select, textarea")) {
     event.preventDefault();
     search.select();
   }
