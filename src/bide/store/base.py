@@ -7,7 +7,7 @@ Statements use `?` for values, and three macros: `{ids}` is a set of integers pa
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
@@ -16,6 +16,7 @@ from bide.model.units import Millis
 if TYPE_CHECKING:
     from bide.store.meta import OwnerRecord
 
+T = TypeVar("T")
 Row = tuple[Any, ...]
 Stop = Callable[[], None]
 _encode = msgspec.json.Encoder().encode
@@ -200,6 +201,17 @@ class Store(ABC):
     @abstractmethod
     def check(self) -> list[str]:
         """What is wrong with the store's files or server."""
+
+    def verify(self) -> None:  # noqa: B027
+        """Raise if the store's file is damaged. It reads all of it."""
+
+    @abstractmethod
+    def backup(self, path: str) -> None:
+        """Write a consistent copy of the whole database."""
+
+    @abstractmethod
+    def restore(self, path: str, prepare: Callable[[Connection], T]) -> tuple[T, str | None]:
+        """Become that backup, as `prepare` leaves it. Returns its result, and where the old contents are kept."""
 
     @abstractmethod
     def close(self) -> None: ...

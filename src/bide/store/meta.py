@@ -97,8 +97,8 @@ def revision(db: Connection) -> int:
 
 def next_revision(db: Connection) -> int:
     db.exclusive()
-    revision: int = db.value("UPDATE bide_store SET revision = revision + 1 RETURNING revision")
-    return revision
+    db.run("UPDATE bide_store SET revision = revision + 1")
+    return revision(db)
 
 
 def settings(db: Connection, device: str | None = None) -> Settings:

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import TypeVar
 
 import psycopg
 from psycopg.pq import TransactionStatus
 
 from bide.model.clock import Clock
-from bide.model.errors import InvalidInput, StoreError
+from bide.model.errors import Conflict, InvalidInput, StoreError
 from bide.model.units import Millis
 from bide.store import meta, schema
 from bide.store.base import Connection, Ownership, Stop, Store
@@ -17,6 +18,7 @@ from bide.store.postgres.dialect import NOW, PLANNING, PostgresConnection
 from bide.store.postgres.listener import Listener, SharedOwnership
 from bide.store.postgres.server import Server
 
+T = TypeVar("T")
 _MOST_IDLE = 4
 _CLIENT_PATIENCE = 30_000
 
@@ -111,6 +113,15 @@ class PostgresStore(Store):
             needed = {"fsync": "a crash can lose accepted runs", "autovacuum": "claiming will slow down"}
             off = [name for name in needed if db.value("SELECT current_setting(?)", name) == "off"]
         return [f"the server has {name} off, so {needed[name]}: turn it on" for name in off]
+
+    def backup(self, path: str) -> None:
+        raise Conflict(f"{self.location} is a PostgreSQL store: back it up with pg_dump")
+
+    def restore(self, path: str, prepare: Callable[[Connection], T]) -> tuple[T, str | None]:
+        raise Conflict(
+            f"{self.location} is a PostgreSQL store: stop its owners, load what pg_dump wrote with pg_restore or "
+            "psql, and run `bide recover`"
+        )
 
     def close(self) -> None:
         while connection := self._take_idle():

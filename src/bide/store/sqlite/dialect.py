@@ -34,13 +34,17 @@ def _code(error: sqlite3.Error) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
+def locked_error(path: str) -> StoreBusy:
+    return StoreBusy(
+        f"the store {path} is locked by another transaction: if it is your own, pass its connection with "
+        "options(connection=...) or commit it first; otherwise try again"
+    )
+
+
 def store_error(error: sqlite3.Error, path: str) -> StoreError | None:
     """The error in Bide's terms if the store is at fault, and not the statement."""
     if is_busy(error):
-        return StoreBusy(
-            f"the store {path} is locked by another transaction: if it is your own, pass its connection with "
-            "options(connection=...) or commit it first; otherwise try again"
-        )
+        return locked_error(path)
     remedy = _REMEDIES.get(_code(error))
     return StoreError(f"the store {path} {remedy} ({error})") if remedy else None
 
@@ -112,11 +116,6 @@ class SqliteConnection(Connection):
 
     def notify(self) -> None:
         self._notify()  # now, under the write lock: the owner's step then waits for this transaction to end
-
-    def close(self) -> None:
-        # A cursor keeps a statement that failed, and SQLite keeps the files and locks open for as long as that lives.
-        self._cursor.close()
-        self.raw.close()
 
     def in_transaction(self) -> bool:
         return self.raw.in_transaction

@@ -1,13 +1,13 @@
 """Idle connections, none of which is carried across a fork."""
 
+import atexit
 import os
-import sqlite3
 import threading
 import time
 from collections.abc import Callable
 from weakref import WeakSet
 
-from bide.store.sqlite.dialect import SqliteConnection
+from bide.store.sqlite.connection import OwnConnection
 
 _MOST_IDLE = 4
 _FORK_PATIENCE = 2.0
@@ -18,20 +18,24 @@ class Pool:
     locks which it does not, and can lose what it writes. So connections are closed before each fork.
     """
 
-    def __init__(self, connect: Callable[[], SqliteConnection]) -> None:
+    def __init__(self, connect: Callable[[], OwnConnection]) -> None:
         self._connect = connect
-        self._idle: list[SqliteConnection] = []
-        self._lent: dict[SqliteConnection, int] = {}
+        self._idle: list[OwnConnection] = []
+        self._lent: dict[OwnConnection, int] = {}
         self._gate = threading.RLock()
         _pools.add(self)
 
-    def take(self) -> SqliteConnection:
+    def take(self) -> OwnConnection:
         with self._gate:
-            connection = self._idle.pop() if self._idle else self._connect()
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                connection = None
+            connection = connection or self._connect()
             self._lent[connection] = threading.get_ident()
         return connection
 
-    def give_back(self, connection: SqliteConnection) -> None:
+    def give_back(self, connection: OwnConnection) -> None:
         if connection not in self._lent:
             return
         if connection.raw.in_transaction or len(self._idle) >= _MOST_IDLE:
@@ -41,41 +45,54 @@ class Pool:
         del self._lent[connection]
 
     def close_idle(self) -> None:
-        with self._gate:
-            while self._idle:
-                self._idle.pop().close()
+        while True:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                return
+            connection.close()
 
-    def _before_fork(self) -> None:
+    def hold_for_fork(self) -> None:
         self._gate.acquire()
         deadline = time.monotonic() + _FORK_PATIENCE
         while set(self._lent.copy().values()) - {threading.get_ident()} and time.monotonic() < deadline:
             time.sleep(0.001)
         self.close_idle()
 
-    def _in_child(self) -> None:
-        _never_closed.extend(connection.raw for connection in (*self._idle, *self._lent))
+    def resume_in_parent(self) -> None:
+        self._gate.release()
+
+    def reset_in_child(self) -> None:
+        _never_closed.extend([*self._idle, *self._lent])
         self._idle, self._lent, self._gate = [], {}, threading.RLock()
 
 
 _pools: WeakSet[Pool] = WeakSet()
 _forking = threading.local()
-_never_closed: list[sqlite3.Connection] = []  # closing one in the child would end the parent's transaction
+_never_closed: list[OwnConnection] = []  # closing one in the child would end the parent's transaction
 
 
 def _before_fork() -> None:
     _forking.pools = sorted(_pools, key=id)
     for pool in _forking.pools:
-        pool._before_fork()
+        pool.hold_for_fork()
 
 
 def _in_parent() -> None:
     for pool in _forking.__dict__.pop("pools"):
-        pool._gate.release()
+        pool.resume_in_parent()
 
 
 def _in_child() -> None:
     for pool in _forking.__dict__.pop("pools"):
-        pool._in_child()
+        pool.reset_in_child()
+
+
+@atexit.register
+def _close_idle() -> None:
+    """The last connection to close folds the log into the database, but only once its guard has let go."""
+    for pool in list(_pools):
+        pool.close_idle()
 
 
 if hasattr(os, "register_at_fork"):

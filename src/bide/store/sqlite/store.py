@@ -2,19 +2,20 @@
 
 import os
 import sqlite3
-import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
-from types import TracebackType
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from datetime import UTC, datetime
+from typing import TypeVar
 
 from bide.model.clock import Clock
-from bide.model.errors import Conflict, InvalidInput, StoreError
-from bide.store import schema
+from bide.model.errors import Conflict, InvalidInput, StoreBusy, StoreError
+from bide.store import meta, schema
 from bide.store.base import Connection, Ownership, Stop, Store
 from bide.store.meta import OwnerRecord
 from bide.store.sqlite import listeners
-from bide.store.sqlite.dialect import SqliteConnection, is_busy, store_error
+from bide.store.sqlite.connection import OwnConnection
+from bide.store.sqlite.dialect import SqliteConnection
+from bide.store.sqlite.guards import Guard, new_guard
 from bide.store.sqlite.ownership import (
     FOLLOWER_PREFIX,
     OWNER_LISTENER,
@@ -23,52 +24,44 @@ from bide.store.sqlite.ownership import (
     notices_in,
     notify_all,
 )
-from bide.store.sqlite.pool import Pool
+from bide.store.sqlite.transactions import Database, Transaction
 
-OLDEST_SQLITE = (3, 35)
+T = TypeVar("T")
+OLDEST_SQLITE = (3, 34)
 _OWNER_PATIENCE = 0.25
-_PRAGMAS = (
-    "journal_mode = WAL",
-    "synchronous = FULL",
-    "fullfsync = ON",
-    "temp_store = MEMORY",
-    "journal_size_limit = 16777216",
-)
 
 
 class SqliteStore(Store):
     def __init__(self, path: str, app: str, clock: Clock, patience: float) -> None:
         if sqlite3.sqlite_version_info < OLDEST_SQLITE:
-            raise StoreError(f"Bide needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}")
+            raise StoreError(f"Bide needs SQLite 3.34 or later, and this Python has {sqlite3.sqlite_version}")
         self.location = os.path.realpath(path)  # two names for one file must meet at one lock
         self._folder = f"{self.location}-bide"
         self._owner_listener = os.path.join(self._folder, OWNER_LISTENER)
         self._notices = notices_in(self._folder)
         self._app, self._clock, self._patience = app, clock, patience
-        self._pool = Pool(self._connect)
-        self._writer: int | None = None
-        self._checked = False
-        self._unheard = False  # the open transaction notified no owner, so none will tell the followers
+        self._database = Database(self.location, app, clock, patience, self._notify)
+        self._callers_guard: Guard | None = None
 
     def migrate(self) -> None:
         with self.read():
             pass  # the first connection runs the migrations
 
     def read(self) -> AbstractContextManager[Connection]:
-        return _Transaction(self, None)
+        return Transaction(self._database, None)
 
     def write(self) -> AbstractContextManager[Connection]:
-        return _Transaction(self, self._patience, client=True)
+        return Transaction(self._database, self._patience, self._ask_owner_to_give_way)
 
     def step(self) -> AbstractContextManager[Connection]:
-        return _Transaction(self, _OWNER_PATIENCE)
+        return Transaction(self._database, _OWNER_PATIENCE)
 
     @contextmanager
     def joined(self, connection: object) -> Iterator[Connection]:
         if not isinstance(connection, sqlite3.Connection):
             raise InvalidInput(f"connection must be a sqlite3.Connection, not a {type(connection).__name__}")
         db = SqliteConnection(connection, self._clock, self._notify)
-        with self._explained():
+        with self._database.explained():
             path = db.rows("PRAGMA database_list")[0][2]
             if os.path.realpath(path) != self.location:
                 raise InvalidInput(
@@ -84,6 +77,7 @@ class SqliteStore(Store):
                 with db.savepoint():
                     if not schema.is_current(db):  # here, since our own connection would wait for the caller's
                         schema.upgrade(db, "sqlite", self._app)
+                    self._guard_callers_connection()
                     yield db
             except BaseException:
                 if begun_here and connection.in_transaction:
@@ -98,7 +92,7 @@ class SqliteStore(Store):
 
     def follow(self, changed: Callable[[], None]) -> Stop:
         self._make_listener_folder()
-        with self._explained():
+        with self._database.explained():
             listener = listeners.Listener(
                 os.path.join(self._folder, FOLLOWER_PREFIX + os.urandom(8).hex()), lambda _: changed()
             )
@@ -116,135 +110,106 @@ class SqliteStore(Store):
             problems.append(f"other users can open it: chmod 600 {self.location}")
         return problems
 
+    def verify(self) -> None:
+        with self.read() as db:
+            finding = db.value("PRAGMA integrity_check(1)")
+        if finding != "ok":
+            raise StoreError(
+                f"the store {self.location} is damaged ({finding.splitlines()[-1]}), as it is when a copy is put "
+                "beside a later -wal file: put the copy in its place with `bide restore FILE`"
+            )
+
+    def backup(self, path: str) -> None:
+        from bide.store.sqlite import backups
+
+        with self.read() as db:
+            assert isinstance(db, SqliteConnection)
+            self._refuse_own_file(path)
+            backups.check_replaceable(path, meta.uid(db))
+            backups.write(db.raw, path)
+
+    def restore(self, path: str, prepare: Callable[[Connection], T]) -> tuple[T, str | None]:
+        from bide.store.sqlite import backups
+
+        self._refuse_own_file(path)
+        with self._database.explained(), ExitStack() as stack:
+            os.makedirs(os.path.dirname(self.location), 0o700, exist_ok=True)
+            os.makedirs(self._folder, 0o700, exist_ok=True)
+            ownership = FileOwnership(self._folder)
+            if not ownership.take():
+                raise Conflict(f"an owner is running on the store {self.location}: stop it, and then restore")
+            stack.callback(ownership.notify_followers)
+            stack.callback(ownership.notify_service)
+            stack.callback(ownership.release)
+            draft = stack.enter_context(backups.draft_beside(self.location))
+            if (app := backups.stage(path, draft)) != self._app:
+                raise Conflict(f"{path} is a backup of the app {app!r}, not {self._app!r}: name that app with --app")
+            # The copy is made safe first, so that the store is never the bare backup, even after a crash.
+            staged = Database(draft, app, self._clock, self._patience, lambda: None)
+            with closing(staged), Transaction(staged, self._patience) as db:
+                prepared = prepare(db)
+            return prepared, self._replace_with(draft)
+
     def close(self) -> None:
-        self._pool.close_idle()
+        guard, self._callers_guard = self._callers_guard, None
+        if guard:
+            guard.release()
+            guard.close()
+        self._database.close()
+
+    def _replace_with(self, draft: str) -> str | None:
+        """Returns where the store's present contents are kept, if it has any."""
+        from bide.store.sqlite import backups
+
+        self.close()
+        kept = f"{self.location}.before-restore-{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.urandom(2).hex()}"
+        if os.path.exists(self.location):
+            try:
+                with self.read() as db:
+                    assert isinstance(db, SqliteConnection)
+                    backups.write(db.raw, kept)
+            except StoreBusy:
+                raise
+            except StoreError:  # it is damaged or too new, and so can only be kept as it lies
+                self.close()
+            else:
+                with closing(OwnConnection(self.location, self._clock, self._notify, self._patience)) as own:
+                    own.overwrite(draft)
+                return kept
+        backups.move(self.location, kept)
+        backups.move(draft, self.location)
+        return kept if os.path.exists(kept) else None
+
+    def _refuse_own_file(self, path: str) -> None:
+        with suppress(OSError):
+            if os.path.samefile(path, self.location):
+                raise InvalidInput(f"{path} is the store itself: name another file")
+
+    def _guard_callers_connection(self) -> None:
+        """A process that only enqueues through its own connection has none of ours, whose guard would cover both."""
+        if self._callers_guard is None:
+            guard = new_guard(self.location)
+            if guard.in_wal_mode() and os.path.exists(f"{self.location}-shm"):
+                guard.hold_database()
+                guard.hold_log()
+                self._callers_guard = guard
+            else:
+                guard.release()
+
+    def _ask_owner_to_give_way(self) -> None:
+        listeners.notify(self._owner_listener, listeners.WAITING)
 
     def _notify(self) -> None:
         if not listeners.notify(self._owner_listener, listeners.WRITTEN):
             listeners.leave_notice(self._notices)
-            self._unheard = True
+            self._database.after_commit = self._notify_followers  # no owner will
         if self.on_notify:
             self.on_notify()
 
+    def _notify_followers(self) -> None:
+        with suppress(OSError):  # the change is committed, whoever hears of it
+            notify_all(followers_in(self._folder))
+
     def _make_listener_folder(self) -> None:
-        with self.read(), self._explained():
+        with self.read(), self._database.explained():
             os.makedirs(self._folder, 0o700, exist_ok=True)
-
-    def _connect(self) -> SqliteConnection:
-        os.makedirs(os.path.dirname(self.location), 0o700, exist_ok=True)
-        with suppress(FileExistsError):  # SQLite would let everyone read it; its log takes the file's mode
-            os.close(os.open(self.location, os.O_CREAT | os.O_EXCL, 0o600))
-        raw = sqlite3.connect(self.location, timeout=0, isolation_level=None, check_same_thread=False)
-        db = SqliteConnection(raw, self._clock, self._notify)
-        try:
-            for pragma in _PRAGMAS:
-                self._patiently(db, f"PRAGMA {pragma}", self._patience)
-            if not self._checked:
-                self._begin(db, None)
-                current = schema.is_current(db)
-                db.run("COMMIT")
-                if not current:
-                    self._begin(db, self._patience)
-                    schema.upgrade(db, "sqlite", self._app)
-                    db.run("COMMIT")
-                self._checked = True
-        except BaseException:
-            db.close()
-            raise
-        return db
-
-    def _begin(self, db: SqliteConnection, patience: float | None, client: bool = False) -> None:
-        if patience is not None:
-            self._patiently(db, "BEGIN IMMEDIATE", patience, client)
-        else:
-            db.run("BEGIN")
-            self._patiently(db, "PRAGMA schema_version", self._patience)  # takes the snapshot
-
-    def _patiently(self, db: SqliteConnection, sql: str, patience: float, client: bool = False) -> None:
-        """SQLite's own busy handler sleeps for milliseconds at a time, and cannot ask the owner to give way."""
-        began = None
-        while True:
-            try:
-                db.rows(sql)
-                return
-            except sqlite3.OperationalError as error:
-                began = began or time.monotonic()
-                waited = time.monotonic() - began
-                if not is_busy(error) or waited > patience:
-                    raise
-            if client:
-                listeners.notify(self._owner_listener, listeners.WAITING)
-            time.sleep(min(0.05, 0.0001 + waited / 20))
-
-    def _explain(self, error: BaseException) -> None:
-        if isinstance(error, sqlite3.Error) and (explained := store_error(error, self.location)):
-            raise explained from error
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise self._unusable(error) from error
-        except sqlite3.Error as error:
-            self._explain(error)
-            raise
-
-    def _unusable(self, error: OSError) -> StoreError:
-        return StoreError(
-            f"the store {self.location} cannot be used ({error.strerror}: {error.filename}): "
-            "choose a data directory that you may write to"
-        )
-
-
-class _Transaction:
-    """A class and not a generator, since each enqueue pays for it."""
-
-    __slots__ = ("_client", "_db", "_patience", "_store")
-
-    def __init__(self, store: SqliteStore, patience: float | None, client: bool = False) -> None:
-        self._store, self._patience, self._client = store, patience, client
-
-    def __enter__(self) -> Connection:
-        store, writes = self._store, self._patience is not None
-        if writes and store._writer == threading.get_ident():
-            raise Conflict(
-                "this thread already has a transaction open on the store, and would wait for itself: "
-                "do this after app.tables.write() has ended, or in the handler and not in on_commit"
-            )
-        try:
-            self._db = db = store._pool.take()
-            try:
-                store._begin(db, self._patience, self._client)
-            except BaseException:
-                store._pool.give_back(db)
-                raise
-        except OSError as error:
-            raise store._unusable(error) from error
-        except sqlite3.Error as error:
-            store._explain(error)
-            raise
-        if writes:
-            db.was_exclusive = False
-            store._writer = threading.get_ident()
-        return db
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        store, db, unheard = self._store, self._db, False
-        if self._patience is not None:
-            store._writer, unheard, store._unheard = None, store._unheard, False
-        try:
-            if error is None:
-                db.run("COMMIT")
-            elif db.raw.in_transaction:
-                db.run("ROLLBACK")
-        except sqlite3.Error as failure:
-            store._explain(error or failure)
-            raise
-        finally:
-            store._pool.give_back(db)
-        if error is not None:
-            store._explain(error)
-        elif unheard:
-            with suppress(OSError):  # it is committed, whoever hears of it
-                notify_all(followers_in(store._folder))
