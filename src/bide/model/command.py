@@ -1,6 +1,7 @@
 """A program as the handler of a job."""
 
 import os
+import re
 import shlex
 import signal
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,6 +21,7 @@ class Command(Value):
     """A program and its arguments, with the folder and basic variables of the process that defines it.
 
     It gets no other variable from its owner, so it runs the same under a terminal and under a service.
+    What it leaves running is killed when it exits, unless `keep_children`. `ping` is the address of a monitor.
     """
 
     def __init__(
@@ -32,6 +34,9 @@ class Command(Value):
         env_file: str | os.PathLike[str] | None = None,
         stop_signal: str | int = "SIGTERM",
         ok_exit: Iterable[int] = (),
+        stdin: str | None = None,
+        keep_children: bool | None = None,
+        ping: str | None = None,
         inherited: Mapping[str, str] | None = None,
     ) -> None:
         self.argv = (argv,) if isinstance(argv, str) else tuple(os.fspath(word) for word in argv)
@@ -41,6 +46,9 @@ class Command(Value):
         self.env_file = None if env_file is None else os.path.abspath(os.path.expanduser(env_file))
         self.stop_signal = _signal_name(stop_signal)
         self.ok_exit = tuple(sorted({0, *(whole_number(code, "a success code", 0, 2**32) for code in ok_exit)}))
+        self.stdin = stdin
+        self.keep_children = True if keep_children else None  # None is not stored.
+        self.ping = None if ping is None else _ping_address(ping)
         if inherited is None:
             inherited = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
         self.inherited = dict(inherited)
@@ -52,7 +60,7 @@ class Command(Value):
         for name in self.env:
             if not name or "=" in name or name == "$":
                 raise InvalidInput(f"{name!r} is not the name of a variable")
-        for text in (*self.argv, self.cwd, *self.env, *self.env.values()):
+        for text in (*self.argv, self.cwd, *self.env, *self.env.values(), self.stdin or ""):
             if not isinstance(text, str) or "\0" in text or text.encode(errors="replace").decode() != text:
                 raise InvalidInput(f"a command's arguments and variables must be UTF-8 text with no NUL, not {text!r}")
         if self.shell and (unclear := [word for word in self.argv[1:] if shlex.quote(word) != word]):
@@ -63,6 +71,13 @@ class Command(Value):
 
     def describe(self) -> str:
         return " ".join(self.argv) if self.shell else shlex.join(self.argv)
+
+
+def _ping_address(given: str) -> str:
+    address = str(given).strip()
+    if not re.fullmatch(r"https?://[^\s/?#]+[^\s#]*", address, re.IGNORECASE) or not address.isprintable():
+        raise InvalidInput("a ping's address begins with https:// or http://, and has no spaces")
+    return address
 
 
 def _signal_name(given: str | int) -> str:

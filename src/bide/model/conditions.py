@@ -1,11 +1,13 @@
 """States of the device that a run waits for."""
 
+import os
 from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
 from typing import ClassVar, Literal
 
 from bide.model.device import THERMAL_LEVELS, Level, Reading, Signal
 from bide.model.errors import InvalidInput
-from bide.model.units import did_you_mean, one_of, whole_number
+from bide.model.units import SECOND, Duration, DurationLike, did_you_mean, one_of, whole_number
 from bide.model.value import Value
 
 IfUnknown = Literal["wait", "run"]
@@ -34,6 +36,10 @@ class Condition(Value):
 
     def describe(self) -> str:
         return self.phrase.format(**self.arguments())
+
+    def absence(self) -> str | None:
+        """How the device stands while this does not hold, where the reading alone does not say it."""
+        return None
 
 
 class Online(Condition):
@@ -108,6 +114,59 @@ class ThermalBelow(Condition):
         return value in THERMAL_LEVELS[: THERMAL_LEVELS.index(self.level)]
 
 
+class Mounted(Condition):
+    """A file system is mounted at `path`. A folder that merely exists there does not count."""
+
+    word, phrase, needs = "mounted", "a disk at {path}", {Signal.MOUNTS: "PATH"}
+
+    def __init__(self, path: str | os.PathLike[str], *, if_unknown: IfUnknown = "wait") -> None:
+        if not os.fspath(path) or not os.fspath(path).isprintable():
+            raise InvalidInput(f"mounted takes the folder where the disk appears, such as /mnt/backup, not {path!r}")
+        self.path = os.path.abspath(os.path.expanduser(path))
+        super().__init__(if_unknown=if_unknown)
+
+    def accepts(self, signal: Signal, value: Level) -> bool:
+        return os.path.normcase(self.path) in os.path.normcase(str(value)).split("\n")
+
+    def absence(self) -> str:
+        return "nothing is mounted there"
+
+
+class InterfaceUp(Condition):
+    """A network interface is up, such as a VPN's "wg0". In its name, `*` stands for any text."""
+
+    word, phrase, needs = "interface", "the interface {name}", {Signal.INTERFACES: "NAME"}
+
+    def __init__(self, name: str, *, if_unknown: IfUnknown = "wait") -> None:
+        if not isinstance(name, str) or not name or not name.isprintable():
+            raise InvalidInput(f"an interface is given by its name, such as wg0 or 'tun*', not {name!r}")
+        self.name = name
+        super().__init__(if_unknown=if_unknown)
+
+    def accepts(self, signal: Signal, value: Level) -> bool:
+        return any(fnmatchcase(name, self.name) for name in str(value).splitlines())
+
+    def absence(self) -> str:
+        return "none of that name is up"
+
+
+class Check(Condition):
+    """A line of shell exits with 0. It is asked when a run is due, and again `every` so often while it says no."""
+
+    word, phrase, needs = "check", "the check `{command}` to pass", {}
+
+    def __init__(self, command: str, *, every: DurationLike = "1m", timeout: DurationLike = "30s") -> None:
+        if not isinstance(command, str) or not command.strip() or "\0" in command:
+            raise InvalidInput(f"a check is a line of shell, such as 'test -e /tmp/ready', not {command!r}")
+        self.command = command
+        self.every = Duration.parse(every, "the interval of a check", least=SECOND)
+        self.timeout = Duration.parse(timeout, "the timeout of a check", least=1)
+        super().__init__()
+
+    def arguments(self) -> dict[str, object]:
+        return {"command": self.command, "every": self.every, "timeout": self.timeout}
+
+
 _PLAIN = {kind.word: kind for kind in (Online, Unmetered, LocalNetwork, Mains, Charging, Idle)}
 
 
@@ -117,7 +176,12 @@ def parse_conditions(given: Iterable[str], if_unknown: IfUnknown = "wait") -> li
 
 
 def parse_condition(given: str, if_unknown: IfUnknown = "wait") -> Condition:
-    """A condition as the command line spells it: `mains`, `battery>40`, `thermal<hot`."""
+    """A condition as the command line spells it: `mains`, `battery>40`, `thermal<hot`, `mounted:/mnt/disk`."""
+    kind, colon, subject = (part.strip() for part in given.partition(":"))
+    if colon and kind.lower() == Mounted.word:
+        return Mounted(subject, if_unknown=if_unknown)
+    if colon and kind.lower() in (InterfaceUp.word, "vpn"):
+        return InterfaceUp(subject, if_unknown=if_unknown)
     text = "".join(given.lower().split()).replace("-", "_")
     if text in _PLAIN:
         return _PLAIN[text](if_unknown=if_unknown)
@@ -127,5 +191,5 @@ def parse_condition(given: str, if_unknown: IfUnknown = "wait") -> Condition:
         return BatteryAbove(int(level), if_unknown=if_unknown)
     if text.startswith("thermal<"):
         return ThermalBelow(text.removeprefix("thermal<"), if_unknown=if_unknown)
-    known = [*_PLAIN, AnonymousPath.word, "battery>40", "thermal<hot"]
+    known = [*_PLAIN, AnonymousPath.word, "battery>40", "thermal<hot", "mounted:PATH", "interface:NAME"]
     raise InvalidInput(f"unknown condition {given!r}{did_you_mean(text, known)}: use {', '.join(known)}")

@@ -21,8 +21,11 @@ class Signal(StrEnum):
     LOCAL_NETWORK = "local_network"  # bool: a link is up, with or without the internet
     ANONYMOUS_PATH = "anonymous_path"  # bool
     NETWORK_ID = "network_id"  # an opaque string that differs from one network to the next
+    MOUNTS = "mounts"  # the places where a file system is mounted, one on each line
+    INTERFACES = "interfaces"  # the names of the network interfaces that are up, one on each line
 
 
+LISTS = (Signal.MOUNTS, Signal.INTERFACES)
 THERMAL_LEVELS = ("normal", "warm", "hot", "critical")
 
 Level = bool | int | str

@@ -4,7 +4,7 @@ import msgspec
 
 from bide.model.device import Level, Signal
 from bide.model.policy import BUILT_IN, Layer, Policy
-from bide.model.units import Millis
+from bide.model.units import DAY, Millis
 
 
 class Override(msgspec.Struct, frozen=True):
@@ -25,10 +25,21 @@ class DevicePolicy(msgspec.Struct, frozen=True):
     large_on_metered: bool = False
 
 
+class Config(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What the user has set for every owner. None leaves a setting as the app's code has it."""
+
+    concurrency: int | None = None
+    history: Millis | None = None
+    log_size: int = 10 * 2**20
+    log_total: int = 2**30
+    log_age: Millis = 30 * DAY
+
+
 class Settings(msgspec.Struct, frozen=True):
     paused_at: Millis | None = None
     paused_queues: dict[str, Millis] = {}
     policy: DevicePolicy = DevicePolicy()
+    config: Config = Config()
     built_in: Policy = BUILT_IN
     layers: dict[str, Layer] = {}
     anonymous: bool = False

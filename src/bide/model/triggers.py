@@ -16,7 +16,9 @@ from bide.model.zones import find_zone, local_zone
 Missed = Literal["merge", "skip"]
 Missing = Literal["next", "skip"]
 SCHEDULES = ("every", "daily", "weekly", "cron")
-ALERT_KINDS = ("failed", "unknown", "quarantined", "overdue", "expired")
+TROUBLES = ("failed", "unknown", "quarantined", "overdue", "expired", "slow", "stale")
+ALERT_KINDS = (*TROUBLES, "recovered")
+ENDINGS = ("succeeded", "failed", "either")
 
 
 class Trigger(Value):
@@ -245,6 +247,25 @@ class Startup(Trigger):
         return "at start"
 
 
+class Boot(Trigger):
+    """Fires once after each start of the machine, when the first owner starts."""
+
+    def describe(self) -> str:
+        return "at boot"
+
+
+class After(Trigger):
+    """Fires when a run of another job has "succeeded", has "failed" for good, or "either"."""
+
+    def __init__(self, job: str, outcome: Literal["succeeded", "failed", "either"] = "succeeded") -> None:
+        self.job = valid_name(getattr(job, "name", job), "job")
+        self.outcome = one_of(outcome, "the outcome", ENDINGS)
+
+    def describe(self) -> str:
+        verb = {"succeeded": "succeeds", "failed": "fails", "either": "succeeds or fails"}[self.outcome]
+        return f"after {self.job} {verb}"
+
+
 class Debounced(Trigger):
     """Fires once its source has been quiet for `debounce`, and at the latest `max_wait` after the first sign."""
 
@@ -308,12 +329,22 @@ class Watch(Debounced):
 
 
 class OnAlert(Trigger):
-    """Fires when another job needs attention: for every kind of alert and every job, unless some are named."""
+    """Fires when another job needs attention: for every kind of trouble and every job, unless some are named.
 
-    def __init__(self, kinds: str | Iterable[str] = ALERT_KINDS, *, jobs: str | Iterable[str] = ()) -> None:
+    With `repeat`, alerts of one kind about one job fire at most that often, and those between are merged.
+    """
+
+    def __init__(
+        self,
+        kinds: str | Iterable[str] = TROUBLES,
+        *,
+        jobs: str | Iterable[str] = (),
+        repeat: DurationLike | None = None,
+    ) -> None:
         self.kinds = tuple(one_of(kind, "an alert", ALERT_KINDS) for kind in tuple_of(kinds, str, "kinds", "'failed'"))
         self.jobs: tuple[str, ...] = tuple_of(jobs, str, "jobs", "'backup'")
+        self.repeat = Duration.optional(repeat, "repeat")
 
     def describe(self) -> str:
-        kinds = "any alert" if set(self.kinds) == set(ALERT_KINDS) else f"an alert ({', '.join(self.kinds)})"
+        kinds = "any alert" if set(self.kinds) >= set(TROUBLES) else f"an alert ({', '.join(self.kinds)})"
         return f"on {kinds}" + (f" about {', '.join(self.jobs)}" if self.jobs else "")

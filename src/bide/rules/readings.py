@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
-from bide.model.device import THERMAL_LEVELS, Level, Reading, Signal
+from bide.model.device import LISTS, THERMAL_LEVELS, Level, Reading, Signal
 from bide.model.errors import InvalidInput
 from bide.model.records import Sensed
 from bide.model.settings import Override
 from bide.model.units import Millis, one_of, whole_number
 
 OVERRIDE_SOURCE = "set by you"
-SETTABLE = tuple(signal for signal in Signal if signal is not Signal.NETWORK_ID)
+SETTABLE = tuple(signal for signal in Signal if signal not in (Signal.NETWORK_ID, *LISTS))
 _CHOICES = {
     Signal.POWER: ("mains", "battery"),
     Signal.NETWORK: ("metered", "unmetered", "offline"),
@@ -39,7 +39,7 @@ def parse_levels(given: Mapping[str, Level]) -> dict[Signal, Level]:
     """Readings as a person states them, with those that they imply."""
     stated = {}
     for name, value in given.items():
-        signal = Signal(one_of(name, "a reading", SETTABLE))
+        signal = Signal(one_of(name, "a reading", (*SETTABLE, *LISTS)))
         stated[signal] = _parse_level(signal, value)
     implied: dict[Signal, Level] = {}
     if Signal.POWER in stated:
@@ -53,6 +53,8 @@ def parse_levels(given: Mapping[str, Level]) -> dict[Signal, Level]:
 
 
 def _parse_level(signal: Signal, value: Level) -> Level:
+    if signal in LISTS:
+        return str(value)
     text = str(value).strip().lower()
     if signal in _CHOICES:
         return one_of(text, signal, _CHOICES[signal])

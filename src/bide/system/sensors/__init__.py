@@ -7,6 +7,13 @@ from bide.model.device import Sensor
 
 def system_sensors() -> list[Sensor]:
     """This platform's sensors, best first. Nothing is opened until one is read or watched."""
+    from bide.system.sensors.links import LinkSensor
+    from bide.system.sensors.mounts import MountSensor
+
+    return [*_platform_sensors(), MountSensor(), LinkSensor()]
+
+
+def _platform_sensors() -> list[Sensor]:
     sensors: list[Sensor]
     if sys.platform in ("linux", "android"):
         from bide.system.sensors.routes import RouteSensor

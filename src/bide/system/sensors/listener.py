@@ -1,8 +1,10 @@
 """A thread that sleeps on a socket, at no cost, until it is closed."""
 
 import contextlib
+import select
 import selectors
 import socket
+import sys
 import threading
 from collections.abc import Callable
 
@@ -24,6 +26,15 @@ class Listener:
             selector.register(source, selectors.EVENT_READ)
             selector.register(self._stop_reader, selectors.EVENT_READ)
             selector.select()
+        return not self._closed.is_set()
+
+    def wait_for_priority(self, descriptor: int) -> bool:
+        """Block until the kernel flags a change in one of its tables. False once the listener is closed."""
+        if sys.platform == "linux":
+            poller = select.poll()
+            poller.register(descriptor, select.POLLPRI)
+            poller.register(self._stop_reader, select.POLLIN)
+            poller.poll()
         return not self._closed.is_set()
 
     def pause(self, seconds: float) -> bool:
