@@ -2,13 +2,37 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-windows soak lint bench bench-postgres bench-usage bench-dashboard
+.PHONY: demo test test-plain test-lowest test-newest test-windows soak lint bench bench-postgres bench-usage bench-dashboard
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/outbox/demo.py
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 2
+
+test-plain: $(VENV)/.dev
+	$(BIN)/pytest -q tests/installs/plain.py
+
+# A quick set that uses each dependency, for the two ends of what pyproject.toml allows.
+QUICK_TESTS ?= tests/model tests/behaviour/test_enqueueing.py tests/behaviour/test_schedules.py \
+	tests/processes/test_commands.py tests/system/test_watch.py tests/extensions/test_brokers.py \
+	tests/extensions/test_policy.py tests/usage/test_reports.py tests/web/test_access.py
+QUICK_TOOLS := hypothesis pytest pytest-timeout standardwebhooks
+NEWEST_PYTHON ?= python3.14
+
+# Its arguments are a name, an interpreter and a file of constraints.
+define quick
+	$(2) -m venv --clear --without-pip .venv-$(1)
+	$(BIN)/python -m pip --python .venv-$(1) install --quiet --no-compile -c $(3) -e '.[all,postgres]' $(QUICK_TOOLS)
+	.venv-$(1)/bin/python -m pytest -q -p no:cacheprovider $(QUICK_TESTS)
+endef
+
+test-lowest: $(VENV)/.dev
+	$(BIN)/python tests/installs/lowest.py > $(VENV)/lowest.txt
+	$(call quick,lowest,$(PYTHON),$(VENV)/lowest.txt)
+
+test-newest: $(VENV)/.dev
+	$(call quick,newest,$(NEWEST_PYTHON),constraints.txt)
 
 soak: $(VENV)/.dev
 	cd tests && $(abspath $(BIN))/python -m support.world 1000000
@@ -39,7 +63,7 @@ bench: $(VENV)/.bench
 bench-postgres: $(VENV)/.bench
 	$(BIN)/python bench/fleet.py
 
-bench-usage: $(VENV)/.base
+bench-usage: $(VENV)/.bench
 	$(BIN)/python bench/usage.py
 
 bench-dashboard: $(VENV)/.dev

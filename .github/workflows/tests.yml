@@ -19,11 +19,18 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
+        id: newest
+        with:
+          python-version: "3.14"
+          update-environment: false
+      - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
       - name: Allow the user namespaces that the tests make
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: bash .ci/run
+        env:
+          NEWEST_PYTHON: ${{ steps.newest.outputs.python-path }}
 
   # Without CI set, a test skips if it needs a program that only the Linux job installs.
   others:

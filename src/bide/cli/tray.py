@@ -10,19 +10,20 @@ import click
 from bide import Conflict
 from bide.cli.target import Target, pass_target
 from bide.cli.ui import server_for
+from bide.model import extras
 
 
 @click.command()
 @pass_target
 def tray(target: Target) -> None:
     """Run jobs behind an icon in the tray, which shows their state and can pause, resume and start them."""
+    extras.require("tray", "the tray")
     if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
         raise click.ClickException("there is no desktop here to show an icon on: use `bide run`")
     try:
         from bide.tray.icon import show
     except ImportError as error:
-        remedy = "install Bide with its `tray` extra" if error.name == "PySide6" else "install that library"
-        raise click.ClickException(f"the tray needs Qt ({error}): {remedy}") from error
+        raise click.ClickException(f"the tray needs Qt ({error}): install that library") from error
     with ExitStack() as stack:
         dashboard = cache(lambda: stack.enter_context(server_for(target)))  # started when it is first asked for
 

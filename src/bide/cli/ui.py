@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from bide import Conflict
 from bide.cli.output import say
 from bide.cli.run import interrupt_on_termination, show_log
 from bide.cli.target import Target, pass_target
+from bide.model import extras
 from bide.system.interruptible import InterruptibleEvent
 
 if TYPE_CHECKING:
@@ -18,10 +18,9 @@ if TYPE_CHECKING:
 
 
 def server_for(target: Target, port: int = 0) -> "Server":
-    try:
-        from bide.web import Server
-    except ModuleNotFoundError as error:
-        raise Conflict(f"the dashboard needs {error.name}: install Bide with its `ui` extra") from error
+    extras.require("ui", "the dashboard")
+    from bide.web import Server
+
     target.offer_events()
     return Server(target.app, port=port, hint=target.hint)
 

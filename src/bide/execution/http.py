@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bide.execution.destinations import is_local, is_plainly_local, origin
 from bide.execution.route import answers
+from bide.model import extras
 from bide.model.errors import Denied, InvalidInput, RouteDown
 
 if TYPE_CHECKING:
@@ -133,7 +134,6 @@ class Http:
 
     def _send(self, request: "httpx.Request") -> Response:
         import httpx
-        from socksio import SOCKSError
 
         way, url = self._way(), request.url
         host = url.raw_host.decode()
@@ -144,6 +144,7 @@ class Http:
             raise Denied(f"the job has no permission network:{place}")
         if way.routed and way.route is None:
             raise RouteDown("anonymous mode is on, and no route is set")
+        failures = (httpx.TransportError, *(_route_failures() if way.routed else ()))
         self._count(len(request.content) + len(url.raw_path) + sum(len(k) + len(v) for k, v in request.headers.raw))
         # The route looks the name up. Otherwise we do, once, and connect to the very address that we checked.
         hosts = [host] if way.routed else _addresses(host, way.local_addresses or is_plainly_local(place))
@@ -161,7 +162,7 @@ class Http:
                     return self._read(transport.handle_request(pinned))
                 except httpx.LocalProtocolError:
                     raise
-                except (httpx.TransportError, SOCKSError) as error:
+                except failures as error:
                     unreached = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
                     if way.routed and not answers(way.route):
                         raise RouteDown("the anonymous route is down") from None
@@ -178,6 +179,15 @@ class Http:
             if len(body) > _LARGEST:
                 raise ConnectionError("the answer is over 64 MiB")
         return Response(response.status_code, dict(response.headers), bytes(body), response.encoding or "utf-8")
+
+
+def _route_failures() -> tuple[type[Exception], ...]:
+    """What the SOCKS library raises. Without that library there is no route, and nothing may be sent another way."""
+    if not extras.is_installed("extensions"):
+        raise RouteDown(extras.advice("extensions", "the anonymous route"))
+    from socksio import SOCKSError
+
+    return (SOCKSError,)
 
 
 def _addresses(host: str, may_be_local: bool) -> list[str]:

@@ -4,6 +4,7 @@ import ipaddress
 from collections.abc import Callable, Mapping, Set
 from urllib.parse import urlsplit
 
+from bide.model import extras
 from bide.model.device import Reading, Signal
 from bide.model.errors import InvalidInput
 from bide.model.settings import Settings
@@ -32,6 +33,8 @@ class AnonymousRouteSensor:
         settings = self._settings()
         if settings.route is None:
             return {Signal.ANONYMOUS_PATH: Reading(False, "no route is set")} if settings.anonymous else {}
+        if not extras.is_installed("extensions"):
+            return {Signal.ANONYMOUS_PATH: Reading(False, extras.advice("extensions", "the anonymous route"))}
         up = answers(settings.route)
         return {Signal.ANONYMOUS_PATH: Reading(up, f"{settings.route} {'answers' if up else 'does not answer'}")}
 

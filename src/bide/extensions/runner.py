@@ -18,9 +18,10 @@ from bide.extensions.broker import Broker, Overrun, Void
 from bide.extensions.offers import FOREGROUND, IN_FOREGROUND, Offers
 from bide.extensions.packages import Package
 from bide.extensions.sandbox.cells import Cell, Cells, FrameTooLarge
+from bide.model import extras
 from bide.model.clock import Clock
 from bide.model.encoding import encode_other
-from bide.model.errors import BideError, Denied, ErrorClass, InvalidInput, RouteDown, StoreError
+from bide.model.errors import BideError, Denied, ErrorClass, InvalidInput, MissingExtra, RouteDown, StoreError
 from bide.model.grants import Use
 from bide.model.states import Ending
 from bide.model.units import HOUR, MINUTE, SECOND, Duration, Millis, format_size
@@ -98,21 +99,24 @@ class Sandboxing:
                 self._confine_and_watch(folder)
         except Void as void:
             self._end(Ending.STOPPED, str(void))
+        except MissingExtra as missing:
+            self._end(Ending.UNAVAILABLE, str(missing))
         except Exception as error:
             self._end(Ending.DIED, f"its sandbox failed: {error}")
         outcome = self._outcome
-        if self._cell is None:  # none of its code has run
+        if self._cell is None and outcome.ending is not Ending.UNAVAILABLE:  # None of its code has run.
             stopped = outcome.ending is Ending.STOPPED
             outcome = Outcome(outcome.run, Ending.RELEASED if stopped else Ending.FAILED, error=outcome.error)
         outcome.started_at, outcome.finished_at = started_at, self._clock.wall()
         outcome.used = Use(self._cpu, self._broker.network, self._broker.writes)
         self._report(Ended(self._batch.slot, [outcome], last=True))
-        if outcome.ending not in (Ending.STOPPED, Ending.RELEASED):
+        if outcome.ending not in (Ending.STOPPED, Ending.RELEASED, Ending.UNAVAILABLE):
             self._runner.cells.prepare_spare()
         else:
             self._runner.cells.drop_spare()
 
     def _confine_and_watch(self, folder: str) -> None:
+        extras.require("extensions", "an extension")
         grant = self._broker.authorise()
         with self._runner.store.read() as db:
             package = Package.from_archive(extensions.code(db, grant.id, grant.digest))

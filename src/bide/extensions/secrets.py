@@ -6,11 +6,13 @@ from types import ModuleType
 
 import msgspec
 
+from bide.model import extras
 from bide.model.errors import Conflict
 
 
 @contextmanager
 def _keyring() -> Iterator[ModuleType]:
+    extras.require("extensions", "an extension's secret")
     import keyring
 
     try:

@@ -3,14 +3,18 @@
 import os
 
 import msgspec
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from bide.extensions.files import parse_toml, read_limited, write_new
+from bide.model import extras
 from bide.model.errors import Denied, InvalidInput
 from bide.model.policy import LAYERS, LONGEST_VALIDITY, Layer, Policy, SignedPolicy
 from bide.model.units import HOUR, Duration, Millis, one_of, to_datetime, whole_number
+
+extras.require("extensions", "signing")
+
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 LARGEST = 64 * 1024
 _CONTEXT = b"bide policy 1\0"  # so that nothing else signed by the key can pass for a policy

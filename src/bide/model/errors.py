@@ -20,6 +20,10 @@ class Conflict(BideError):
     """The request does not fit the present state of the job, the run or the process."""
 
 
+class MissingExtra(Conflict):
+    """A feature needs an optional part of Bide that is not installed. The message says which."""
+
+
 class Denied(BideError):
     """A grant, a policy or the host does not allow it."""
 

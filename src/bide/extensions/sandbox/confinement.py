@@ -10,6 +10,8 @@ import sysconfig
 import tempfile
 from typing import Any
 
+from bide.model import extras
+
 # Everything else fails with EPERM. A name that an architecture lacks is passed over.
 _ALLOWED_CALLS = """
     read readv pread64 write writev lseek close dup dup2 dup3 pipe pipe2 getdents64 getcwd
@@ -29,6 +31,8 @@ LANDLOCK_CREATE_RULESET = 444
 @functools.cache
 def obstacle() -> str | None:
     """Why this system cannot confine an extension, or None if it can."""
+    if not extras.is_installed("extensions"):
+        return extras.advice("extensions", "the sandbox")
     if sys.platform == "darwin":
         return None
     if sys.platform != "linux":
