@@ -144,7 +144,7 @@ class Http:
             raise Denied(f"the job has no permission network:{place}")
         if way.routed and way.route is None:
             raise RouteDown("anonymous mode is on, and no route is set")
-        failures = (httpx.TransportError, *(_route_failures() if way.routed else ()))
+        failures = _failures_of_route() if way.routed else (httpx.TransportError,)
         self._count(len(request.content) + len(url.raw_path) + sum(len(k) + len(v) for k, v in request.headers.raw))
         # The route looks the name up. Otherwise we do, once, and connect to the very address that we checked.
         hosts = [host] if way.routed else _addresses(host, way.local_addresses or is_plainly_local(place))
@@ -181,13 +181,14 @@ class Http:
         return Response(response.status_code, dict(response.headers), bytes(body), response.encoding or "utf-8")
 
 
-def _route_failures() -> tuple[type[Exception], ...]:
-    """What the SOCKS library raises. Without that library there is no route, and nothing may be sent another way."""
+def _failures_of_route() -> tuple[type[Exception], ...]:
+    """What a routed request may raise. Without the SOCKS library there is no route, and nothing may be sent another way."""
     if not extras.is_installed("extensions"):
         raise RouteDown(extras.advice("extensions", "the anonymous route"))
+    from httpx import TransportError
     from socksio import SOCKSError
 
-    return (SOCKSError,)
+    return TransportError, SOCKSError
 
 
 def _addresses(host: str, may_be_local: bool) -> list[str]:
