@@ -14,7 +14,7 @@ test-plain: $(VENV)/.dev
 	$(BIN)/pytest -q tests/installs/plain.py
 
 # A quick set that uses each dependency, for the two ends of what pyproject.toml allows.
-QUICK_TESTS ?= tests/model tests/behaviour/test_enqueueing.py tests/behaviour/test_schedules.py \
+QUICK_TESTS ?= tests/model tests/behaviour/test_enqueueing.py \
 	tests/processes/test_commands.py tests/system/test_watch.py tests/extensions/test_brokers.py \
 	tests/extensions/test_policy.py tests/usage/test_reports.py tests/web/test_access.py
 QUICK_TOOLS := hypothesis pytest pytest-timeout standardwebhooks

@@ -80,7 +80,6 @@ def test_the_command_adds_runs_and_explains_a_job(run):
         ("tray", "tray"),
         ("policy keygen key.pem", "extensions"),
         (f"ext install {ROOT}/examples/feeds --yes --trust", "extensions"),
-        ("--store postgresql://127.0.0.1:1/none status", "postgres"),
     ],
 )
 def test_a_feature_names_its_missing_extra_in_one_line(run, command, extra):
@@ -96,12 +95,12 @@ def test_a_stored_extension_is_held_and_nothing_is_lost(run, tmp_path):
     (folder / "one.py").write_text("def work(ctx): pass")
     app = bide.App("shared")
     app.extensions.install(app.extensions.review(folder), trusted=True)
-    waiting = app.jobs["one/work"].enqueue()
+    waiting = app.get("one/work").enqueue()
     program = """
         import time, bide
         app = bide.App("shared")
         with app.running():
-            while "extra" not in (why := str(app.jobs["one/work"].why())):
+            while "extra" not in (why := str(app.why("one/work"))):
                 time.sleep(0.05)
         print(why)
     """

@@ -16,6 +16,7 @@ from bide.extensions.offers import Call, OfferedEvent, Permission
 from bide.extensions.packages import Package
 from bide.extensions.sandbox.confinement import obstacle
 from bide.extensions.secrets import SecretNames, Secrets
+from bide.model import extras
 from bide.model.errors import Conflict, Denied, InvalidInput, NotFound
 from bide.model.grants import Grant
 from bide.model.states import ACTIVE, PENDING, State
@@ -94,6 +95,7 @@ class Extensions:
             return self._review(db, Package.from_archive(extensions.code(db, id, digest))) if digest else None
 
     def _review(self, db: Connection, package: Package) -> Review:
+        extras.require("extensions", "installing an extension")
         manifest = read_manifest(package)
         consent.check(manifest, self._offers, meta.settings(db))
         old, changes = extensions.grant(db, manifest.id), list[tuple[str, bool]]()
@@ -121,6 +123,7 @@ class Extensions:
         A daemon needs `daemon`, and a system with no sandbox `trusted`. `interactive` is what the user has let
         the extension do in the foreground; its jobs may ask for no more.
         """
+        extras.require("extensions", "installing an extension")
         package = Package.from_archive(review.archive)
         manifest = read_manifest(package)
         if manifest.has_daemon and not daemon:

@@ -182,7 +182,7 @@ class Http:
 
 
 def _failures_of_route() -> tuple[type[Exception], ...]:
-    """What a routed request may raise. Without the SOCKS library there is no route, and nothing may be sent another way."""
+    """What a routed request may raise. Without the SOCKS library there is no route, so nothing is sent."""
     if not extras.is_installed("extensions"):
         raise RouteDown(extras.advice("extensions", "the anonymous route"))
     from httpx import TransportError
