@@ -55,7 +55,7 @@ def test_many_enqueues_make_one_request(declare, phone):
 
 def test_a_trigger_becomes_a_window_and_an_idle_app_is_left_alone(declare, phone, ran, app):
     declare(on=bide.Every("6h", flex="1h"))
-    app.status()
+    phone.android.push()
     phone.advance("2s")
     (request,), before = phone.requests, phone.starts
     assert 359 * MINUTE < request.not_before < request.deadline <= 420 * MINUTE
@@ -95,7 +95,7 @@ def test_a_condition_that_android_lacks_is_rechecked_slowly(declare, phone):
 
 def test_doze_defers_and_missed_times_become_one_run(declare, phone, ran, app):
     declare(on=bide.Every("15m"))
-    app.status()
+    phone.android.push()
     phone.advance("2s")
     began = phone.now
     phone.doze()

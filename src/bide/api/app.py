@@ -6,13 +6,13 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
-from bide.api import alerts, declarations
+from bide.api import alerts, declarations, webhooks
 from bide.api.declarations import FunctionOptions
 from bide.api.device import Device
 from bide.api.job import Job
 from bide.api.run import Run
 from bide.api.tables import Tables
-from bide.api.webhooks import Secret, sender
+from bide.api.webhooks import Secret
 from bide.api.workflow import Workflow
 from bide.engine import triggers
 from bide.engine.clock_jumps import trusted_time
@@ -22,7 +22,6 @@ from bide.model.command import Command
 from bide.model.device import Sensor
 from bide.model.errors import Conflict, InvalidInput
 from bide.model.limits import Wakeups
-from bide.model.retry import Exponential
 from bide.model.spec import JobOptions, JobSpec
 from bide.model.states import State
 from bide.model.triggers import OnAlert, valid_scope
@@ -72,6 +71,7 @@ class App:
         wakeups: Wakeups | None = None,
         lease: DurationLike = "30s",
         sensors: Sequence[Sensor] = (),
+        defaults: JobOptions | None = None,
     ) -> None:
         if {"/", ":"} & set(valid_name(name, "app")):
             raise InvalidInput(f"the app's name {name!r} names its folder too, so it cannot hold / or :")
@@ -91,9 +91,11 @@ class App:
         self._workflows: dict[str, Workflow] = {}
         self.tables = Tables(self._runtime)
         self.device = Device(self._runtime)
+        self._defaults = JobOptions()
         self._notify = self.job(name=alerts.HANDLER, template=True, on=OnAlert(), essential=True, timeout="1m")(
             alerts.notify
         )
+        self._defaults = declarations.checked_defaults(defaults)  # Only now, so that they spare the built-in job.
 
     @property
     def internals(self) -> OwnerControl:
@@ -162,6 +164,7 @@ class App:
     def job(self, function: Callable[..., Any] | None = None, /, **options: Unpack[FunctionOptions]) -> Any:
         """Declare a function as a job, with or without settings. See docs/reference/settings.md."""
         declarations.refuse_unknown(options, FunctionOptions.__annotations__)
+        options = {**self._defaults, **options}
         if function is None:
             return lambda function: declarations.declare(self._control, function, options)
         if not callable(function):
@@ -174,10 +177,20 @@ class App:
         self._workflows[workflow.name] = workflow
         return workflow
 
-    def webhook(self, name: str, *, secret: Secret, **options: Unpack[JobOptions]) -> Job[[str, Any], int]:
-        """Declare a job that posts signed webhooks: `enqueue(url, body)`. `secret` may be a function of the URL."""
-        usual: JobOptions = {"idempotent": True, "routed": True, "timeout": "1m", "retry": Exponential(attempts=15)}
-        return self.job(name=name, **(usual | options))(sender(secret))
+    def webhook(
+        self,
+        name: str,
+        *,
+        secret: Secret,
+        on_gone: Callable[[str], object] | None = None,
+        **options: Unpack[JobOptions],
+    ) -> Job[[str, Any], int]:
+        """Declare a job that posts signed webhooks: `enqueue(url, body)`.
+
+        `secret` may be a list, while keys are rotated, or a function of the URL. `on_gone` is called with a URL
+        that has answered 410, which asks for no more webhooks.
+        """
+        return self.job(name=name, **(webhooks.SETTINGS | options))(webhooks.sender(secret, on_gone))
 
     def add(
         self,
@@ -214,6 +227,10 @@ class App:
             jobs.remove(db, job.id, fate)
             db.notify()
             return history.newest(db, [job.id], [State.RUNNING], MOST_CONCURRENCY) if self._runtime.owners(db) else []
+
+    def rename(self, old: str, new: str) -> None:
+        """Rename a job that `add` stored. Its pending runs, deadlines and history stay with it."""
+        declarations.rename(self._runtime, old, new)
 
     def pause(self, name: str | None = None) -> None:
         """Start no more runs of a job, or of any job, except manual ones. Running attempts finish, daemons aside."""

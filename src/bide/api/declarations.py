@@ -57,8 +57,18 @@ def refuse_unknown(options: Mapping[str, object], known: Mapping[str, object]) -
         raise InvalidInput(f"a job has no setting {name!r}{did_you_mean(name, known)}")
 
 
+def checked_defaults(given: JobOptions | None) -> JobOptions:
+    defaults = JobOptions(**given or {})
+    refuse_unknown(defaults, JobOptions.__annotations__)
+    for setting in defaults.keys() & {"on", "partition"}:
+        raise InvalidInput(f"{setting} belongs to one job, so it cannot be a default: give it to each job")
+    JobSpec("defaults", "defaults", **defaults)  # A bad value is refused here, and not at some later job.
+    return defaults
+
+
 def declare(control: OwnerControl, function: Callable[..., Any], given: FunctionOptions) -> Job[Any, Any]:
-    runtime, options = control.runtime, dict[str, Any](given)
+    runtime = control.runtime
+    options = dict[str, Any](given)
     name = valid_name(options.pop("name", None) or getattr(function, "__name__", ""), "job")
     template, reconcile = options.pop("template", False), options.pop("reconcile", None)
     code = {key: options.pop(key) for key in _CodeOptions.__annotations__ if key in options}
@@ -139,6 +149,22 @@ def add(
         define(db, spec, db.now(), runtime.random, device)
         db.notify()
     return Job(control, spec, handler)
+
+
+def rename(runtime: Runtime, old: str, new: str) -> None:
+    with runtime.write() as db:
+        db.exclusive()
+        job = jobs.named(db, old)
+        if job.spec.declared:
+            raise Conflict(f"{old!r} is declared in the app's code: rename it there, with renamed_from={old!r}")
+        if job.spec.extension:
+            raise Conflict(f"{old!r} is a job of the extension {job.spec.extension}, whose manifest names it")
+        if job.spec.unreadable:
+            raise Conflict(f"the definition of {old!r} cannot be read here: rename it with the code that stored it")
+        if jobs.find(db, valid_name(new, "job")):
+            raise Conflict(f"there is already a job named {new!r}: remove it, or choose another name")
+        jobs.rename(db, job.id, job.spec.replace(name=new))
+        db.notify()
 
 
 def _work_of(spec: JobSpec) -> object:

@@ -41,7 +41,7 @@ class Run(Generic[R]):
         return self.id
 
     def info(self) -> RunInfo:
-        with self._control.runtime.read() as db:
+        with self._control.runtime.store.read() as db:
             return history.run(db, self.id)
 
     @property
@@ -50,12 +50,12 @@ class Run(Generic[R]):
 
     def receipts(self) -> list[Receipt]:
         """One for each attempt, oldest first."""
-        with self._control.runtime.read() as db:
+        with self._control.runtime.store.read() as db:
             return history.receipts(db, self.id)
 
     def steps(self) -> list[StepInfo]:
         """Where each step stands, if this is a workflow's run."""
-        with self._control.runtime.read() as db:
+        with self._control.runtime.store.read() as db:
             return steps_of(db, self.id)
 
     def wait(self, timeout: DurationLike | None = None) -> RunInfo:
@@ -68,7 +68,7 @@ class Run(Generic[R]):
     def result(self, timeout: DurationLike | None = None) -> R:
         """Wait, and return what the handler returned. Raises RunFailed if the run did not succeed."""
         info, runtime = self.wait(timeout), self._control.runtime
-        with runtime.read() as db:
+        with runtime.store.read() as db:
             stored, job = history.result(db, self.id), jobs.find(db, info.job)
             last = history.receipts(db, self.id)[-1:]
         lost = any(receipt.ending is Ending.SUCCEEDED and receipt.error for receipt in last)
@@ -104,7 +104,7 @@ class Run(Generic[R]):
         state = self.state
         if state not in (*pending.REOPENABLE, *PENDING):
             raise Conflict(f"run {self.id} is {state}, so there is nothing to retry: start a new run of its job")
-        with self._control.runtime.read() as db:
+        with self._control.runtime.store.read() as db:
             if obstacle := _obstacle_to_retry(db, self.info()):
                 raise Conflict(f"run {self.id} cannot be retried: {obstacle}")
         return self._control.request("retry", self.id, True)

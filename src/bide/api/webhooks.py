@@ -1,33 +1,36 @@
 """A ready job that delivers webhooks, signed as the Standard Webhooks specification says."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from bide.execution.context import Context
 from bide.model.errors import ErrorClass, InvalidInput, RouteDown
-from bide.model.retry import Defer, Fail, Retry
-from bide.model.units import HOUR, Duration
+from bide.model.retry import Defer, Exponential, Fail, Retry
+from bide.model.spec import JobOptions
+from bide.model.units import DAY, MINUTE, Duration
 from bide.store.base import as_json
 
-LONGEST_RETRY_AFTER = HOUR
-Secret = str | Callable[[str], str]
+# These retries span three and a half days, so that they outlast a receiver's bad weekend.
+SETTINGS = JobOptions(idempotent=True, routed=True, timeout="1m", retry=Exponential("5s", "12h", attempts=20))
+LONGEST_RETRY_AFTER = DAY
+Secret = str | Sequence[str] | Callable[[str], str | Sequence[str]]
+_GONE = 410
+_OVERLOADED = (429, 502, 504)
+_REST_FOR_OVERLOADED = Duration(MINUTE)
 
 
-def sender(secret: Secret) -> Callable[[Context, str, Any], int]:
+def sender(secret: Secret, on_gone: Callable[[str], object] | None) -> Callable[[Context, str, Any], int]:
     def deliver(ctx: Context, url: str, body: Any) -> int:
-        from standardwebhooks import Webhook
-
         text, now = as_json(body), datetime.now(UTC)
-        try:
-            signature = Webhook(secret(url) if callable(secret) else secret).sign(ctx.key, now, text)
-        except (ValueError, RuntimeError):
-            raise Fail("the webhook's secret is not 'whsec_' and base64", ErrorClass.INVALID_INPUT) from None
+        timestamp = str(int(now.timestamp()))
         headers = {
             "content-type": "application/json",
             "webhook-id": ctx.key,
-            "webhook-timestamp": str(int(now.timestamp())),
-            "webhook-signature": signature,
+            "webhook-timestamp": timestamp,
+            "webhook-signature": _signatures(
+                secret(url) if callable(secret) else secret, f"{ctx.key}.{timestamp}.{text}"
+            ),
         }
         try:
             response = ctx.http.post(url, headers=headers, content=text, follow_redirects=False)
@@ -35,14 +38,34 @@ def sender(secret: Secret) -> Callable[[Context, str, Any], int]:
             raise Defer("5s") from None
         except InvalidInput as error:
             raise Fail(str(error), ErrorClass.INVALID_INPUT) from None
+        if 200 <= response.status < 300:
+            return int(response.status)
         problem = f"the receiver answered {response.status}"
-        if response.status in (408, 425, 429) or response.status >= 500:
-            raise Retry(problem, after=retry_after(response.headers.get("retry-after", ""), now))
-        if response.status >= 300:
+        if response.status == _GONE:
+            if on_gone:
+                on_gone(url)
             raise Fail(problem)
-        return int(response.status)
+        after = retry_after(response.headers.get("retry-after", ""), now)
+        if after is None and response.status in _OVERLOADED:
+            after = _REST_FOR_OVERLOADED
+        raise Retry(problem, after=after)
 
     return deliver
+
+
+def _signatures(secrets: str | Sequence[str], content: str) -> str:
+    import base64
+    import hmac
+
+    listed = [secrets] if isinstance(secrets, str) else secrets
+    try:  # Secrets are handed out with and without their padding.
+        keys = [base64.b64decode(secret.strip().removeprefix("whsec_") + "==") for secret in listed]
+    except ValueError:
+        keys = []
+    if not keys or not all(keys):
+        raise Fail("the webhook's secret is not 'whsec_' and base64", ErrorClass.INVALID_INPUT)
+    digests = (hmac.digest(key, content.encode(), "sha256") for key in keys)
+    return " ".join(f"v1,{base64.b64encode(digest).decode()}" for digest in digests)
 
 
 def retry_after(header: str, now: datetime) -> Duration | None:

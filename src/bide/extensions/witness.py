@@ -24,8 +24,12 @@ class Seen(msgspec.Struct):
 
 
 class Witness:
-    def __init__(self, folder: str | None) -> None:
-        self._folder = folder
+    def __init__(self, folder: str | None, writes: bool = True) -> None:
+        self._folder, self._writes = folder, writes
+
+    def read_only(self) -> "Witness":
+        """One that recalls the same, and notes nothing."""
+        return Witness(self._folder, writes=False)
 
     def _path(self, db: Connection) -> str:
         import platformdirs
@@ -44,6 +48,8 @@ class Witness:
         """Before the commit: if that then fails, more is void than should be, never less."""
         import tempfile
 
+        if not self._writes:
+            return
         seen, path = self.recall(db), self._path(db)
         try:
             os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)

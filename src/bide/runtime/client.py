@@ -4,7 +4,7 @@ import os
 import random
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 from weakref import WeakSet
@@ -36,6 +36,10 @@ from bide.system.readings import Readings
 
 if TYPE_CHECKING:
     from bide.store.postgres.elections import Elections
+
+
+class _RollBack(Exception):
+    pass
 
 
 class Runtime:
@@ -80,6 +84,7 @@ class Runtime:
         self._stored_name: str | None = None
         self._tables_in_store: Mapping[str, Sequence[str]] = {}
         self._in_store: Mapping[str, JobSpec] | None = None
+        self._found_in_store: Mapping[str, JobSpec] | None = None
         self._admitter = Admitter(self.limits.max_pending)
 
     @property
@@ -175,13 +180,37 @@ class Runtime:
             self.name, "", self.url, self.tenant, [self.import_path.partition(":")[0]] if self.import_path else []
         )
 
-    def read(self) -> AbstractContextManager[Connection]:
-        self._store_declarations()
-        return self.store.read()
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        """A snapshot in which the app's declared jobs exist, even those that nothing has stored yet."""
+        declared = self.registry.declared
+        with self.store.read() as db:
+            if not self._lacks_jobs(db, declared):
+                yield db
+                return
+        with self._preview() as db:
+            define_missing(db, declared.values(), db.now(), self.random)
+            yield db
+
+    def _lacks_jobs(self, db: Connection, declared: Mapping[str, JobSpec]) -> bool:
+        if not declared or self._found_in_store is declared or self.importing:
+            return False
+        self.require_own(db)
+        if declared.keys() - jobs.names(db):
+            return True
+        self._found_in_store = declared
+        return False
+
+    @contextmanager
+    def _preview(self) -> Iterator[Connection]:
+        """A transaction that is always rolled back, so that looking at the store changes nothing."""
+        with suppress(_RollBack), self.store.write() as db:
+            yield db
+            raise _RollBack
 
     def write(self) -> AbstractContextManager[Connection]:
         self.refuse_while_importing()
-        self._store_declarations()
+        self.store_declarations()
         return self.store.write()
 
     @contextmanager
@@ -195,15 +224,17 @@ class Runtime:
 
     @contextmanager
     def read_authority(self) -> Iterator[Connection]:
-        """The same for reading. It takes the write lock only if there is something to void."""
+        """The same for reading. What a restore has brought back is shown as void, but is left for a writer to void."""
         with self.read() as db:
             if not grant_changes.was_restored(db, self.witness):
                 yield db
                 return
-        with self.authority() as db:
+        with self._preview() as db:
+            db.exclusive()
+            grant_changes.void_what_was_restored(db, self.witness.read_only())
             yield db
 
-    def _store_declarations(self) -> None:
+    def store_declarations(self) -> None:
         """Store new jobs, and changed ones too unless an owner is running, whose code then has the last word."""
         if self.registry.table_scripts and not self.importing:
             self.migrate_tables(asked=False)
@@ -252,7 +283,7 @@ class Runtime:
         if self.importing:
             self.refuse_while_importing()
         if connection is not None and self.store.shared:
-            self._store_declarations()  # not in the caller's transaction, where it would hold up every owner
+            self.store_declarations()  # not in the caller's transaction, where it would hold up every owner
         with self.store.write() if connection is None else self.store.joined(connection) as db:
             if self._stored_name != self.name and self.registry.declares(spec.name):
                 self.require_own(db)

@@ -46,7 +46,8 @@ class OwnerControl:
     def purpose(self, only: Collection[int] | None = None, draining: bool = False) -> Purpose:
         self.runtime.refuse_while_importing()
         try:
-            with self.runtime.read() as db:
+            self.runtime.store_declarations()
+            with self.runtime.store.read() as db:
                 self.runtime.require_own(db)
         except StoreBusy:
             if draining or only is not None:
@@ -65,7 +66,7 @@ class OwnerControl:
                 with runtime.write() as db:
                     request.append(meta.add_request(db, DRAIN))
                     db.notify()
-            with runtime.read() as db:
+            with runtime.store.read() as db:
                 return not meta.has_request(db, request[0])
 
         see_out(self.driver.start(self.purpose(draining=True), idle, workers, concurrency), grace)
@@ -79,6 +80,7 @@ class OwnerControl:
         on_change: Callable[[list[RunInfo]], None] | None,
     ) -> list[RunInfo]:
         runtime, explainer, seen = self.runtime, Explainer(self.runtime), list[RunInfo]()
+        runtime.store_declarations()
         with runtime.read() as db:
             own = self._could_own(db)
 

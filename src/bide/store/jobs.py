@@ -72,6 +72,11 @@ def redefine(db: Connection, job: int, spec: JobSpec, device: str | None) -> Non
     _change(db, job, "spec = ?, device = ?", as_json(spec.to_json()), device)
 
 
+def rename(db: Connection, job: int, spec: JobSpec) -> None:
+    """Its runs, triggers and history go by its id, and so stay with it."""
+    _change(db, job, "name = ?, spec = ?", spec.name, as_json(spec.to_json()))
+
+
 def pause(db: Connection, job: int, now: Millis) -> None:
     _change(db, job, "paused_at = coalesce(paused_at, ?)", now)
 

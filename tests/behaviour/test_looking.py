@@ -1,0 +1,57 @@
+"""Whatever only looks at a store changes nothing in it, whichever code it is done with."""
+
+import bide
+
+LOOKS = {
+    "status": lambda app: app.status(),
+    "why": lambda app: app.why("backup"),
+    "info": lambda app: app.get("backup").info(),
+    "runs": lambda app: app.runs("backup"),
+    "run": lambda app: app.run(1).receipts(),
+    "definitions": lambda app: app.definitions(),
+    "upcoming": lambda app: app.upcoming(),
+    "counters": lambda app: app.counters(),
+    "device": lambda app: app.device.read(),
+    "extensions": lambda app: app.extensions.list(),
+    "policy": lambda app: app.policy.list(),
+    "privacy": lambda app: app.privacy.read(),
+    "export": lambda app: app.export_bundle("bundle.json"),
+}
+
+
+def checkout(store_url, at, *other_jobs):
+    app = bide.App("test", store=store_url)
+    app.job(name="backup", on=bide.Daily(at, tz="UTC"))(lambda ctx: None)
+    for name in other_jobs:
+        app.job(name=name, on=bide.Every("1h"))(lambda ctx: None)
+    return app
+
+
+def contents(app):
+    with app.internals.runtime.store.read() as db:
+        return [db.rows(f"SELECT * FROM bide_{name}") for name in ("store", "jobs", "triggers", "runs", "migrations")]
+
+
+def test_an_older_checkout_changes_nothing_by_looking(store_url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    new = checkout(store_url, "03:30")
+    new.migrate()
+    new.get("backup").enqueue()
+    before = contents(new)
+    for name, look in LOOKS.items():
+        old = checkout(store_url, "02:30", "dropped")
+        look(old)
+        old.close()
+        assert contents(new) == before, name
+    new.close()
+
+
+def test_a_look_shows_the_stored_rule_and_jobs_that_are_only_declared(store_url):
+    new, old = checkout(store_url, "03:30"), checkout(store_url, "02:30", "dropped")
+    new.migrate()
+    new.drain()
+    backup, dropped = old.status().jobs
+    assert (f"{backup.next_times[0]:%H:%M}", dropped.name) == ("03:30", "dropped")
+    assert [job.name for job in new.status().jobs] == ["backup"]
+    new.close()
+    old.close()
