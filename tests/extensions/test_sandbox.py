@@ -91,11 +91,14 @@ def as_an_ordinary_user(folder):
     """The command and variables for an interpreter and packages that such a user can read."""
     if os.geteuid() != 0:
         return [sys.executable], {}
+    import cryptography
+    import keyring
     import msgspec
     import platformdirs
     import pyseccomp
+    import socksio
 
-    for module in (bide, msgspec, platformdirs, psutil):
+    for module in (bide, cryptography, keyring, msgspec, platformdirs, psutil, socksio):
         shutil.copytree(Path(module.__file__).parent, folder / "packages" / module.__name__)
     shutil.copy(pyseccomp.__file__, folder / "packages")
     subprocess.run(["chown", "-R", "65534", folder], check=True)
