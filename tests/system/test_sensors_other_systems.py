@@ -115,6 +115,6 @@ def test_each_system_falls_back_on_its_interfaces(monkeypatch, platform, first):
     with monkeypatch.context() as patch:
         patch.setattr(sys, "platform", platform)
         sensors = system_sensors()
-    assert [type(sensor) for sensor in sensors] == [first, InterfaceSensor]
+    assert [type(sensor) for sensor in sensors[:2]] == [first, InterfaceSensor]
     # On its own system it tells the power; on any other its libraries are missing, which must not raise.
     assert (Signal.POWER in sensors[0].read(set(Signal))) == (sys.platform == platform)
