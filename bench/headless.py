@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 import bide
 from bide import launch
-from bide.own_app import app
+from bide.cli.default_app import app
 from bide.runtime import service_intent as intents
 
 STARTS = 10
@@ -18,7 +18,7 @@ STARTS = 10
 
 def headless():
     with Trial() as trial:
-        app.configure(data_dir=trial.folder, import_path="bide.own_app:app")
+        app.configure(data_dir=trial.folder, import_path="bide.cli.default_app:app")
         app.add("nightly", bide.Command("true"), on=bide.Every("24h"), timeout="1m")
         # The intent alone, so that nothing is registered with this machine's system.
         here = app.service._here()

@@ -15,7 +15,7 @@ from support.project import eventually
 
 import bide
 from bide import launch
-from bide.cli import cli
+from bide.cli.root import cli
 from bide.runtime import service_intent as intents
 from bide.service import schedulers
 from bide.system.registration import Found, Registration

@@ -12,7 +12,7 @@ import click
 from bide import App, BideError, InvalidInput
 from bide.runtime.client import Runtime
 
-OWN_APP = "bide.own_app:app"
+OWN_APP = "bide.cli.default_app:app"
 
 
 class Target:

@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 
 import msgspec
+from msgspec.structs import replace
 
 from bide import launch
 from bide.model.errors import ServiceError
@@ -82,11 +83,20 @@ def load(folder: str) -> Intent | None:
     path = os.path.join(folder, _FILE)
     try:
         with open(path, "rb") as file:
-            return msgspec.json.decode(file.read(), type=Intent)
+            return _migrated(msgspec.json.decode(file.read(), type=Intent))
     except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):  # a damaged one asks for nothing
         return None
     except OSError as error:
         raise ServiceError(f"{path} cannot be read ({error.strerror}): check its permissions") from error
+
+
+def _migrated(intent: Intent) -> Intent:
+    """Release 0.1.0 recorded the command's default app in a module that has since moved."""
+    source = intent.source
+    if source.import_path != "bide.own_app:app":
+        return intent
+    file = os.path.join(os.path.dirname(source.file), "cli", "default_app.py")
+    return replace(intent, source=replace(source, import_path="bide.cli.default_app:app", file=file))
 
 
 def save(intent: Intent) -> None:

@@ -110,3 +110,6 @@ CREATE INDEX bide_jobs_partition ON bide_jobs (partition_name) WHERE partition_n
 -- A workflow's step ends at the same cost however many steps there are.
 CREATE INDEX bide_steps_position ON bide_steps (flow, position);
 CREATE INDEX bide_steps_busy ON bide_steps (flow) WHERE state IN ('running', 'compensating');
+
+-- The command's default app has moved to another module.
+UPDATE bide_store SET import_path = 'bide.cli.default_app:app' WHERE import_path = 'bide.own_app:app';
