@@ -1,6 +1,6 @@
 """When collections happen."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from usage import logs
@@ -106,3 +106,29 @@ def test_watching_waits_for_two_quiet_seconds_and_leaves_out_calendar_rules(coll
     sim.touch(log)
     sim.advance("1h")
     assert calls(collector) == 2
+
+
+@pytest.mark.parametrize("quick", [False, True])
+def test_a_manual_collection_restarts_the_global_interval_but_no_sources_own(collector, sim, log, home, quick):
+    write(logs.chat(home), logs.reply("a", 5))
+    collector.enable()
+    collector.schedule("gemini", bide.Every("1h"))
+    sim.restart()
+    began = sim.now
+    sim.advance("40m")
+    collector.collect(quick=quick)
+    assert [collector.next_times(name)[0] - began for name in ("claude", "gemini")] == [
+        timedelta(minutes=100),
+        timedelta(minutes=60),
+    ]
+    append(log, response("second"))
+    sim.advance("59m")
+    assert calls(collector) == 2
+    sim.advance("1m")
+    assert calls(collector) == 3
+
+
+def test_an_agent_that_is_not_installed_yet_can_be_given_a_rule(collector, sim):
+    collector.enable()
+    collector.schedule("codex", bide.Every("5m"))
+    assert [(source.name, source.rule) for source in collector.sources()] == [("codex", "every 5m")]

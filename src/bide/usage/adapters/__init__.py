@@ -1,8 +1,11 @@
 """The adapters that come with Bide, and those that other packages add."""
 
 import importlib
+import os
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,6 +25,8 @@ class Adapters(Mapping[str, Adapter]):
 
     @cached_property
     def _entry_points(self) -> dict[str, Any]:
+        if not any(map(_may_name_group, sys.path)):
+            return {}
         from importlib.metadata import entry_points
 
         return {point.name: point for point in entry_points(group=GROUP)}
@@ -52,6 +57,19 @@ class Adapters(Mapping[str, Adapter]):
         if name in locations.ROOTS and name not in self._loaded:
             return locations.ROOTS[name](environ, home)
         return self[name].roots(environ, home)
+
+
+def _may_name_group(folder: str) -> bool:
+    """Asking importlib.metadata takes a fifth of a report's time, so its files are searched for the group first."""
+    try:
+        packages = [name for name in os.listdir(folder or ".") if name.lower().endswith("-info")]
+    except OSError:
+        return os.path.isfile(folder)  # An archive could hold anything.
+    for package in packages:
+        with suppress(OSError), open(os.path.join(folder, package, "entry_points.txt"), "rb") as declared:
+            if GROUP.encode() in declared.read():
+                return True
+    return False
 
 
 def _checked(name: str) -> str:

@@ -11,7 +11,7 @@ from bide import Watch
 from bide.usage.adapter import Call, Count, File, NotUnderstood, Visit, walk
 from bide.usage.adapters.locations import ROOTS
 
-_STANDARD = ("standard", "default", "auto", "")
+_STANDARD = (None, "standard", "default", "auto", "")
 
 
 class _CacheWrites(msgspec.Struct, gc=False):
@@ -97,9 +97,8 @@ class Claude:
             if line.type != "assistant":
                 if line.data is not None and line.type == "progress" and isinstance(line.data.message, _Nested):
                     said = line.data.message  # This is a subagent's line, whose own file may be missing.
-                if said.type == "user":
-                    state.pop("streaming", None)
-                    continue
+                if "streaming" in state and said.type == "user":
+                    del state["streaming"]
                 if said is line:
                     continue
             message = said.message
@@ -107,9 +106,10 @@ class Claude:
                 usage_is_missing |= said is line and not (message and message.model == "<synthetic>")
                 continue
             replay = said is not line or bool(line.is_sidechain or line.forked_from)
-            if last is None or replay != was_replay or not _adds_nothing(said, last):
-                _add(visit, line, said, message, message.usage, replay)
-                last, was_replay = said, replay
+            if last and said.request_id == last.request_id and replay == was_replay and _adds_nothing(said, last):
+                continue
+            _add(visit, line, said, message, message.usage, replay)
+            last, was_replay = said, replay
         if last:
             state["has_usage"] = True
         elif not state and (usage_is_missing or (line is not None and line.type is None)):
@@ -117,15 +117,11 @@ class Claude:
 
 
 def _adds_nothing(said: _Line | _Nested, last: _Line | _Nested) -> bool:
-    """Whether a line is merely the next block of the response before it."""
-    at, before = said.timestamp, last.timestamp
-    if said.request_id is None or said.request_id != last.request_id or at is None or before is None:
+    """Whether a line of the same request merely holds the next block of the response."""
+    at, before, message = said.timestamp, last.timestamp, said.message
+    if not (said.request_id and at and before and message and message.id):
         return False
-    return at.tzinfo is before.tzinfo and at > before and said.message == last.message and bool(_id_of(said))
-
-
-def _id_of(said: _Line | _Nested) -> str | None:
-    return said.message.id if said.message else None
+    return at.tzinfo is before.tzinfo and at > before and message == last.message
 
 
 def _add(visit: Visit, line: _Line, said: _Line | _Nested, message: _Message, usage: _Usage, replay: bool) -> None:
@@ -138,11 +134,12 @@ def _add(visit: Visit, line: _Line, said: _Line | _Nested, message: _Message, us
     if not call.variant:
         call.variant, call.variant_is_guess = _guessed_request(visit.state, call, message, said.uuid), True
     visit.add(call)
-    for position, part in enumerate(usage.iterations or ()):
-        if part.type == "advisor_message":  # The message's own counters leave out only this kind.
-            advice = _call(f"{identity} advisor {position}", at, part.model, part, line, replay)
-            advice.variant, advice.variant_is_guess = call.variant, call.variant_is_guess
-            visit.add(advice)
+    if usage.iterations:
+        for position, part in enumerate(usage.iterations):
+            if part.type == "advisor_message":  # The message's own counters leave out only this kind.
+                advice = _call(f"{identity} advisor {position}", at, part.model, part, line, replay)
+                advice.variant, advice.variant_is_guess = call.variant, call.variant_is_guess
+                visit.add(advice)
 
 
 def _guessed_request(state: dict[str, Any], call: Call, message: _Message, uuid: str | None) -> str:
@@ -166,24 +163,22 @@ def _call(identity: str, at: datetime, model: str | None, usage: _Usage, line: _
     for_an_hour = (split.ephemeral_1h_input_tokens or 0) if split else 0
     if written is None:
         written = for_an_hour + (split.ephemeral_5m_input_tokens or 0) if split else 0
-    parent = line.forked_from.session_id if isinstance(line.forked_from, _Parent) else line.forked_from
-    speed = usage.service_tier if usage.speed in (None, "standard") else usage.speed
-    return Call(
-        identity,
-        at,
-        model,
-        input=usage.input_tokens or 0,
-        output=usage.output_tokens or 0,
-        cache_read=usage.cache_read_input_tokens or 0,
-        cache_write=written,
-        cache_write_1h=for_an_hour,
-        reasoning=(usage.output_tokens_details.thinking_tokens or 0) if usage.output_tokens_details else 0,
-        searches=(usage.server_tool_use.web_search_requests or 0) if usage.server_tool_use else 0,
-        project=line.cwd,
-        conversation=parent or line.session_id,
-        speed=None if speed in _STANDARD else speed,
-        replay=replay,
-    )
+    details, tools, parent = usage.output_tokens_details, usage.server_tool_use, line.forked_from
+    fresh, output, read = usage.input_tokens or 0, usage.output_tokens or 0, usage.cache_read_input_tokens or 0
+    # Keywords would double the time that making a call takes, and this is done for most lines.
+    call = Call(identity, at, model, fresh, output, read, written, for_an_hour)
+    call.project, call.conversation, call.replay = line.cwd, line.session_id, replay
+    if details:
+        call.reasoning = details.thinking_tokens or 0
+    if tools:
+        call.searches = tools.web_search_requests or 0
+    if parent:
+        call.conversation = (parent.session_id if isinstance(parent, _Parent) else parent) or line.session_id
+    if usage.speed not in _STANDARD:
+        call.speed = usage.speed
+    elif usage.service_tier not in _STANDARD:
+        call.speed = usage.service_tier
+    return call
 
 
 adapter = Claude()

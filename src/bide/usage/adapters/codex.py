@@ -102,8 +102,7 @@ class Codex:
     def read(self, file: File, visit: Visit) -> None:
         rollout, line = _Rollout(file, visit), None
         for line in visit.lines(_Line, _MARKERS):
-            kind, payload = line.type, line.payload
-            if payload is None or kind == "response_item":
+            if (kind := line.type) == "response_item" or (payload := line.payload) is None:
                 continue
             if kind == "event_msg":
                 rollout.event(line.timestamp, payload)
@@ -141,17 +140,17 @@ class _Rollout:
 
     def event(self, at: datetime | None, event: _Payload) -> None:
         if event.type == "token_count":
+            is_copied = "forked_at" in self._state and self._is_copied(at)
             if event.info:
-                self._count(at, event.info)
-            if at and event.rate_limits != _NO_LIMITS and not self._is_copied(at):
+                self._count(at, event.info, is_copied)
+            if at and event.rate_limits is not _NO_LIMITS and not is_copied:
                 self.limits.take(at, event.rate_limits)
         elif event.type == "thread_settings_applied" and event.thread_settings:
             tier = (event.thread_settings.service_tier or "").strip().lower()
             self._state["speed"] = _SPEEDS.get(tier, tier)
 
     def _is_copied(self, at: datetime | None) -> bool:
-        forked_at = self._state.get("forked_at")
-        return forked_at is not None and at is not None and 0 <= aware(at).timestamp() - forked_at < _COPYING
+        return at is not None and 0 <= aware(at).timestamp() - self._state["forked_at"] < _COPYING
 
     def record(self, at: datetime | None, record: _Payload) -> None:
         parts = record.usage.parts() if record.usage else None
@@ -166,7 +165,7 @@ class _Rollout:
         self._visit.add(call)
         self._state["awaited"] = [*self._state.get("awaited", ()), parts][-_MOST_AWAITED_ECHOES:]
 
-    def _count(self, at: datetime | None, info: _Info) -> None:
+    def _count(self, at: datetime | None, info: _Info, is_copied: bool) -> None:
         state = self._state
         total = info.total_token_usage.parts() if info.total_token_usage else None
         before, since = state.get("total"), state.get("seen_at")
@@ -178,13 +177,13 @@ class _Rollout:
             self._visit.malformed()
             return
         used = last or _growth(total or [], before, state.get("inherits", False))
-        if used is None or self._is_echo(used):
+        if used is None or ("awaited" in state and self._is_echo(used)):
             return
         if before is None and state.get("inherits") and state.get("writes_records"):
             return  # It repeats its parent's last call, which was counted by its record.
         # Forks stamp their copies with a new time, so it is part of an identity only if there is nothing better.
         call = self._call(_encode((total or at, last)).decode(), at, used)
-        call.family, call.replay = call.conversation, self._is_copied(at)
+        call.family, call.replay = call.conversation, is_copied
         if last is None:
             call.since = _instant(since) or at
         self._visit.add(call)
@@ -199,20 +198,11 @@ class _Rollout:
     def _call(self, identity: str, at: datetime | None, parts: Parts) -> Call:
         prompt, cached, written, output, reasoning = parts
         state = self._state
-        return Call(
-            identity,
-            at,
-            state.get("model"),
-            input=max(0, prompt - cached - written),
-            output=output,
-            cache_read=cached,
-            cache_write=written,
-            reasoning=reasoning,
-            project=state.get("project"),
-            conversation=self._thread,
-            provider=state.get("provider"),
-            speed=state.get("speed"),
-        )
+        # Keywords would double the time that making a call takes.
+        call = Call(identity, at, state.get("model"), max(0, prompt - cached - written), output, cached, written)
+        call.reasoning, call.speed, call.provider = reasoning, state.get("speed"), state.get("provider")
+        call.project, call.conversation = state.get("project"), state.get("thread") or self._name
+        return call
 
 
 def _growth(total: Parts, before: Parts | None, inherits: bool) -> Parts | None:

@@ -27,7 +27,7 @@ class _Limits(msgspec.Struct, gc=False):
     secondary: _Window | None = None
 
 
-_decode = msgspec.json.Decoder(_Limits, strict=False).decode
+_decode = msgspec.json.Decoder(_Limits | None, strict=False).decode
 
 
 class Readings:
@@ -41,7 +41,7 @@ class Readings:
     def take(self, at: datetime, text: msgspec.Raw) -> None:
         if text != self._last_text:  # Most events repeat the reading before them.
             try:
-                self._last, self._last_text = _decode(text), text.copy()
+                self._last, self._last_text = _decode(text) or _Limits(), text.copy()
             except (msgspec.DecodeError, UnicodeDecodeError):
                 return
         if self._last.primary or self._last.secondary:

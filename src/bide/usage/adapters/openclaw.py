@@ -31,7 +31,7 @@ class _Event(msgspec.Struct, gc=False):
 
 class _Archive(msgspec.Struct, gc=False):
     session_id: str
-    archive_blob: bytes | str | None
+    archive_blob: Any
 
 
 class OpenClaw:
@@ -104,9 +104,9 @@ class _Database:
             del sessions[next(iter(sessions))]
         return session
 
-    def _take(self, session: dict[str, Any], stored: bytes | str | None, *, whole: bool) -> None:
+    def _take(self, session: dict[str, Any], stored: object, *, whole: bool) -> None:
         """The value is one entry if it is `whole`, and otherwise lines of them."""
-        data = stored.encode() if isinstance(stored, str) else stored or b""
+        data = stored.encode() if isinstance(stored, str) else stored if isinstance(stored, bytes) else b""
         stream = zstandard.unpacked(io.BytesIO(data)) if data.startswith(zstandard.MAGIC) else io.BytesIO(data)
         read = stream.read if whole else stream.readline
         try:

@@ -12,7 +12,7 @@ import msgspec
 T = TypeVar("T")
 READ = 64 * 1024
 LONGEST_LINE = 64 * 1024 * 1024
-_MAPPED = 4 * 1024 * 1024
+_MAPPED, _MAPPED_BLOCK = 4 * 1024 * 1024, 512 * 1024
 BOM = b"\xef\xbb\xbf"
 BAD_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _SURROGATES = re.compile(rb"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
@@ -60,7 +60,7 @@ def mapped_blocks(file: FileIO, check: Callable[[], None]) -> Iterator[tuple[Kin
         except (OSError, ValueError):  # Not every file system can map a file.
             break
         start = first = position - base
-        while end := mapping.rfind(b"\n", start, start + READ) + 1 or mapping.find(b"\n", start + READ) + 1:
+        while end := mapping.rfind(b"\n", start, start + _MAPPED_BLOCK) + 1 or mapping.find(b"\n", start) + 1:
             check()
             yield "lines", memoryview(mapping)[start:end]
             start = end

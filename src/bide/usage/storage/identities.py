@@ -23,6 +23,10 @@ from bide.usage.storage.entries import (
 
 def resolve(stored: list[Entry], sightings: list[Entry]) -> list[Entry | None]:
     """What becomes of each stored entry, in its place and None if it goes, followed by the new entries."""
+    if len(stored) == len(sightings) == 1:  # This is by far the most common case, so it skips the search.
+        known, seen = stored[0], sightings[0]
+        if known.variant == seen.variant and known.kind == seen.kind == CALL:
+            return [replace(known, counters=max(known.counters, seen.counters), origin=min(known.origin, seen.origin))]
     group = _Group(stored)
     # Originals go before copies and large before small, so that each stored call meets its best match first.
     for sighting in sorted(sightings, key=lambda entry: (entry.is_replay, -entry.total)):

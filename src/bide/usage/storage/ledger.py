@@ -1,7 +1,8 @@
 """Counting each call once. Every change to a call moves the buckets by the same amount, in the same transaction."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -42,14 +43,11 @@ class Ledger:
         self._changes.save(self._sql, "usage_buckets")
 
     def _merge(self, sightings: list[Entry]) -> None:
-        times_seen = Counter([entry.id for entry in sightings])
-        stored = self._related(sightings, set(times_seen))
-        new, contested = [], defaultdict[int, list[Entry]](list)
-        for entry in sightings:
-            if times_seen[entry.id] == 1 and entry.kind == CALL and entry.id not in stored:
-                new.append(entry)
-            else:
-                contested[entry.id].append(entry)
+        first, others = _by_id(sightings)
+        stored = self._related(sightings, set(first))
+        not_calls = [id for id, entry in first.items() if entry.kind != CALL]
+        contested = {id: [first.pop(id), *others.get(id, ())] for id in dict.fromkeys((*stored, *others, *not_calls))}
+        new = list(first.values())
         self._changes.add([(entry.counters, entry.origin) for entry in new])
         edits: dict[pages.Place, Entry | None] = {}
         for id, seen in contested.items():
@@ -68,16 +66,17 @@ class Ledger:
 
     def _related(self, sightings: list[Entry], ids: set[int]) -> dict[int, dict[pages.Place, Entry]]:
         """Of the very many calls that a relay may have given one id, only those that could match are held."""
-        variants, prompts, matching_all = set[int](), set[int](), set[int]()
+        variants = {sighting.variant for sighting in sightings}
+
+        @cache
+        def prompts() -> set[tuple[int, int | None]]:
+            """By id. A sighting with no variant could match any prompt."""
+            return {(one.id, one.prompt if one.variant > NO_VARIANT else None) for one in sightings}
 
         def could_match(entry: Entry) -> bool:
-            if entry.variant <= NO_VARIANT or entry.kind == READING:
+            if entry.variant in variants or entry.variant <= NO_VARIANT or entry.kind == READING:
                 return True
-            if not variants:  # Most batches meet no stored call, and never need these sets.
-                variants.update(sighting.variant for sighting in sightings)
-                prompts.update(sighting.prompt for sighting in sightings)
-                matching_all.update(sighting.id for sighting in sightings if sighting.variant <= NO_VARIANT)
-            return entry.variant in variants or entry.prompt in prompts or entry.id in matching_all
+            return (entry.id, entry.prompt) in prompts() or (entry.id, None) in prompts()
 
         return pages.find(self._sql, ids, could_match)
 
@@ -149,6 +148,20 @@ class Ledger:
         for entries in by_id.values():
             self._changes.take_back(contributions(entries))
         self._merge([replace(entry, id=entry.id ^ old ^ new, family=new) for entry in found.values()])
+
+
+def _by_id(sightings: list[Entry]) -> tuple[dict[int, Entry], dict[int, list[Entry]]]:
+    """The first sighting of each id, merged with its plain copies, and the others, which need a closer look."""
+    first, others = dict[int, Entry](), defaultdict[int, list[Entry]](list)
+    for entry in sightings:
+        known = first.setdefault(entry.id, entry)
+        if known is entry:
+            continue
+        if known.variant == entry.variant and known.kind == entry.kind == CALL:
+            known.counters, known.origin = max(known.counters, entry.counters), min(known.origin, entry.origin)
+        else:
+            others[entry.id].append(entry)
+    return first, others
 
 
 def fold(sql: HostSql, before: int, after: int | None) -> int | None:
