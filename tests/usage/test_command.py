@@ -91,7 +91,7 @@ def test_a_date_that_is_ambiguous_or_impossible_is_refused(typed):
 
 
 def test_loading_the_app_loads_none_of_the_machinery():
-    code = "import sys, bide.own_app; print(*sys.modules)"
+    code = "import sys, bide.cli.default_app; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "bide.usage.collector" in loaded
     assert not {"genai_prices", "bide.usage.reader.scan", "bide.usage.adapters.claude", "rich"} & set(loaded)

@@ -113,7 +113,7 @@ def test_any_order_of_files(collector, sim, home, tmp_path, seed):
 
 EAGER = """
 import sys
-from bide.own_app import collector
+from bide.cli.default_app import collector
 from bide.usage import manual_collection
 from bide.usage.reader import outbox
 from bide.usage.storage import buckets
@@ -127,7 +127,7 @@ def announcing(*given):
     save(*given)
 
 buckets.Changes.save = announcing
-collector.app.configure(import_path="bide.own_app:app")
+collector.app.configure(import_path="bide.cli.default_app:app")
 collector.collect(workers=sys.argv[1] != "threads")
 """
 
@@ -195,7 +195,7 @@ def test_a_file_truncated_under_a_mapping_costs_only_that_process(collector, hom
 
 
 REFUSING = """
-from bide.own_app import collector
+from bide.cli.default_app import collector
 from bide.usage.storage import records
 from bide.usage import manual_collection
 
@@ -208,7 +208,7 @@ def refuse_the_first(sql, batch):
     return accept(sql, batch)
 
 records.accept = refuse_the_first
-collector.app.configure(import_path="bide.own_app:app")
+collector.app.configure(import_path="bide.cli.default_app:app")
 collector.collect(quick=True, workers=True)
 print(*seen)
 """
