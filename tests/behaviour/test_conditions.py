@@ -144,7 +144,8 @@ def test_a_run_held_by_an_override_starts_when_the_network_changes(app, sim, dec
     ("levels", "running"),
     [
         ({}, "enqueued essential manual optional triggered"),
-        ({"energy_saver": True}, "enqueued essential manual"),
+        ({"energy_saver": True, "power": "battery"}, "enqueued essential manual"),
+        ({"energy_saver": True, "power": "mains"}, "enqueued essential manual triggered"),
         ({"power": "battery", "battery": 20}, "enqueued essential manual triggered"),
         ({"power": "mains", "battery": 2}, "enqueued essential manual optional triggered"),
         ({"power": "battery", "battery": 5}, "essential"),
@@ -169,7 +170,7 @@ def test_device_policy(sim, declare, ran, levels, running):
 
 def test_energy_saver_pauses_a_schedule_and_catches_up_once(app, sim, declare, ran):
     declare(on=bide.Every("1m"))
-    sim.set(energy_saver=True)
+    sim.set(energy_saver=True, power="battery")
     sim.advance("1h")
     assert (app.why("job").codes, sim.wakeups) == (["energy_saver"], 1)
     app.device.set_policy(energy_saver=False)

@@ -5,15 +5,21 @@ def test_old_history_goes_but_the_last_result_and_what_awaits_a_person_stay(app,
     good = declare("good").enqueue_many([{}] * 3)
     failed = declare("bad", lambda ctx: 1 / 0).enqueue_many([{}] * 3)
     unknown = declare("cut", lambda ctx: ctx.sleep("1h"), timeout="1s").enqueue()
-    declare("ticking", lambda ctx: 1 / 0, on=bide.Every("12h"))
+    declare("ticking", lambda ctx: 1 / 0, on=bide.Every("4h"))
     sim.advance("6d")
     failed[0].resolve("failed")
     assert len(app.runs("good")) == 3
     sim.advance("4d")
     kept = {run.id for run in app.runs() if run.job != "ticking"}
     assert kept == {good[-1].id, failed[1].id, failed[2].id, unknown.id}
-    assert len(app.runs("ticking")) <= 16
+    assert 42 <= len(app.runs("ticking", limit=100)) <= 45
     assert good[0].receipts() == []
+
+
+def test_a_scheduled_job_keeps_its_last_twenty_runs_whatever_their_age(app, sim, declare):
+    declare("weekly", on=bide.Every("7d"))
+    sim.advance("211d")
+    assert len(app.runs("weekly")) == 21  # The newest has ended since the last sweep.
 
 
 def test_history_has_a_row_cap_for_each_job(simulate):

@@ -214,7 +214,7 @@ def test_a_cleanup_past_its_budget_does_not_change_the_outcome(sim, declare, iso
     assert "cleanups did not finish" in run.receipts()[0].output
 
 
-def test_a_run_that_kills_its_owner_goes_to_a_worker_and_then_to_quarantine(app, sim, declare):
+def test_a_run_that_kills_its_owner_goes_to_a_worker_and_then_fails(app, sim, declare):
     heard, poisonous = [], [True]
     app.job(name="listener", on=bide.OnAlert())(lambda ctx: heard.append((ctx.alert.kind, ctx.alert.job)))
     bystander = declare("bystander", lambda ctx: ctx.sleep("1s"), idempotent=True).enqueue()
@@ -224,13 +224,10 @@ def test_a_run_that_kills_its_owner_goes_to_a_worker_and_then_to_quarantine(app,
     sim.restart()
     sim.advance("1m")
     assert endings(poison) == ["interrupted", "interrupted", "died", "died"]
-    assert (bystander.state, heard, app.why("poison").codes) == (
-        "succeeded",
-        [("quarantined", "poison")],
-        ["quarantined"],
-    )
+    assert (bystander.state, poison.state, heard) == ("succeeded", "failed", [("failed", "poison")])
+    assert poison.info().error == "it keeps killing its process (its worker was killed)"
     poisonous.clear()
-    app.resume("poison")
+    poison.retry()
     assert poison.wait().state == "succeeded"
 
 

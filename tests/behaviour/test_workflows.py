@@ -325,7 +325,7 @@ def test_the_compensation_of_an_item_sees_that_items_result(app, sim, step):
 
 
 def test_finish_waits_for_a_steps_retry_beside_many_held_items(app, sim, monkeypatch):
-    monkeypatch.setattr("bide.engine.step._MOST_STEPS_SEEN", 10)
+    monkeypatch.setattr("bide.workflows.policy._MOST_STEPS_SEEN", 10)
 
     @app.job(when=[bide.Mains()])
     def held(ctx, number: int):

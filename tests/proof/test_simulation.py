@@ -1,7 +1,7 @@
 import pytest
 from support.world import live
 
-from bide.extensions.policy import Accountant
+from bide.extensions.policy import ExtensionPolicy
 from bide.rules import outcomes
 from bide.store import claims
 
@@ -16,7 +16,7 @@ def without_the_fence(patch):
 
 
 def without_the_epoch(patch):
-    patch.setattr(Accountant, "holds", lambda self, work, job, attempt: True)
+    patch.setattr(ExtensionPolicy, "may_commit", lambda self, work, job, attempt: True)
 
 
 def without_asking_if_it_is_idempotent(patch):

@@ -246,13 +246,13 @@ class World(Simulator):
         old, turns = self._engine, [turn for turn in self._turns if turn.alive and turn.wake_at]
         if old is None or not turns:
             return
-        old._inbox.close = lambda: None
+        old.inbox.close = lambda: None
         self.restart()
         for turn in turns:
             turn.alive = True
             turn.take_turn()
             with suppress(bide.StoreBusy):
-                old._inbox.apply_commits(self._runtime.store, old._work, self._runtime.registry)
+                old.inbox.commits.apply(self._runtime.store, old._work, self._runtime.registry, self._clock)
             turn.alive = False
 
     def act(self):

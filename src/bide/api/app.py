@@ -64,7 +64,7 @@ class App:
         store: str | None = None,
         tenant: str | None = None,
         coordinator: str | None = None,
-        concurrency: int = 4,
+        concurrency: int | None = None,
         max_pending: int = 1_000_000,
         history: DurationLike = "7d",
         history_rows: int = 100_000,
@@ -76,7 +76,7 @@ class App:
         if {"/", ":"} & set(valid_name(name, "app")):
             raise InvalidInput(f"the app's name {name!r} names its folder too, so it cannot hold / or :")
         limits = Limits(
-            whole_number(concurrency, "concurrency", most=MOST_CONCURRENCY),
+            _concurrency(concurrency),
             whole_number(max_pending, "max_pending"),
             Duration.parse(history, "history"),
             whole_number(history_rows, "history_rows"),
@@ -276,7 +276,7 @@ class App:
         """Store that an event has happened, and return how many triggers listen for it."""
         name, scope = valid_name(event, "event"), None if scope is None else valid_scope(scope)
         with self._runtime.write() as db:
-            return triggers.emit(db, name, scope, db.now())
+            return triggers.emit(db, self._runtime.admitter.policies, name, scope, db.now())
 
     def notify_on_desktop(self, enabled: bool = True) -> None:
         """Show alerts as desktop notifications, through a job named "desktop-alerts"."""

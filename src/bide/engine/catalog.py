@@ -1,60 +1,106 @@
-"""The jobs and settings, kept in memory and reloaded by revision."""
+"""The jobs and settings, kept in memory and brought up to date by what has changed."""
 
 from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from bide.model.grants import Grant
+from bide.engine.policy import Policy
+from bide.model.device import Signal
 from bide.model.limits import Wakeups
 from bide.model.records import JobRecord
 from bide.model.settings import Settings
+from bide.model.spec import JobSpec
+from bide.model.states import Origin
 from bide.model.triggers import OnAlert, Watch
-from bide.rules import authority
-from bide.store import extensions, jobs, meta
+from bide.rules import conditions
+from bide.rules.conditions import Requirement
+from bide.store import jobs, meta
 from bide.store.base import Connection
 
 
-class Catalog:
-    def __init__(self, device: str) -> None:
-        self._device = device
-        self.revision = -1
-        self.jobs: dict[int, JobRecord] = {}
-        self.settings = Settings()
-        self.grants: dict[str, Grant] = {}
-        self._index()
+class Reloaded(NamedTuple):
+    jobs: list[JobRecord]
+    everything: bool  # Something has changed that bears on any job, such as the settings.
 
-    def load(self, db: Connection, revision: int | None = None) -> list[JobRecord]:
-        """Catch up with the store, and return the jobs that have changed."""
+
+class Catalog:
+    """Unless `whole`, it reads a job only when asked for it, and has no index of them."""
+
+    def __init__(self, device: str, policies: Sequence[Policy], whole: bool = True) -> None:
+        self._device, self.policies, self._whole = device, policies, whole
+        self.revision = -1
+        self.settings = Settings()
+        self.jobs: dict[int, JobRecord] = {}
+        self.named: dict[str, JobRecord] = {}
+        self.groups: dict[str, set[int]] = defaultdict(set)
+        self.wakeup_budgets: dict[str, Wakeups] = {}
+        self.listeners: dict[int, JobRecord] = {}  # The jobs that alerts set off.
+        self.watchers: dict[int, JobRecord] = {}
+        self.unreadable: dict[str, str] = {}
+
+    def load(self, db: Connection, revision: int | None = None) -> Reloaded:
         if revision is None:
             revision = meta.revision(db)
         if revision == self.revision:
-            return []
-        changed = jobs.changed_since(db, self.revision)
-        self.jobs.update((job.id, job) for job in changed)
-        self.settings, self.revision = meta.settings(db, self._device), revision
-        self.grants = extensions.grants(db)
-        self._index()
-        return changed
+            return Reloaded([], False)
+        changed = jobs.changed_since(db, self.revision) if self._whole else []
+        settings, had_listeners = meta.settings(db, self._device), bool(self.listeners)
+        for job in changed:
+            if old := self.jobs.get(job.id):
+                self._forget(old)
+        for job in changed:
+            self._index(job)
+        everything = self.revision < 0 or settings != self.settings or had_listeners != bool(self.listeners)
+        self.settings, self.revision = settings, revision
+        for policy in self.policies:
+            everything |= policy.on_reload(db, self, changed)
+        return Reloaded(changed, everything)
 
-    def _index(self) -> None:
-        self.named: dict[str, JobRecord] = {}
-        self.pools: dict[str, list[int]] = defaultdict(list)
-        self.breakers: dict[str, list[int]] = defaultdict(list)
-        self.groups: dict[str, list[int]] = defaultdict(list)
-        self.wakeup_budgets: dict[str, Wakeups] = {}
-        self.listeners: list[tuple[JobRecord, OnAlert]] = []
-        self.watchers: list[JobRecord] = []
-        for job in self.jobs.values():
-            spec = job.spec
-            for members, shared in ((self.pools, spec.pool), (self.breakers, spec.breaker), (self.groups, spec.group)):
-                if shared:
-                    members[shared.name].append(job.id)
-            if job.removal:
-                continue
-            self.named[spec.name] = job
-            if spec.group and spec.group.wakeups:
+    def job(self, db: Connection, id: int) -> JobRecord:
+        """On a shared store, a job can be added after a step has loaded the catalog."""
+        return self.jobs.get(id) or jobs.by_id(db, id)
+
+    def is_limited(self, spec: JobSpec) -> bool:
+        return any(policy.is_limited(spec) for policy in self.policies)
+
+    def requirements(self, spec: JobSpec) -> list[Requirement]:
+        return [each for policy in self.policies for each in policy.requirements(spec, self.settings)]
+
+    def signals_needed(self, spec: JobSpec, origin: Origin) -> frozenset[Signal]:
+        return conditions.signals_needed(spec, origin, self.settings, self.requirements(spec))
+
+    def condition_signals(self, spec: JobSpec) -> frozenset[Signal]:
+        return conditions.condition_signals(spec, self.settings, self.requirements(spec))
+
+    def _forget(self, job: JobRecord) -> None:
+        spec = job.spec
+        if job.removal:
+            return
+        if self.named.get(spec.name) is job:
+            del self.named[spec.name]
+            self.unreadable.pop(spec.name, None)
+        self.listeners.pop(job.id, None)
+        self.watchers.pop(job.id, None)
+        if spec.group:
+            self.groups[spec.group.name].discard(job.id)
+            if not self.groups[spec.group.name]:
+                del self.groups[spec.group.name]
+                self.wakeup_budgets.pop(spec.group.name, None)
+
+    def _index(self, job: JobRecord) -> None:
+        spec = job.spec
+        self.jobs[job.id] = job
+        if job.removal:
+            return
+        self.named[spec.name] = job
+        if spec.unreadable:
+            self.unreadable[spec.name] = spec.unreadable
+        if spec.group:
+            self.groups[spec.group.name].add(job.id)
+            self.wakeup_budgets.pop(spec.group.name, None)
+            if spec.group.wakeups:
                 self.wakeup_budgets[spec.group.name] = spec.group.wakeups
-            if spec.group and spec.extension:
-                hourly = authority.ceiling(self.settings, "wakeups_per_hour")
-                self.wakeup_budgets[spec.group.name] = Wakeups(per_hour=hourly)
-            self.listeners += ((job, trigger) for trigger in spec.on if isinstance(trigger, OnAlert))
-            if any(isinstance(trigger, Watch) for trigger in spec.on):
-                self.watchers.append(job)
+        if any(isinstance(trigger, OnAlert) for trigger in spec.on):
+            self.listeners[job.id] = job
+        if any(isinstance(trigger, Watch) for trigger in spec.on):
+            self.watchers[job.id] = job

@@ -1,148 +1,160 @@
 """Choosing what starts, and claiming it."""
 
-import logging
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
-from bide.engine import triggers
-from bide.engine.facts import count_start, usage_of
-from bide.engine.slots import Slot, Slots
+from msgspec.structs import replace
+
+from bide.engine import decision, overdue, triggers
+from bide.engine.pace import Pace
+from bide.engine.ready_lanes import Entry, ReadyLanes
 from bide.engine.work import Work
-from bide.model.device import Signal
-from bide.model.records import JobRecord, Lane, Reason
-from bide.model.units import Millis, roughly
-from bide.model.work import RESERVATION, Attempt
-from bide.rules.eligibility import Facts, reasons
-from bide.rules.fairness import Shares, share_of
-from bide.store import claims, jobs, pending
+from bide.model.device import Reading, Signal
+from bide.model.records import JobRecord, Lane, OwnerInfo, Reason
+from bide.model.work import Attempt
+from bide.rules.admission import earliest
+from bide.rules.eligibility import free_slots
+from bide.rules.facts import Facts, load_keys
+from bide.rules.fairness import Shares
+from bide.store import claims, lanes
 
-MOST_AHEAD = 128
-_MOST_BEGUN = 100
-_DELIBERATE = ("paused", "automation_paused")
+_MANY_SLOTS = 16
+"""With this many free, equals are given several slots at a turn, since each turn costs a statement."""
 
-Claim = tuple[JobRecord, Lane, list[Attempt]]
+
+class Claim(NamedTuple):
+    job: JobRecord
+    lane: Lane
+    attempts: list[Attempt]
 
 
 class Claimer:
-    def __init__(self, slots: Slots) -> None:
-        self._slots = slots
-        self._shares = Shares()
-        self._ahead: dict[int, int] = {}
-        self._basis: object = None
-        self._verdicts: dict[tuple[int, Millis | None], list[Reason]] = {}
-        self.awaited: set[Signal] = set()
+    """With `only`, it claims no runs but those, and what they need in order to end."""
 
-    def claim(self, work: Work, lanes: list[Lane], facts: Facts) -> list[Claim]:
-        """Fill the free slots, asking the one eligibility rule before each claim."""
-        assert facts.owner is not None
-        self.awaited = set()
-        basis = (work.catalog.revision, facts.readings, facts.owner, facts.busy >= facts.owner.concurrency)
-        if basis != self._basis:
-            self._basis, self._verdicts = basis, {}
-        lanes = [lane for lane in lanes if self._may_start(work, work.job(lane.job_id), lane, facts)]
-        for lane in [lane for lane in lanes if work.job(lane.job_id).spec.graph]:
-            lanes.remove(lane)
-            self._begin_workflows(work, lane)
+    def __init__(self, only: Collection[int] | None) -> None:
+        self._only = only
+        self._shares = Shares()
+        self.pace = Pace()
+        self.ready = ReadyLanes(self._shares)
+        self._mark: lanes.Mark | None = None
+        self._changed: set[int] = set()
+        self._owner: OwnerInfo | None = None
+        self._readings: Mapping[Signal, Reading] = {}
+        self._share: int | None = None
+
+    def forget(self) -> None:
+        """Read and judge every lane again."""
+        self._mark = None
+
+    def note_changes(self, work: Work) -> None:
+        self._changed |= work.changed_jobs
+        if work.changed_everything:
+            self.forget()
+        work.changed_jobs, work.changed_everything = set(), False
+
+    def refresh(self, work: Work, facts: Facts) -> set[int]:
+        """Read again the lanes of each job for which something has changed. Returns the removed jobs among them."""
+        self.note_changes(work)
+        # What is left of a headless run only shrinks, so its changing releases nothing.
+        owner = facts.owner and replace(facts.owner, time_left=None)
+        if owner != self._owner:
+            self.forget()
+        signals = [] if facts.readings == self._readings else _differing(facts.readings, self._readings)
+        self._owner, self._readings = owner, facts.readings
+        changed, self._changed = self._changed | self.ready.jobs_to_review(signals, work.now), set()
+        if self._mark is None:
+            changed.update(self.ready.jobs)
+        if self._only is None:
+            also, found, self._mark = lanes.changes(work.db, self._mark, changed)
+            return self._replace(work, changed | also, found)
+        within = [run for policy in work.policies for run in policy.runs_within(work.db, self._only)]
+        return self._replace(work, changed, lanes.of_runs(work.db, {*self._only, *within}))
+
+    def _replace(self, work: Work, jobs: set[int], found: list[Lane]) -> set[int]:
+        by_job, removed = defaultdict[int, list[Lane]](list), set[int]()
+        for lane in found:
+            by_job[lane.job_id].append(lane)
+        for id in jobs | by_job.keys():
+            entries = []
+            if its_lanes := by_job.get(id):
+                job = work.job(id)
+                if job.removal:
+                    removed.add(id)
+                else:
+                    needed = work.catalog.signals_needed
+                    entries = [Entry(job, lane, needed(job.spec, lane.origin), work.now) for lane in its_lanes]
+            self.ready.replace(id, entries)
+        self._changed |= removed
+        return removed
+
+    def claim(self, work: Work, facts: Facts) -> list[Claim]:
+        """Fill the free slots, asking the one function that decides before each claim."""
         claimed: list[Claim] = []
-        while lanes and facts.busy < facts.owner.concurrency:
-            lane = lanes[0] if len(lanes) == 1 else self._fairest(work, lanes, claimed)
-            job = work.job(lane.job_id)
-            # Only a limit can have changed since the rule was last asked.
-            stale = bool(claimed) and job.spec.limited and not self._may_start(work, job, lane, facts)
-            # With nobody to be fair to, one statement fills every free slot.
-            alone = len(lanes) == 1 and not job.spec.limited
-            size, slots = self._size(job, lane), facts.owner.concurrency - facts.busy if alone else 1
-            attempts = [] if stale else self._take(work, job, lane, size * slots)
-            for start in range(0, len(attempts), size):
-                claimed.append((job, lane, attempts[start : start + size]))
-                self._shares.note(job)
-                facts.busy += 1
-                facts.busy_for_extensions += job.spec.extension is not None
-            if len(attempts) < size * slots or lane.only_head:
-                lanes.remove(lane)
+        self._share = None
+        self.ready.open_lines()
+        while entry := self.ready.take_next(facts.busy):
+            if holds := decision.reasons(work.db, work.catalog, entry.job, entry.lane, facts, claiming=True):
+                self._set_aside(work, entry, holds)
+            else:
+                claimed += self._take_turn(work, entry, facts)
+        work.wake_by(self.ready.next_review())
         return claimed
 
-    def _begin_workflows(self, work: Work, lane: Lane) -> None:
-        """A workflow takes no slot. Its first steps become ready, and the next step claims them."""
-        job = work.job(lane.job_id)
-        work.db.exclusive()
-        ready = claims.first_ready(work.db, lane, 1 if job.spec.limited else _MOST_BEGUN)
-        if not ready:
-            work.look_again_soon()
-        for id in ready:
-            if lane.origin.serves_triggers:
-                triggers.unpark(work, job.id)
-            count_start(work.db, job, usage_of(work.db, work.catalog, job), work.now)
-            if run := pending.find(work.db, id):
-                work.flows.begin(work, run)
-            work.again = True
+    def _set_aside(self, work: Work, entry: Entry, holds: list[Reason]) -> None:
+        if lasting := [hold for hold in holds if hold.limit is None]:
+            self.ready.hold(entry, [signal for hold in lasting for signal in hold.signals])
+            self.ready.review_by(entry, earliest(*(hold.until for hold in lasting)))
+        else:
+            self.ready.put_in_line(entry, str(holds[0].limit))
+            work.wake_by(holds[0].until)
+        if work.catalog.listeners:
+            self.ready.review_by(entry, overdue.check(work, entry, holds))
 
-    def _fairest(self, work: Work, lanes: list[Lane], claimed: list[Claim]) -> Lane:
-        running = [slot.job for slot in self._slots] + [job for job, _, _ in claimed]
-        busy = Counter(share_of(job)[0] for job in running)
-        return min(lanes, key=lambda lane: self._shares.rank(work.job(lane.job_id), lane, busy))
+    def _take_turn(self, work: Work, entry: Entry, facts: Facts) -> list[Claim]:
+        job, lane = entry.job, entry.lane
+        singly = work.catalog.is_limited(job.spec)
+        size = 1 if singly else self.pace.batch_size(job, lane)
+        wanted = 1 if singly else size * self._slots_for(entry, facts)
+        attempts = self._take(work, job, lane, wanted)
+        claimed = [Claim(job, lane, attempts[start : start + size]) for start in range(0, len(attempts), size)]
+        if claimed:
+            self._shares.note(job.id, job.spec, len(claimed))
+            for key in load_keys(job.spec, lane.queue(job.spec)):
+                facts.busy[key] += len(claimed)
+        # The job's other lanes go to the back too, since it is the job that has had its turn.
+        left = [other for other in self.ready.of_job(job.id) if other is not entry]
+        entries = [Entry(job, other.lane, other.signals, work.now) for other in left]
+        if len(attempts) == wanted and not lane.only_head:
+            rest = lane if lane.partitioned else replace(lane, head=attempts[-1].run + 1)
+            entries.append(Entry(job, rest, entry.signals, work.now))
+        self.ready.replace(job.id, entries)
+        self._changed.add(job.id)
+        return claimed
 
-    def _may_start(self, work: Work, job: JobRecord, lane: Lane, facts: Facts) -> bool:
-        if job.removal:
-            return False
-        # The rule is pure, so its answer stands until a fact changes. Only limits depend on the time.
-        holds = None if job.spec.limited else self._verdicts.get((lane.key, job.quarantined_at))
-        if holds is None:
-            if job.spec.limited:  # SKIP LOCKED alone would let two owners spend the same allowance
-                work.db.exclusive()
-            holds = reasons(job, lane, facts, usage_of(work.db, work.catalog, job))
-            self._verdicts[lane.key, job.quarantined_at] = holds
-        for hold in holds:
-            self.awaited.update(hold.signals)
-            work.wake_by(hold.until)
-        if holds and work.catalog.listeners:
-            _alert_if_overdue(work, job, lane, holds)
-        return not holds
+    def _slots_for(self, entry: Entry, facts: Facts) -> int:
+        free, contenders = free_slots(entry.job.spec, entry.lane, facts), self.ready.contenders
+        if contenders == 1:
+            return max(1, free)
+        if self._share is None:
+            self._share = free // contenders if free >= _MANY_SLOTS and self.ready.are_all_equals else 1
+        return max(1, min(free, self._share))
 
     def _take(self, work: Work, job: JobRecord, lane: Lane, count: int) -> list[Attempt]:
-        db, spec, stuck = work.db, job.spec, work.stuck
         if lane.origin.serves_triggers:
             triggers.unpark(work, job.id)
-        attempts = claims.claim(db, lane, count, work.owner, work.now, stuck)
-        if not attempts and db.shared and not stuck:
-            work.look_again_soon()
-        if attempts and spec.limited:
-            count_start(db, job, usage_of(db, work.catalog, job), work.now)
-            if spec.most_at_once == 1:
-                attempts[0].job_state = jobs.state(db, job.id) or "{}"
-        if attempts and spec.extension:
-            attempts[0].epoch = work.catalog.grants[spec.extension].epoch
-        work.flows.supply_results(work, attempts)
+        for policy in work.policies:
+            if (attempts := policy.claim(work, job, lane)) is not None:
+                break
+        else:
+            attempts = claims.claim(work.db, lane, count, work.owner, work.now, work.stuck)
+            if not attempts and work.db.shared and not work.stuck and job.id not in self._changed:
+                work.look_again_soon()
+        if attempts:
+            for policy in work.policies:
+                policy.on_claim(work, job, lane, attempts)
         return attempts
 
-    def _size(self, job: JobRecord, lane: Lane) -> int:
-        spec = job.spec
-        # A run that was interrupted goes singly, so that a second crash is laid only at the door of those running.
-        if not spec.idempotent or spec.limited or lane.suspect or spec.budget.metered or spec.scope != "this_device":
-            return 1
-        return self._ahead.get(job.id, 1)
 
-    def is_quick(self, job: JobRecord) -> bool:
-        return job.id in self._ahead
-
-    def note_pace(self, slot: Slot, awake: Millis) -> None:
-        """Claim further ahead while a job's batches prove short, and less once one does not."""
-        if slot.released:
-            self._ahead[slot.job.id] = max(1, (slot.size - slot.released) // 2)
-        elif awake - (slot.execution.began_at or slot.filled_at) <= RESERVATION // 2:
-            self._ahead[slot.job.id] = min(MOST_AHEAD, max(2 * slot.size, self._ahead.get(slot.job.id, 1)))
-        elif slot.size == 1:
-            self._ahead.pop(slot.job.id, None)
-
-
-def _alert_if_overdue(work: Work, job: JobRecord, lane: Lane, holds: list[Reason]) -> None:
-    # A long queue that moves is not overdue, and neither is one that a person has paused.
-    if all(hold.passing for hold in holds) or any(hold.code in _DELIBERATE for hold in holds):
-        return
-    if work.now < lane.since + job.spec.overdue:
-        work.wake_by(lane.since + job.spec.overdue)
-    elif jobs.mark_overdue(work.db, job.id, lane.head):
-        causes = "; ".join(hold.message for hold in holds if not hold.passing)
-        message = f"{job.spec.name} is overdue by {roughly(work.now - lane.since)}: {causes}"
-        triggers.raise_alert(work, "overdue", job, message, lane.head)
-        work.log(logging.WARNING, "%s", message)
-        work.again = True
+def _differing(readings: Mapping[Signal, Reading], others: Mapping[Signal, Reading]) -> list[Signal]:
+    return [signal for signal in readings.keys() | others.keys() if readings.get(signal) != others.get(signal)]

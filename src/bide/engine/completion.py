@@ -8,16 +8,14 @@ import msgspec
 from bide.engine import triggers
 from bide.engine.slots import Finished
 from bide.engine.work import Work
-from bide.model.errors import ErrorClass, InvalidInput, NotFound, QueueFull, gist
+from bide.model.errors import ErrorClass, InvalidInput, NotFound, QueueFull, QuotaFull, gist
 from bide.model.records import Cause, JobRecord, Lane
-from bide.model.states import ACTIVE, PENDING, Ending, State
+from bide.model.states import ACTIVE, Ending, State
 from bide.model.units import Millis, roughly
 from bide.model.work import MAX_EFFECTS, Attempt, Changes, NewRun, Outcome
 from bide.rules import outcomes
-from bide.rules.authority import coarse_delay
 from bide.rules.outcomes import Transition
-from bide.rules.throttles import Circuit
-from bide.store import claims, counters, extensions, jobs, meta, pending
+from bide.store import claims, counters, history, jobs, pending
 from bide.store.base import as_json
 from bide.store.pending import RunRef
 
@@ -25,20 +23,20 @@ _PLAIN_SUCCESSES = counters.attempts("host", Ending.SUCCEEDED, None)
 
 
 def complete_all(work: Work, batches: list[Finished]) -> None:
+    watched = [_is_watched(work, work.job(finished.lane.job_id), finished.attempts) for finished in batches]
+    if work.db.shared and any(watched):
+        work.db.exclusive()  # It comes before any run's row, as everywhere, or two owners could deadlock.
     plain: dict[tuple[int, Millis, Millis], list[int]] = defaultdict(list)
-    if work.db.shared and any(_touches_shared_things(work, finished) for finished in batches):
-        work.db.exclusive()  # before any run's row, as everywhere, or two owners could deadlock
-    for finished in batches:
+    for finished, is_watched in zip(batches, watched, strict=True):
         job, skew, successes = work.job(finished.lane.job_id), work.skew, []
-        simple = job.spec.breaker is None and job.spec.extension is None
         for attempt, outcome in zip(finished.attempts, finished.outcomes, strict=True):
             more_to_store = outcome.result or outcome.output or outcome.changes or outcome.effects or outcome.error
-            if simple and not more_to_store and not attempt.step and outcome.ending is Ending.SUCCEEDED:
+            if not is_watched and not more_to_store and outcome.ending is Ending.SUCCEEDED:
                 plain[attempt.number, outcome.started_at + skew, outcome.finished_at + skew].append(attempt.run)
                 successes.append(attempt.run)
             else:
                 complete(work, job, finished.lane, attempt, outcome)
-        if job.spec.limited:
+        if work.db.shared and work.catalog.is_limited(job.spec):
             work.db.notify_others()
         if len(successes) == 1:
             work.log(logging.INFO, "%s: run %d succeeded", job.spec.name, successes[0])
@@ -49,71 +47,83 @@ def complete_all(work: Work, batches: list[Finished]) -> None:
         work.counted[_PLAIN_SUCCESSES] += sum(map(len, plain.values()))
 
 
-def _touches_shared_things(work: Work, finished: Finished) -> bool:
-    spec = work.job(finished.lane.job_id).spec
-    return bool(spec.breaker or spec.extension or any(attempt.step for attempt in finished.attempts))
+def _is_watched(work: Work, job: JobRecord, attempts: list[Attempt]) -> bool:
+    for policy in work.policies:  # noqa: SIM110 - A generator would cost each batch more than the loop does.
+        if policy.watches(job, attempts):
+            return True
+    return False
 
 
 def complete(work: Work, job: JobRecord, lane: Lane, attempt: Attempt, outcome: Outcome) -> None:
-    db, spec = work.db, job.spec
+    db = work.db
     if claims.holds(db, attempt) is None:
         return
     work.advanced = True
     if outcome.ending is not Ending.SUCCEEDED:
         db.notify_others()
-    if work.skew and outcome.finished_at:
-        started_at, finished_at = outcome.started_at and outcome.started_at + work.skew, outcome.finished_at + work.skew
-        outcome = msgspec.structs.replace(outcome, started_at=started_at, finished_at=finished_at)
     if outcome.ending in (Ending.RELEASED, Ending.UNAVAILABLE):
         claims.release(db, attempt, work.owner)
-        if attempt.step:
-            work.flows.step_put_off(work, attempt.parent or 0)
+        for policy in work.policies:
+            policy.on_wait(work, job, attempt)
         return
-    if spec.extension:
-        work.grants.account(work, job, outcome)
-        if not work.grants.holds(work, job, attempt):
-            ending = Ending.CANCELLED if job.removal else Ending.STOPPED
-            cut_short = outcome.ending in (Ending.SUCCEEDED, Ending.DEFERRED) or job.removal
-            outcome = Outcome(attempt.run, ending, error="its grant no longer holds") if cut_short else outcome
+    outcome = _in_the_stores_time(outcome, work.skew)
+    for policy in work.policies:
+        outcome = policy.on_outcome(work, job, attempt, outcome)
     if outcome.effects:
         claims.add_effects(db, attempt, outcome.effects)
     if outcome.changes:
         outcome = _with_changes_stored(work, job, attempt, outcome, outcome.changes)
     to = outcomes.transition(job, attempt, outcome, work.now, work.random)
-    if spec.extension and to.delay is not None:
-        to.delay = coarse_delay(to.delay, work.now, work.catalog.settings)
-    claims.complete(db, attempt, outcome, to, work.now, outcomes.needs_attention(to.state, lane.origin, attempt.step))
-    if spec.breaker:
-        db.exclusive()
-        name = f"breaker {spec.breaker.name}"
-        meta.save_document(db, name, meta.document(db, name, Circuit).after(outcome, spec.breaker, work.now))
+    if to.poison:
+        outcome = msgspec.structs.replace(outcome, error=f"it keeps killing its process ({outcome.error})")
+    for policy in work.policies:
+        policy.on_transition(work, job, outcome, to)
+    attention = outcomes.needs_attention(to.state, lane.origin, attempt.step)
+    claims.complete(db, attempt, outcome, to, work.now, attention)
     _count(work, job, outcome, to)
     _tell(work, job, attempt, outcome, to)
     _follow_up(work, job, lane, attempt, outcome, to)
 
 
+def _in_the_stores_time(outcome: Outcome, skew: Millis) -> Outcome:
+    if not skew or not outcome.finished_at:
+        return outcome
+    started_at = outcome.started_at and outcome.started_at + skew
+    return msgspec.structs.replace(outcome, started_at=started_at, finished_at=outcome.finished_at + skew)
+
+
 def _follow_up(work: Work, job: JobRecord, lane: Lane, attempt: Attempt, outcome: Outcome, to: Transition) -> None:
-    if to.quarantine:
-        jobs.quarantine(work.db, job.id, work.now)
-        job.quarantined_at = work.now  # at once, or this very step would claim it again
-        message = f"{job.spec.name} is quarantined: run {attempt.run} keeps killing its process ({outcome.error})"
-        triggers.raise_alert(work, "quarantined", job, message, attempt.run)
-        work.log(logging.ERROR, "%s", message)
+    if to.poison:
+        _quarantine_if_all_poison(work, job, attempt.run)
     if to.state is State.UNKNOWN:
         _start_reconciling(work, job, lane, attempt)
     elif to.state is State.SUCCEEDED and attempt.cause and attempt.parent is not None:
         _apply_verdict(work, attempt.parent, msgspec.json.decode(attempt.cause, type=Cause), outcome.result)
-    if to.state in ACTIVE and attempt.step:
-        work.flows.step_put_off(work, attempt.parent or 0)
-    if to.state not in ACTIVE and (attempt.step or job.spec.extension) and (run := pending.find(work.db, attempt.run)):
+    if to.state in ACTIVE:
+        for policy in work.policies:
+            policy.on_wait(work, job, attempt)
+    elif _is_watched(work, job, [attempt]) and (run := pending.find(work.db, attempt.run)):
         _ended(work, run, to.state, outcome.result, outcome.error)
 
 
+def _quarantine_if_all_poison(work: Work, job: JobRecord, run: int) -> None:
+    last = history.last_interruptions(work.db, job.id, outcomes.QUARANTINE_AFTER)
+    if (
+        sum(state is State.FAILED and deaths >= outcomes.POISON_AFTER for state, deaths in last)
+        < outcomes.QUARANTINE_AFTER
+    ):
+        return
+    jobs.quarantine(work.db, job.id, work.now)
+    job.quarantined_at = work.now  # The catalog is not reloaded before this step claims.
+    work.changed_jobs.add(job.id)
+    message = f"{job.spec.name} is quarantined: {len(last)} runs in a row kept killing their processes"
+    triggers.raise_alert(work, "quarantined", job, message, run)
+    work.log(logging.ERROR, "%s", message)
+
+
 def _ended(work: Work, run: RunRef, state: State, result: str | None, error: str | None) -> None:
-    if run.step and state is not State.UNKNOWN:
-        work.flows.step_ended(work, run, state, result, error)
-    if (job := work.job(run.job_id)).spec.extension:
-        work.grants.run_ended(work, job, run.id)
+    for policy in work.policies:
+        policy.on_end(work, run, state, result, error)
 
 
 def _with_changes_stored(work: Work, job: JobRecord, attempt: Attempt, outcome: Outcome, changes: Changes) -> Outcome:
@@ -121,8 +131,8 @@ def _with_changes_stored(work: Work, job: JobRecord, attempt: Attempt, outcome: 
         with work.db.savepoint():
             store_changes(work, job, attempt, changes)
     except (QueueFull, NotFound, InvalidInput) as error:
-        # A host's queue may have room at a retry. An extension has met its budget.
-        full = ErrorClass.RESOURCE_LIMIT if job.spec.extension else ErrorClass.RATE_LIMIT
+        # There may be room at a retry, unless it is a quota that has been met.
+        full = ErrorClass.RESOURCE_LIMIT if isinstance(error, QuotaFull) else ErrorClass.RATE_LIMIT
         kind = full if isinstance(error, QueueFull) else ErrorClass.INVALID_INPUT
         problem = f"its child runs were refused: {error}"
         return msgspec.structs.replace(outcome, ending=Ending.FAILED, error=problem, error_class=kind, result=None)
@@ -131,9 +141,8 @@ def _with_changes_stored(work: Work, job: JobRecord, attempt: Attempt, outcome: 
 
 def store_changes(work: Work, job: JobRecord, attempt: Attempt, changes: Changes) -> None:
     db = work.db
-    if job.spec.extension:
-        work.grants.check_changes(work, job, attempt, changes)
-        extensions.store(db, job.spec.extension, changes.storage)
+    for policy in work.policies:
+        policy.on_commit(work, job, attempt, changes)
     if changes.checkpoint is not None:
         claims.save_checkpoint(db, attempt, changes.checkpoint)
     if changes.job_state is not None:
@@ -149,11 +158,8 @@ def store_changes(work: Work, job: JobRecord, attempt: Attempt, changes: Changes
 
 
 def _count(work: Work, job: JobRecord, outcome: Outcome, to: Transition) -> None:
-    kind = "extension" if job.spec.extension else "host"
-    work.counted[counters.attempts(kind, outcome.ending, outcome.error_class)] += 1
+    work.counted[counters.attempts(job.spec.author, outcome.ending, outcome.error_class)] += 1
     work.counted[counters.RETRIES] += to.state is State.RETRY_SCHEDULED
-    if outcome.used:
-        work.counted.update({counters.CPU: outcome.used.cpu, counters.NETWORK: outcome.used.network})
 
 
 def _tell(work: Work, job: JobRecord, attempt: Attempt, outcome: Outcome, to: Transition) -> None:
@@ -178,7 +184,10 @@ def _start_reconciling(work: Work, job: JobRecord, lane: Lane, attempt: Attempt)
     reconciler = work.catalog.named.get(job.spec.reconciler or "")
     if reconciler is not None:
         run = NewRun(
-            *(reconciler.spec.name, attempt.payload, lane.version),
+            reconciler.spec.name,
+            attempt.payload,
+            lane.version,
+            queue=lane.named_queue,
             key=attempt.key,
             checkpoint=claims.checkpoint_of(work.db, attempt.run),
             cause=as_json(Cause("reconcile", attempt=attempt.number)),
@@ -205,15 +214,14 @@ def _apply_verdict(work: Work, parent: int, cause: Cause, result: str | None) ->
 
 def resolve(work: Work, run: RunRef, verdict: str) -> None:
     """Apply "succeeded", "failed" or "retry" to a run, if it is in a state for it."""
-    if run.step and run.state not in (*PENDING, State.UNKNOWN):
-        return  # its workflow has gone on from there
-    job = work.job(run.job_id)
     if verdict == "retry":
-        if not job.removal and (job.spec.graph is None or work.flows.may_retry(work, run)):
+        if not work.job(run.job_id).removal:
             pending.reopen(work.db, run.id, work.now)
             pending.hasten(work.db, run.id, work.now)
     elif run.state is State(verdict):
         pending.set_attention(work.db, run.id, False)
+        for policy in work.policies:
+            policy.on_dismissed(work, run)
     elif run.state in (State.UNKNOWN, State.FAILED):
         pending.close(work.db, run, State(verdict), work.now, None)
         _ended(work, run, State(verdict), None, "it was resolved as failed")
@@ -223,6 +231,7 @@ def close_pending(work: Work, run: RunRef, state: State, why: str | None) -> Non
     """End a run that no owner holds."""
     if run.origin.serves_triggers:
         triggers.unpark(work, run.job_id)
+    work.changed_jobs.add(run.job_id)
     pending.close(work.db, run, state, work.now, why, outcomes.needs_attention(state, run.origin, run.step))
     _ended(work, run, state, None, why)
 

@@ -3,16 +3,14 @@
 from collections import deque
 from collections.abc import Callable
 
-from bide.engine import commits
-from bide.engine.ports import Host
+from bide.engine.commits import Commits
 from bide.engine.slots import Slot, Slots
 from bide.engine.unloadable import Unloadable
 from bide.engine.work import Work
-from bide.model.errors import StoreBusy
 from bide.model.units import Millis
 from bide.model.work import Attempt, Cleaning, CommitRequest, Ended, Progressed, Report
 from bide.store import claims
-from bide.store.base import Connection, Store, as_json
+from bide.store.base import as_json
 
 _PROGRESS_EVERY = 250
 
@@ -21,8 +19,8 @@ class Inbox:
     def __init__(self, slots: Slots, notify: Callable[[], None]) -> None:
         self.slots, self._notify = slots, notify
         self._reports: deque[Ended | Cleaning] = deque()
-        self._commits: deque[CommitRequest] = deque()
-        self._progress: dict[tuple[int, bool], Progressed] = {}  # only the latest of each kind for each run
+        self.commits = Commits(slots)
+        self._progress: dict[tuple[int, bool], Progressed] = {}  # Only the latest of each kind is kept for a run.
         self._progress_at = 0
         self._closed = False
         self.unloadable = Unloadable()
@@ -38,7 +36,7 @@ class Inbox:
             if expected:
                 return
         elif isinstance(report, CommitRequest):
-            self._commits.append(report)
+            self.commits.add(report)
             if self._closed:
                 self.close()
         else:
@@ -61,30 +59,13 @@ class Inbox:
                 freed.append(done)
         return freed
 
-    def apply_commits(self, store: Store, begin: Callable[[Connection], Work], host: Host) -> None:
-        """Each has its own transaction, since the host's SQL can take a whole one down with it."""
-        for _ in range(len(self._commits)):
-            request = self._commits[0]
-            slot = self.slots.active.get(request.commit.slot)
-            answer = commits.FENCED
-            if slot and (attempt := slot.open.get(request.commit.run)):
-                try:
-                    with store.step() as db:
-                        answer = commits.apply(begin(db), host, slot.job, attempt, request.commit)
-                except StoreBusy:
-                    raise
-                except BaseException as error:
-                    answer = commits.refusal(error)
-            self._commits.popleft()
-            request.answer(answer)
-
     def store_progress(self, work: Work, awake: Millis) -> None:
         if not self._progress or (awake < self._progress_at and not self.slots.finished):
             return
         self._progress_at = awake + _PROGRESS_EVERY
         for key in list(self._progress):
             report = self._progress.pop(key)
-            self._progress_at += len(report.output or "") // 16  # a long tail is written less often, to spare the disk
+            self._progress_at += len(report.output or "") // 16  # A long tail is written less often, to spare the disk.
             if attempt := self._attempt(report):
                 claims.show_progress(
                     work.db, attempt, as_json(report.progress) if report.progress else None, report.output
@@ -105,5 +86,4 @@ class Inbox:
 
     def close(self) -> None:
         self._closed = True
-        while self._commits:
-            self._commits.popleft().answer(commits.FENCED)
+        self.commits.refuse_all()

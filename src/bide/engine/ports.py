@@ -1,13 +1,14 @@
 """What the engine needs from its surroundings. The app wires in the real ones, and the simulator its own."""
 
-from collections.abc import Callable, Mapping, Set
+import os
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import NamedTuple, Protocol
 
-from bide.engine.work import Flows, Grants
+from bide.engine.policy import Policy
 from bide.model.clock import Clock
 from bide.model.device import Signal
 from bide.model.limits import Wakeups
-from bide.model.records import Sensed
+from bide.model.records import OwnerInfo, Sensed
 from bide.model.spec import JobSpec
 from bide.model.units import SECOND, Millis
 from bide.model.work import Runner
@@ -16,6 +17,9 @@ from bide.store.base import Connection, HostSql, Stop
 
 GRACE = 10 * SECOND
 """How long idempotent attempts get to finish when their owner shuts down."""
+OUT_OF_TIME = "its headless owner ran out of time"
+"""The error of an attempt that had most of such an owner's time, and was stopped at its end."""
+USUAL_CONCURRENCY, USUAL_COMMAND_CONCURRENCY = 4, 64
 
 
 class Sensors(Protocol):
@@ -61,7 +65,7 @@ class Host(Protocol):
 
 
 class Limits(NamedTuple):
-    concurrency: int
+    concurrency: int | None  # Without one, functions and commands each have their usual number of slots.
     max_pending: int
     history: Millis
     history_rows: int
@@ -75,7 +79,8 @@ class Purpose(NamedTuple):
     only: frozenset[int] | None = None
     draining: bool = False
     import_path: str | None = None
-    lifespan: Millis | None = None  # of a headless owner, which stops what is running after this long
+    lifespan: Millis | None = None  # A headless owner stops what is running after this long.
+    queues: Mapping[str, int | None] = {}  # Those that it serves, with their limits. With none, it serves all.
 
 
 class Surroundings(NamedTuple):
@@ -87,5 +92,21 @@ class Surroundings(NamedTuple):
     files: Files
     device: str
     presence: str
-    grants: Grants
-    flows: Flows
+    policies: Sequence[Policy]
+
+
+def describe_owner(device: str, limits: Limits, purpose: Purpose, presence: str = "") -> OwnerInfo:
+    """A concurrency that the user sets bounds everything. Without one, each queue has room for its own limit."""
+    for_queues = (
+        sum(limit or USUAL_CONCURRENCY for limit in purpose.queues.values()) if any(purpose.queues.values()) else 0
+    )
+    return OwnerInfo(
+        pid=os.getpid(),
+        device=device,
+        concurrency=limits.concurrency or for_queues or USUAL_CONCURRENCY,
+        command_concurrency=None if limits.concurrency else max(for_queues, USUAL_COMMAND_CONCURRENCY),
+        handlers={},
+        presence=presence,
+        temporary=purpose.only is not None,
+        queues=dict(purpose.queues),
+    )

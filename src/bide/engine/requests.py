@@ -6,10 +6,11 @@ from bide.engine.work import BATCH, Work
 from bide.model.records import JobRecord
 from bide.model.states import PENDING, Ending, State
 from bide.model.units import Millis
-from bide.store import flows, history, meta, pending
+from bide.store import history, meta, pending
 from bide.store.pending import RunRef
 
 CANCEL, DRAIN = "cancel", "drain"
+REMOVED = "its job was removed"
 
 
 def apply(work: Work, slots: Slots, awake: Millis) -> list[int]:
@@ -25,10 +26,8 @@ def apply(work: Work, slots: Slots, awake: Millis) -> list[int]:
         if run is None and history.job_of(work.db, request.run):
             work.look_again_soon()
             continue
-        if run and request.kind != CANCEL:
-            completion.resolve(work, run, request.kind)
-        elif run and not _cancel(work, run, slots, awake):
-            continue  # the request stands until the attempt has ended, also across a crash
+        if run and not carry_out(work, run, request.kind, slots, awake):
+            continue  # The request stands until the attempt has ended, also across a crash.
         meta.remove_request(work.db, request.id)
         work.db.notify_others()
         done += 1
@@ -36,14 +35,17 @@ def apply(work: Work, slots: Slots, awake: Millis) -> list[int]:
     return drains
 
 
-def _cancel(work: Work, run: RunRef, slots: Slots, awake: Millis) -> bool:
-    if run.state is State.RUNNING and not slots.holding(run.id) and flows.is_in_flight(work.db, run.id):
-        work.flows.cancel(work, run)
+def carry_out(work: Work, run: RunRef, kind: str, slots: Slots, awake: Millis) -> bool:
+    """Return whether it is done."""
+    if any(policy.on_request(work, run, kind) for policy in work.policies):
+        return True
+    if kind != CANCEL:
+        completion.resolve(work, run, kind)
     elif run.state is State.RUNNING:
         slot = slots.holding(run.id)
         if slot and len(slot.open) == 1:
             slot.stop(Ending.CANCELLED, "was cancelled", awake)
-        elif slot:  # it may only be reserved, and another run be the one that is executing
+        elif slot:  # It may only be reserved, while another run of the slot is executing.
             slot.recall()
         return False
     elif run.state in PENDING or run.state is State.UNKNOWN:
@@ -57,15 +59,12 @@ def clear_away(work: Work, job: JobRecord, slots: Slots, awake: Millis) -> bool:
         if slot.job.id == job.id:
             slot.recall()
             if job.removal == "cancel":
-                slot.stop(Ending.CANCELLED, "its job was removed", awake)
+                slot.stop(Ending.CANCELLED, REMOVED, awake)
     runs = pending.of_job(work.db, job.id, BATCH)
-    if job.removal == "cancel" and (job.spec.graph or job.spec.extension):
-        runs += pending.in_state(work.db, job.id, State.RUNNING if job.spec.graph else State.UNKNOWN, BATCH)
     for id in [run.id for run in runs]:
-        run = pending.find(work.db, id)  # ending one run of a workflow can end others
-        if run and run.state is State.RUNNING and flows.is_in_flight(work.db, id):
-            work.flows.cancel(work, run)
-        elif run and run.state in (*PENDING, State.UNKNOWN):
-            completion.close_pending(work, run, State.CANCELLED, "its job was removed")
-    pending.dismiss_failures(work.db, job.id)
-    return len(runs) < BATCH
+        run = pending.find(work.db, id)  # Ending one run can end others.
+        if run and run.state in PENDING:
+            completion.close_pending(work, run, State.CANCELLED, REMOVED)
+    done = [policy.on_removal(work, job) for policy in work.policies]
+    pending.dismiss_failures(work.db, job.id, work.now)
+    return len(runs) < BATCH and all(done)

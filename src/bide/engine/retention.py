@@ -9,11 +9,14 @@ from bide.engine.clock_jumps import trusted_time
 from bide.engine.ports import Limits
 from bide.engine.work import BATCH, Work
 from bide.model.states import ENDED, State
+from bide.model.triggers import Timed
 from bide.model.units import HOUR, Millis
 from bide.store import meta, retention
 
 _SWEEP_EVERY = 6 * HOUR
 _CHORES_PER_STEP = 40
+_LAST_SCHEDULED = 20
+"""So many runs of a scheduled job are kept whatever their age, or a monthly job would have no history."""
 
 
 class _Chore(msgspec.Struct):
@@ -66,10 +69,15 @@ class Retention:
         if chore.over_cap is None:
             chore.over_cap = retention.nth_newest(db, chore.job, chore.state, self._limits.history_rows)
         # A job keeps its last result. Even a removed one keeps the store's newest row, which holds the id counter.
-        keep_from = meta.outlook(db).newest_run if removed else retention.nth_newest(db, chore.job, chore.state, 0)
+        caps = [cap for policy in work.policies if job and (cap := policy.retention(job.spec)) is not None]
+        if caps:
+            cutoff = max(cutoff, work.now - min(caps))
+        if job is None or removed:
+            keep_from = meta.outlook(db).newest_run
+        else:
+            last = _LAST_SCHEDULED if not caps and any(isinstance(each, Timed) for each in job.spec.on) else 1
+            keep_from = retention.nth_newest(db, chore.job, chore.state, min(last, self._limits.history_rows) - 1)
         rows = retention.oldest(db, chore.job, chore.state, chore.after, keep_from or 0, BATCH)
-        if job is not None and job.spec.extension:  # it keeps only its last status
-            cutoff = max(cutoff, work.now - 2 * HOUR)
         old = [id for id, _, ended, kept in rows if not kept and (id <= chore.over_cap or ended < cutoff)]
         if old:
             retention.delete(db, old)

@@ -1,5 +1,6 @@
 """The attempts that this owner has in hand: their time limits, and stopping them."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import count
 
@@ -11,9 +12,7 @@ from bide.model.states import Ending
 from bide.model.units import Millis
 from bide.model.work import RESERVATION, Attempt, Ended, Execution, Outcome
 from bide.rules.admission import earliest
-
-MOST_STUCK = 16
-"""Threads that will not stop give up their slots, until there are this many."""
+from bide.rules.facts import load_keys
 
 
 class Finished(msgspec.Struct, gc=False):
@@ -33,8 +32,8 @@ class Slot:
         self.size = len(attempts)
         self.execution: Execution
         self.released = 0
-        self.anonymous = False  # it began in anonymous mode
-        self.quick = False  # its job's last attempts were
+        self.load_keys = load_keys(job.spec, lane.queue(job.spec))
+        self.quick = False  # Its job's last attempts were short.
         self.recalled = self.size == 1
         self.stopped_as: tuple[Ending, str] | None = None
         self.kill_at: Millis | None = None
@@ -91,16 +90,18 @@ class Slot:
 class Slots:
     def __init__(self) -> None:
         self.active: dict[int, Slot] = {}
-        self.stuck: dict[int, int] = {}  # slot to run
+        self.stuck: dict[int, int] = {}  # The run of each slot whose thread will not stop.
+        self.busy: Counter[str] = Counter()
         self.finished: list[Finished] = []
         self.ids = count(1)
 
     def __iter__(self) -> Iterator[Slot]:
         return iter(self.active.values())
 
-    @property
-    def busy(self) -> int:
-        return len(self.active) + max(0, len(self.stuck) - MOST_STUCK)
+    def fill(self, slot: Slot) -> None:
+        self.active[slot.id] = slot
+        for key in slot.load_keys:
+            self.busy[key] += 1
 
     def holding(self, run: int) -> Slot | None:
         return next((slot for slot in self if run in slot.open), None)
@@ -108,7 +109,7 @@ class Slots:
     def take(self, ended: Ended) -> Slot | None:
         """Keep the outcomes for completion, and return the slot if they free it."""
         slot = self.active.get(ended.slot)
-        if slot is None:  # fenced out
+        if slot is None:  # Its attempt has been fenced out.
             if ended.last:
                 self.stuck.pop(ended.slot, None)
             return None
@@ -119,7 +120,11 @@ class Slots:
                 outcomes[index] = slot.explain(outcome)
         attempts = [slot.open.pop(outcome.run) for outcome in outcomes]
         self.finished.append(Finished(slot.lane, attempts, outcomes))
-        return self.active.pop(slot.id) if ended.last else None
+        if not ended.last:
+            return None
+        for key in slot.load_keys:
+            self.busy[key] -= 1
+        return self.active.pop(slot.id)
 
     def supervise(self, awake: Millis, now: Millis) -> Millis | None:
         """Enforce the time limits, and return how soon to do so again."""

@@ -1,18 +1,21 @@
 """Turning triggers into runs. A job has at most one triggered run that has not started."""
 
+from collections.abc import Sequence
+
 import msgspec
 from msgspec.structs import replace
 
+from bide.engine.policy import Policy
 from bide.engine.work import BATCH, Work
 from bide.model.records import Alert, Cause, JobRecord, Timer
+from bide.model.spec import Unreadable
 from bide.model.states import PENDING, Origin
 from bide.model.triggers import Debounced, Event, OnAlert, Startup, Timed
 from bide.model.units import Millis
 from bide.model.work import NewRun
 from bide.rules import schedule
 from bide.rules.admission import Admission
-from bide.rules.authority import coarse_delay
-from bide.store import flows, pending, timers
+from bide.store import pending, timers
 from bide.store.base import Connection, as_json
 
 NEXT_RUN = "next"
@@ -20,7 +23,7 @@ NEXT_RUN = "next"
 
 
 def fire_due(work: Work) -> None:
-    work.db.exclusive()  # each time fires once, on whichever owner comes first
+    work.db.exclusive()  # Each time fires once, on whichever owner comes first.
     due = timers.open_at(work.db, work.now, BATCH)
     for timer in due:
         if timer.wake_at is not None and timer.wake_at <= work.now:
@@ -49,6 +52,9 @@ def _fire(work: Work, timer: Timer) -> None:
         run = _run_for(work, job, Cause(trigger.describe(), timer.signs, timer.first_sign_at, timer.scopes))
         timers.save(work.db, Timer(timer.id, job.id, trigger, (), timer.anchored_at, last_run=run))
         return
+    if isinstance(trigger, Unreadable):  # Its run is held, and the owner that can start it sets the timer going again.
+        timers.save(work.db, schedule.parked(replace(timer, last_run=_run_for(work, job, Cause(trigger.describe())))))
+        return
     assert timer.due_at is not None
     count, following = schedule.pass_times(trigger, timer.due_at, now)
     moved = schedule.armed(replace(timer, anchored_at=now), following, work.random)
@@ -65,7 +71,7 @@ def unpark(work: Work, job: int) -> None:
     """The job's triggered run is about to start or end: count what it stood for, and set the timers going again."""
     work.db.exclusive()
     for timer in timers.of_job(work.db, job):
-        if timer.due_at is not None and timer.wake_at is None:
+        if timer.due_at is not None and timer.wake_at is None and not isinstance(timer.trigger, Unreadable):
             count, following = schedule.pass_times(timer.trigger, timer.due_at, work.now)
             if count:
                 _merge(work.db, timer.last_run, Cause("", count, period=schedule.period(timer.trigger, following)))
@@ -78,8 +84,6 @@ def _run_for(work: Work, job: JobRecord, cause: Cause, origin: Origin = Origin.T
     work.db.notify_others()
     spec = job.spec
     run = NewRun(spec.name, spec.payload, spec.version, origin=origin, unique=unique, cause=as_json(cause))
-    if spec.extension and work.catalog.settings.anonymous:
-        run.delay = coarse_delay(0, work.now, work.catalog.settings)
     (id,), admission = work.admitter.admit(work.db, spec, [run], work.now, bounded=False)
     if admission is Admission.COALESCE:
         _merge(work.db, id, cause)
@@ -103,15 +107,20 @@ def _merge(db: Connection, id: int | None, more: Cause) -> bool:
 def raise_alert(work: Work, kind: str, about: JobRecord, message: str, run: int | None) -> None:
     """An alert is a run of each job that listens, so it is as durable as any other."""
     if any(isinstance(trigger, OnAlert) for trigger in about.spec.on):
-        return  # or two broken listeners would keep each other going
+        return  # Two broken listeners would otherwise keep each other going.
     name = about.spec.name
-    for job, trigger in work.catalog.listeners:
+    for job, trigger in _alert_triggers(work):
         if kind in trigger.kinds and (not trigger.jobs or name in trigger.jobs):
             cause = Cause(trigger.describe(), alert=Alert(kind, name, message, run))
             _run_for(work, job, cause, Origin.ALERT, f"alert {kind} {name}")
 
 
-def emit(db: Connection, name: str, scope: str | None, now: Millis) -> int:
+def _alert_triggers(work: Work) -> list[tuple[JobRecord, OnAlert]]:
+    listeners = work.catalog.listeners.values()
+    return [(job, trigger) for job in listeners for trigger in job.spec.on if isinstance(trigger, OnAlert)]
+
+
+def emit(db: Connection, policies: Sequence[Policy], name: str, scope: str | None, now: Millis) -> int:
     """Note an event on each trigger that listens for it, and return how many do. No backlog can build up."""
     listening = [
         timer
@@ -120,21 +129,6 @@ def emit(db: Connection, name: str, scope: str | None, now: Millis) -> int:
     ]
     for timer in listening:
         timers.save(db, schedule.signalled(timer, now, scope))
-    if any(timer.due_at is None for timer in listening):  # otherwise the owner already has a time to look
+    if any(timer.due_at is None for timer in listening):  # Otherwise the owner already has a time to look.
         db.notify()
-    return len(listening) + _tell_workflows(db, name, scope, now)
-
-
-def _tell_workflows(db: Connection, name: str, scope: str | None, now: Millis) -> int:
-    parts = (scope or "").split("/")
-    scopes = list({"/".join(parts[:length]) for length in range(len(parts) + 1)})
-    if not flows.listeners(db, name, scopes):
-        return 0
-    db.exclusive()  # an owner may be reaching one of those steps just now
-    listening = flows.listeners(db, name, scopes)
-    for flow, step in listening:
-        flows.change_step(db, flow, step, heard=1, event=None)
-        if item := flows.item(db, flow, step, 0):
-            pending.release_held(db, item.run, now)
-    db.notify()
-    return len(listening)
+    return len(listening) + sum(policy.on_event(db, name, scope) for policy in policies)

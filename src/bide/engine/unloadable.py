@@ -20,9 +20,9 @@ class Unloadable:
     def note(self, spec: JobSpec, outcome: Outcome, awake: Millis) -> None:
         if outcome.ending is not Ending.UNAVAILABLE:
             if self._waits and outcome.ending is not Ending.RELEASED:
-                self._waits.pop(str(spec.handler), None)
+                self._waits.pop(spec.loaded_as, None)
             return
-        handler = str(spec.handler)
+        handler = spec.loaded_as
         if handler not in self.problems:
             log.error("%s is held: %s", spec.name, outcome.error)
             self.problems[handler] = outcome.error or ""

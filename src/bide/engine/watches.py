@@ -43,7 +43,7 @@ class Watches:
         catalog = work.catalog
         self._wanted = {
             (timer.id, timer.trigger): timer
-            for job in catalog.watchers
+            for job in catalog.watchers.values()
             if job.paused_at is None and catalog.settings.paused_at is None and job.device in (None, device)
             for timer in timers.of_job(work.db, job.id)
             if isinstance(timer.trigger, Watch)

@@ -78,6 +78,10 @@ class Graph(Value):
     def __init__(self, steps: Sequence[Step] = ()) -> None:
         self.steps = tuple(steps)
         self._named = {step.name: step for step in self.steps}
+        self._followers: dict[str, list[Step]] = {}
+        for step in self.steps:
+            for name in step.after:
+                self._followers.setdefault(name, []).append(step)
         if len(self.steps) > MAX_STEPS:
             raise InvalidInput(
                 f"step {self.steps[MAX_STEPS].name!r} is one more than the {MAX_STEPS} that a workflow may have"
@@ -91,6 +95,10 @@ class Graph(Value):
 
     def __getitem__(self, name: str) -> Step:
         return self._named[name]
+
+    def followers(self, name: str) -> list[Step]:
+        """The steps that come straight after this one."""
+        return self._followers.get(name, [])
 
     def check_whole(self, workflow: str) -> None:
         if not self.steps:

@@ -196,10 +196,5 @@ class JobSpec(Value):
     def needs_worker(self) -> bool:
         return self.isolation == "process" or self.budget.metered
 
-    @property
-    def limited(self) -> bool:
-        """Whether starting a run depends on what else has started."""
-        return bool(self.most_at_once or self.pool or self.rate or self.breaker or self.extension)
-
 
 _NO_BUDGET = Budget()

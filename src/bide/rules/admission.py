@@ -38,11 +38,11 @@ def timing(spec: JobSpec, run: NewRun, now: Millis) -> Timing:
     return Timing(start if start > now else None, deadline, expires_at)
 
 
-def room(pending: int, offered: int, limit: int, whose: str) -> int:
+def room(pending: int, offered: int, limit: int, whose: str, counted: str = "pending or awaiting a person") -> int:
     """How many more runs fit, if those offered do."""
     if pending + offered > limit:
         raise QueueFull(
-            f"{whose} has {pending:,} runs pending or awaiting a person, and {offered:,} more would pass its limit "
+            f"{whose} has {pending:,} runs {counted}, and {offered:,} more would pass its limit "
             f"of {limit:,}: let some run, cancel or resolve some, or raise max_pending"
         )
     return limit - pending

@@ -1,33 +1,30 @@
-"""Which lane gets the next free slot."""
+"""Whose turn it is: priority first, then the group furthest below its share, then that group's jobs in turn."""
 
-from collections.abc import Mapping
-
-from bide.model.records import JobRecord, Lane
+from bide.model.spec import JobSpec
 
 
 class Shares:
-    """Priority first. Within a class: the group furthest below its share, then its jobs in turn."""
-
     def __init__(self) -> None:
-        self._served: dict[str, float] = {}  # slots given to each group, over its weight
+        self._served: dict[str, float] = {}  # The slots given to each group, over its weight.
         self._level = 0.0
         self._turns: dict[int, int] = {}
         self._turn = 0
 
-    def rank(self, job: JobRecord, lane: Lane, busy: Mapping[str, int]) -> tuple[float, ...]:
-        name, weight = share_of(job)
-        # A group that was away starts level with the others: it saves up no credit.
-        served = max(self._served.get(name, 0.0), self._level)
-        return lane.priority, busy.get(name, 0) / weight, served, self._turns.get(job.id, 0), -lane.origin, lane.head
+    def served(self, group: str) -> float:
+        """A group that was away starts level with the others, so it saves up no credit."""
+        return max(self._served.get(group, 0.0), self._level)
 
-    def note(self, job: JobRecord) -> None:
-        name, weight = share_of(job)
-        self._level = max(self._served.get(name, 0.0), self._level)
-        self._served[name] = self._level + 1 / weight
+    def last_turn(self, job: int) -> int:
+        return self._turns.get(job, 0)
+
+    def note(self, job: int, spec: JobSpec, slots: int) -> None:
+        group, weight = share_of(spec)
+        self._level = self.served(group) + (slots - 1) / weight
+        self._served[group] = self._level + 1 / weight
         self._turn += 1
-        self._turns[job.id] = self._turn
+        self._turns[job] = self._turn
 
 
-def share_of(job: JobRecord) -> tuple[str, int]:
-    group = job.spec.group
-    return (group.name, group.weight) if group else ("", 1)
+def share_of(spec: JobSpec) -> tuple[str, int]:
+    """The name under which the job's group is counted, and its weight."""
+    return (f"group {spec.group.name}", spec.group.weight) if spec.group else ("group", 1)

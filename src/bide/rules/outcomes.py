@@ -12,7 +12,10 @@ from bide.rules.schedule import Random
 
 ALONE_AFTER = 2
 """Unclean interruptions after which a run has a worker to itself. The schema's `lane` column agrees."""
-QUARANTINE_AFTER = ALONE_AFTER + 2
+POISON_AFTER = ALONE_AFTER + 2
+"""A run that has then killed two workers of its own fails."""
+QUARANTINE_AFTER = 3
+"""So many poison runs in a row point to the job, and not to their arguments."""
 LONGEST_RETRY_AFTER = DAY
 JITTER = 0.2
 
@@ -22,7 +25,7 @@ class Transition(msgspec.Struct, gc=False):
     spent: int
     interruptions: int
     delay: Millis | None = None
-    quarantine: bool = False
+    poison: bool = False
 
 
 def transition(job: JobRecord, attempt: Attempt, outcome: Outcome, now: Millis, random: Random) -> Transition:
@@ -54,8 +57,8 @@ def _by_ending(spec: JobSpec, attempt: Attempt, outcome: Outcome, now: Millis, r
         return Transition(expired_state(spec), spent + 1, interruptions)
     if at_fault:
         return _after_failure(spec, attempt, outcome, now, random)
-    if interruptions >= QUARANTINE_AFTER:
-        return Transition(State.READY, spent, ALONE_AFTER, quarantine=True)
+    if ending is Ending.DIED and interruptions >= POISON_AFTER:
+        return Transition(State.FAILED, spent + 1, interruptions, poison=True)
     return Transition(State.READY, spent, interruptions)
 
 
@@ -74,7 +77,7 @@ def _after_failure(spec: JobSpec, attempt: Attempt, outcome: Outcome, now: Milli
 
 def retry_on_verdict(spec: JobSpec, spent: int, interruptions: int) -> Millis | None:
     """A reconcile function found that the run had no effect: how soon it runs again, or None if it has had enough."""
-    if spent >= spec.max_attempts or interruptions >= QUARANTINE_AFTER:
+    if spent >= spec.max_attempts or interruptions >= POISON_AFTER:
         return None
     return spec.retry.delay_after(spent) if spec.retry and spent else 0
 
@@ -85,7 +88,7 @@ def expired_state(spec: JobSpec) -> State:
 
 def needs_attention(state: State, origin: Origin, step: str | None) -> bool:
     """A triggered run has a successor, a manual one a witness, and a step its workflow. An enqueued one has none."""
-    return state is State.UNKNOWN or (state is State.FAILED and origin is Origin.ENQUEUE and step is None)
+    return state is State.UNKNOWN or (state is State.FAILED and origin.enqueued and step is None)
 
 
 def alert_kind(spec: JobSpec, state: State) -> str | None:

@@ -65,7 +65,7 @@ def export(runtime: Runtime, path: str | os.PathLike[str]) -> None:
 
 def _travels(runtime: Runtime, spec: JobSpec) -> bool:
     handler = runtime.registry.handlers.get(str(spec.handler))
-    return not spec.extension and (handler is None or handler.portable)
+    return not spec.extension and not spec.unreadable and (handler is None or handler.portable)
 
 
 def _unspent(db: Connection, job: int) -> list[Trigger]:

@@ -27,6 +27,7 @@ from bide.model.work import NewRun
 from bide.rules import authority
 from bide.rules.admission import Admission
 from bide.runtime import location
+from bide.runtime.policies import new_policies
 from bide.runtime.registry import Registry
 from bide.store import jobs, meta, schema
 from bide.store.base import Connection, Store
@@ -85,7 +86,7 @@ class Runtime:
         self._tables_in_store: Mapping[str, Sequence[str]] = {}
         self._in_store: Mapping[str, JobSpec] | None = None
         self._found_in_store: Mapping[str, JobSpec] | None = None
-        self._admitter = Admitter(self.limits.max_pending)
+        self.admitter = Admitter(self.limits.max_pending, new_policies(self.witness))
 
     @property
     def url(self) -> str:
@@ -289,13 +290,13 @@ class Runtime:
                 self.require_own(db)
             now = db.now()
             try:
-                admitted = self._admitter.admit(db, spec, runs, now)
+                admitted = self.admitter.admit(db, spec, runs, now)
             except NotFound:
                 if spec.declared and spec.name not in self.registry.declared and spec.name in self.registry.handlers:
                     raise NotFound(f"{spec.name} is only a template: make a job of it with app.add") from None
                 if spec.name not in self.registry.declared:
                     raise
                 define_missing(db, self.registry.declared.values(), now, self.random)
-                admitted = self._admitter.admit(db, spec, runs, now)
+                admitted = self.admitter.admit(db, spec, runs, now)
             db.notify()
         return admitted

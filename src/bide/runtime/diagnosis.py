@@ -51,7 +51,9 @@ def not_due(job: JobRecord, its_timers: list[Timer], counts: Mapping[State, int]
         elif isinstance(timer.trigger, Timed):
             continue
         else:
-            yield Reason("awaiting_trigger", f"nothing has set it off: it runs {rule}", "its trigger", override=by_hand)
+            yield Reason(
+                "awaiting_trigger", f"it waits for its trigger: it runs {rule}", "its trigger", override=by_hand
+            )
         expected = True
     if not expected and not any(counts.get(state) for state in (State.WAITING, State.RETRY_SCHEDULED, State.RUNNING)):
         message = "its one time has passed" if its_timers else "it has no trigger, and no run of it is queued"
@@ -99,14 +101,25 @@ def about_runs(
     for state in (State.UNKNOWN, State.FAILED):
         if counts.get(state):
             run = history.run(db, history.needing_attention(db, job.id, state))
-            words = "may or may not have had its effect" if state is State.UNKNOWN else "failed"
-            message, override = (
-                f"run {run.id}{others(state)} {words}: {error(run)}",
-                f"bide resolve {run.id} --as retry",
-            )
-            yield Reason(
-                state.value, message, "resolving it as succeeded, failed or retry", instant(run), None, override
-            )
+            message = f"run {run.id}{others(state)} {_fate(job, state)}: {error(run)}"
+            release, override = "resolving it as succeeded, failed or retry", f"bide resolve {run.id} --as retry"
+            yield Reason(state.value, message, release, instant(run), None, override)
+
+
+def _fate(job: JobRecord, state: State) -> str:
+    words, partition = "may or may not have had its effect" if state is State.UNKNOWN else "failed", job.spec.partition
+    if partition and partition.ordered and partition.on_failure == "hold":
+        return f"{words}, and holds the later runs of its partition"
+    return words
+
+
+def about_definition(job: JobRecord, owners: list[OwnerRecord]) -> Iterator[Reason]:
+    """An owner may have the code that this process lacks, and then holds the job for reasons that we cannot see."""
+    if (problem := job.spec.unreadable) and any(job.spec.name not in owner.info.unreadable for owner in owners):
+        message = (
+            f"an owner can read its definition, but this process cannot, so it may not know every reason: {problem}"
+        )
+        yield Reason("definition_unreadable_here", message, "asking with the owner's code or release", passing=True)
 
 
 def about_owner(db: Connection, job: JobRecord, owner: OwnerInfo) -> Iterator[Reason]:

@@ -10,8 +10,8 @@ from bide.model.units import Millis, optional_datetime, to_datetime
 from bide.model.views import Counters, Upcoming
 from bide.rules import schedule
 from bide.runtime.client import Runtime
-from bide.store import claims, history, jobs, timers
 from bide.store import counters as counted
+from bide.store import history, jobs, lanes, timers
 from bide.store.base import Connection
 
 _PARTS = 96
@@ -73,12 +73,12 @@ def _due_runs(db: Connection, span: _Span) -> Iterator[tuple[int, Millis]]:
 
 def counters(runtime: Runtime) -> Counters:
     with runtime.read() as db:
-        totals, lanes = counted.totals(db), claims.lanes(db)
+        totals, heads = counted.totals(db), lanes.heads(db)
     return Counters(
         counted.of_attempts(totals),
         retries=totals[counted.RETRIES],
         wakeups=totals[counted.WAKEUPS],
         extension_cpu=totals[counted.CPU],
         extension_network=totals[counted.NETWORK],
-        due_since=optional_datetime(min((lane.since for lane in lanes), default=None)),
+        due_since=optional_datetime(min((lane.since for lane in heads), default=None)),
     )

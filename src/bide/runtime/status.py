@@ -1,87 +1,59 @@
 """Saying where jobs stand and why they have not run, by the same rule that the engine obeys."""
 
 import shlex
-from collections.abc import Collection, Iterator, Mapping, Set
-from functools import cached_property
+from collections.abc import Collection, Iterator
 from heapq import merge
 from itertools import islice
 
 from msgspec.structs import replace
 
-from bide.engine.catalog import Catalog
-from bide.engine.facts import facts_at, usage_of
-from bide.model.device import Signal
-from bide.model.records import JobRecord, Lane, OwnerInfo, Reason, Sensed, Timer
+from bide.model.records import JobRecord, Lane, Reason, Timer
 from bide.model.states import INACTIVE, Origin, State
 from bide.model.triggers import Timed
 from bide.model.units import Millis, optional_datetime, to_datetime, to_millis
 from bide.model.views import Explanation, JobInfo, Owner, RunInfo, Status, StepInfo, Why
-from bide.rules import eligibility, schedule
-from bide.runtime import diagnosis
+from bide.rules import schedule
+from bide.runtime import diagnosis, queues
 from bide.runtime.client import Runtime
-from bide.store import claims, history, jobs, meta, timers
+from bide.runtime.holds import HoldFinder, residents
+from bide.store import history, jobs, lanes, meta, timers
 from bide.store.base import Connection
 from bide.store.meta import OwnerRecord
-from bide.system.readings import Readings
 from bide.workflows import views
 from bide.workflows.decisions import BUSY
 
-_OWNER_CODES = ("no_owner", "no_slot", "owner_stopping", "needs_resident")
 
-
-class Explainer:
+class Explainer(HoldFinder):
     def __init__(self, runtime: Runtime, count_to: int | None = None) -> None:
-        self._runtime, self._count_to = runtime, count_to
-        self._catalog = Catalog(runtime.device)
-        self._began = runtime.clock.wall()
-
-    @cached_property
-    def _readings(self) -> Readings:
-        return self._runtime.readings()
-
-    @cached_property
-    def _summoned(self) -> Millis | None:
-        return self._runtime.headless_lifespan()
-
-    def sensed(self, signals: Set[Signal], owner: OwnerInfo | None) -> Mapping[Signal, Sensed]:
-        """The readings that the owner goes by: its own where it keeps them up to date, or has a sensor that we lack."""
-        if owner is not None and owner.device != self._runtime.device:
-            return owner.sensed
-        if not self._readings.knows(signals):
-            self._readings.refresh(signals)
-        if owner is None:
-            return self._readings.sensed
-        theirs = {signal: entry for signal, entry in owner.sensed.items() if signal in owner.followed}
-        return {**owner.sensed, **self._readings.sensed, **theirs}
+        super().__init__(runtime)
+        self._count_to = count_to
 
     def status(self, only: Collection[str] | None = None) -> Status:
         with self._runtime.read() as db:
-            self._catalog.load(db)
+            self._load(db)
             owners = self._runtime.owners(db)
+            chosen = jobs.current(db) if only is None else [job for name in set(only) if (job := jobs.find(db, name))]
             return Status(
                 app=meta.identity(db)[0],
                 store=self._runtime.store.location,
                 paused=self._catalog.settings.paused_at is not None,
                 owners=[
-                    Owner(info.pid, info.device, to_datetime(since), info.concurrency, info.temporary)
+                    Owner(info.pid, info.device, to_datetime(since), info.concurrency, info.temporary, info.queues)
                     for _, since, _, info in owners
                 ],
-                jobs=[
-                    self._info(db, job, owners)
-                    for name, job in sorted(self._catalog.named.items())
-                    if only is None or name in only
-                ],
+                jobs=[self._info(db, job, owners) for job in sorted(chosen, key=lambda job: job.spec.name)],
+                queues=queues.describe(db, residents(owners), self._count_to) if only is None else [],
             )
 
     def info(self, name: str) -> JobInfo:
         with self._runtime.read() as db:
-            self._catalog.load(db)
+            self._load(db)
             return self._info(db, jobs.named(db, name), self._runtime.owners(db))
 
     def _info(self, db: Connection, job: JobRecord, owners: list[OwnerRecord]) -> JobInfo:
-        now, its_timers, lanes = db.now(), timers.of_job(db, job.id), claims.lanes(db, job.id)
-        holds = [hold for hold in self._holds(db, job, lanes, _residents(owners)) if not hold.passing]
-        due = [lane.since for lane in lanes if holds] + [t.wake_at for t in its_timers if t.wake_at is not None]
+        now, its_timers, its_lanes = db.now(), timers.of_job(db, job.id), lanes.heads(db, job.id)
+        holds = [hold for hold in self._holds(db, job, its_lanes, residents(owners)) if not hold.passing]
+        due = [lane.since for lane in its_lanes if holds] + [t.wake_at for t in its_timers if t.wake_at is not None]
         paused = job.paused_at is not None or self._catalog.settings.paused_at is not None
         return JobInfo(
             name=job.spec.name,
@@ -100,20 +72,21 @@ class Explainer:
 
     def why(self, name: str, discreet: bool = False) -> Explanation:
         with self._runtime.read() as db:
-            self._catalog.load(db)
+            self._load(db)
             job, now, living = jobs.named(db, name), db.now(), self._runtime.owners(db)
-            owners = _residents(living)
+            owners = residents(living)
             its_timers, counts = timers.of_job(db, job.id), history.open_counts(db, job.id, self._count_to)
-            lanes = claims.lanes(db, job.id)
-            found = self._holds(db, job, lanes or [_next_lane(job, now)], owners)
-            if not lanes:  # nothing is due, so only lasting reasons are of interest
+            its_lanes = lanes.heads(db, job.id)
+            found = self._holds(db, job, its_lanes or [_next_lane(job, now)], owners)
+            if not its_lanes:  # Nothing is due, so only lasting reasons are of interest.
                 found = [reason for reason in found if not reason.passing]
                 found += diagnosis.not_due(job, its_timers, counts, now)
-            if not owners and self._summoned is not None:
+            if not owners and self._headless_lifespan is not None:
                 found += diagnosis.unseen_on_demand(job)
             if living and not owners:
                 found = [diagnosis.only_temporary(reason, living[0]) for reason in found]
             found += diagnosis.about_runs(db, job, counts, living, self._count_to, discreet)
+            found += diagnosis.about_definition(job, owners)
             found += self._about_steps(db, job, owners)
             for owner in owners:
                 found += diagnosis.about_owner(db, job, owner.info)
@@ -145,51 +118,10 @@ class Explainer:
                     continue
                 until, override = run.due_at and to_millis(run.due_at), step.awaits and _emitting(job, step)
                 yield Reason("step", message, "that step ending", since, until or None, override, passing=True)
-                for lane in claims.lanes_of_runs(db, [run.id]):
-                    for hold in self._holds(db, self._catalog.jobs[lane.job_id], [lane], owners):
+                for lane in lanes.of_runs(db, [run.id]):
+                    for hold in self._holds(db, self._catalog.job(db, lane.job_id), [lane], owners):
                         if hold.code != "no_owner":
                             yield replace(hold, message=f"step {step.name}: {hold.message}", override=None)
-
-    def is_held(self, db: Connection, run: RunInfo, could_own: bool) -> bool:
-        """Whether something keeps the run from starting that will not pass by itself."""
-        self._catalog.load(db)
-        owners, lanes = self._runtime.owners(db), claims.lanes_of_runs(db, [run.id])
-        if any(run.id in owner.info.stuck for owner in owners):
-            return True
-        if not lanes:  # it waits for a time, which an owner will see to, or for an event or a person
-            return run.due_at is None or (not could_own and not _residents(owners))
-        holds = self._holds(db, self._catalog.jobs[lanes[0].job_id], lanes, owners if could_own else _residents(owners))
-        return any(not hold.passing and not (could_own and hold.code in _OWNER_CODES) for hold in holds)
-
-    def _holds(self, db: Connection, job: JobRecord, lanes: list[Lane], owners: list[OwnerRecord]) -> list[Reason]:
-        """What holds the lanes, on the owner that is nearest to starting them."""
-        if not lanes:
-            return []
-        now, usage, verdicts = db.now(), usage_of(db, self._catalog, job), []
-        for owner in (*owners,) or (None,):
-            info, busy = (owner.info, claims.count_held_by(db, owner.id)) if owner else (None, 0)
-            settings = meta.settings(db, info.device) if info and db.shared else self._catalog.settings
-            signals = {Signal.NETWORK_ID} if settings.overrides else set()
-            signals = signals.union(*(eligibility.signals_needed(job.spec, lane.origin, settings) for lane in lanes))
-            facts = facts_at(now, settings, self.sensed(signals, info), info, busy)
-            if owner and job.spec.extension:
-                held = (self._catalog.jobs[lane.job_id] for lane, _ in claims.held_by(db, owner.id))
-                facts.busy_for_extensions = sum(other.spec.extension is not None for other in held)
-            facts.summoned = None if owner else self._summoned
-            found = (
-                _dated(reason, lane, self._began)
-                for lane in lanes
-                for reason in eligibility.reasons(job, lane, facts, usage)
-            )
-            verdicts.append(list({reason.message: reason for reason in found}.values()))
-        return min(verdicts, key=lambda reasons: (sum(not reason.passing for reason in reasons), len(reasons)))
-
-
-def _dated(reason: Reason, lane: Lane, first_looked: Millis) -> Reason:
-    """Where nothing knows how long a reason has held, the run has at least waited since it was due."""
-    if reason.since is None or (reason.signals and reason.since >= first_looked):
-        return replace(reason, since=lane.since if lane.head else None)
-    return reason
 
 
 def _running_workflows(db: Connection, job: JobRecord, limit: int) -> list[RunInfo]:
@@ -202,10 +134,6 @@ def _emitting(job: JobRecord, step: StepInfo) -> str:
         next((each.scope for each in job.spec.graph.steps if each.name == step.name), None) if job.spec.graph else None
     )
     return shlex.join(["bide", "emit", str(step.awaits), *(["--scope", scope] if scope else [])])
-
-
-def _residents(owners: list[OwnerRecord]) -> list[OwnerRecord]:
-    return [owner for owner in owners if not owner.info.temporary]
 
 
 def _next_lane(job: JobRecord, now: Millis) -> Lane:

@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 
 from bide.engine.ports import Files, Sensors, Surroundings
-from bide.extensions.policy import Accountant
 from bide.model.spec import JobSpec
 from bide.model.work import Runner
 from bide.runtime.client import Runtime
+from bide.runtime.policies import new_policies
 from bide.store.base import Connection, HostSql
-from bide.workflows.policy import Conductor
 
 
 class AppHost:
@@ -42,6 +41,5 @@ def surroundings(runtime: Runtime, runner: Runner, sensors: Sensors, files: File
         files=files,
         device=runtime.device,
         presence=presence,
-        grants=Accountant(runtime.witness),
-        flows=Conductor(),
+        policies=new_policies(runtime.witness),
     )

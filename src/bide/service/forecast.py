@@ -2,19 +2,16 @@
 
 from typing import NamedTuple
 
-from bide.engine.admission import Admitter
 from bide.engine.wakeups import Planner
 from bide.engine.work import BATCH, Work
 from bide.model.device import Signal
 from bide.model.records import OwnerInfo
-from bide.model.spec import JobSpec
 from bide.model.triggers import Watch
 from bide.model.units import Millis
 from bide.rules.admission import earliest
-from bide.rules.eligibility import condition_signals
 from bide.runtime.client import Runtime
-from bide.runtime.status import Explainer
-from bide.store import claims, meta
+from bide.runtime.holds import HoldFinder
+from bide.store import lanes, meta
 from bide.store.base import Connection
 from bide.store.meta import OwnerRecord
 
@@ -41,21 +38,26 @@ def has_local_owner(runtime: Runtime, db: Connection) -> bool:
     return any(not db.shared or owner.info.device == runtime.device for owner in runtime.owners(db))
 
 
-class Forecaster(Explainer):
+class Forecaster(HoldFinder):
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime, whole=True)
+
     def forecast(self, db: Connection, owner: OwnerInfo) -> Forecast:
         """For an owner like this one. In a write transaction, it includes all that an earlier owner was told of."""
         runtime, catalog = self._runtime, self._catalog
-        catalog.load(db)
-        work = Work(db, catalog, Admitter(runtime.limits.max_pending), runtime.random, runtime.clock.wall())
+        self._load(db)
+        work = Work(db, catalog, runtime.admitter, runtime.random, runtime.clock.wall())
         now, outlook, awaited = work.now, meta.outlook(db), set[Awaited]()
         times = [outlook.deadline, *(now + trigger.fallback for trigger in self._watches())]
         times += (now for request in meta.requests(db, BATCH) if request.run is not None)
-        for lane in claims.lanes(db):
+        for lane in lanes.heads(db):
             job = catalog.jobs[lane.job_id]
             holds = self._holds(db, job, [lane], [OwnerRecord(0, now, None, owner)])
+            if any(hold.limit and not hold.until for hold in holds):
+                continue  # It waits for another run, which is forecast for itself.
             if all(hold.signals or hold.until or hold.passing for hold in holds):  # else it waits for a person
                 if unmet := frozenset(signal for hold in holds for signal in hold.signals):
-                    awaited.add(Awaited(self._needed(job.spec), unmet))
+                    awaited.add(Awaited(catalog.condition_signals(job.spec), unmet))
                 else:
                     times.append(max([now, *(hold.until or now for hold in holds)]))
         opens_at, wake_at = (
@@ -64,12 +66,9 @@ class Forecaster(Explainer):
         )
         return Forecast(now, opens_at, wake_at, frozenset(awaited), has_local_owner(runtime, db))
 
-    def _needed(self, spec: JobSpec) -> frozenset[Signal]:
-        return condition_signals(spec, self._catalog.settings)
-
     def _watches(self) -> list[Watch]:
         """Nothing watches files between headless runs. Each run looks for what has changed since the last."""
         if self._catalog.settings.paused_at is not None:
             return []
-        unpaused = (job for job in self._catalog.watchers if job.paused_at is None)
+        unpaused = (job for job in self._catalog.watchers.values() if job.paused_at is None)
         return [trigger for job in unpaused for trigger in job.spec.on if isinstance(trigger, Watch)]

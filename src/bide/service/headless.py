@@ -1,11 +1,10 @@
 """A headless run: an owner that the system has started, which does what is due within its time, and leaves."""
 
-import os
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from bide.model.records import OwnerInfo
+from bide.engine.ports import Purpose, describe_owner
 from bide.model.units import DAY, MINUTE, SECOND, Millis
 from bide.rules.admission import earliest
 from bide.runtime.owners import Owning
@@ -25,7 +24,9 @@ class Headless:
     def __init__(self, owning: Owning, lifespan: Millis, workers: bool) -> None:
         self._owning, self._runtime, self._lifespan, self._workers = owning, owning.runtime, lifespan, workers
         runtime = self._runtime
-        self._owner = OwnerInfo(os.getpid(), runtime.device, runtime.limits.concurrency, runtime.versions())
+        self._owner = replace(
+            describe_owner(runtime.device, runtime.limits, Purpose()), handlers=runtime.registry.versions()
+        )
         self._ends_at = runtime.clock.awake() + lifespan
 
     @property

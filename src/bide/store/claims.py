@@ -1,60 +1,47 @@
 """Claiming runs and completing their attempts. Every write for an attempt names its fencing token."""
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import Literal
 
 import msgspec
 
 from bide.model.records import Lane
-from bide.model.states import ACTIVE, TRANSITIONS, Origin, Priority, State
+from bide.model.states import ACTIVE, TRANSITIONS, State
 from bide.model.units import Millis
 from bide.model.work import MAX_EFFECTS, Attempt, Outcome
 from bide.rules.outcomes import Transition
+from bide.store import lanes
 from bide.store.base import Connection, Row, as_json
-from bide.store.pending import in_states, lane_range
+from bide.store.pending import in_states, jobs_in_state
 
 RECEIPTS_KEPT = 100
 _RUNNING = in_states(State.RUNNING)
 _IS_RUNNING = "state || '' = 'running'"  # not by the index on state, which PostgreSQL would scan for each run
 _HELD = f"id = ? AND attempts = ? AND {_IS_RUNNING}"
 _ATTEMPT = """id, attempts, spent, key, payload, checkpoint, cause, parent, depth, commits, interruptions,
-    expires_at, finish_by, step, item, unique_name"""
-_LANE = "lane, job_id, version, origin, priority, id, coalesce(ready_at, created_at), interruptions > 0"
-_ORIGINS, _PRIORITIES = tuple(Origin), tuple(Priority)
+    expires_at, finish_by, step, item, unique_name, part"""
 
 
-def _lanes(rows: list[Row]) -> list[Lane]:
-    return [
-        Lane(key, job, version, _ORIGINS[origin], _PRIORITIES[priority], bool(key & 1), head, since, bool(suspect))
-        for key, job, version, origin, priority, head, since, suspect in rows
-    ]
-
-
-def lanes(db: Connection, job: int | None = None) -> list[Lane]:
-    """The first run of each lane, found by hopping through the index from one lane to the next."""
-    first, last = (0, 2**62) if job is None else lane_range(job)
-    return _lanes(db.first_of_each(_LANE, first, last))
-
-
-def lanes_of_runs(db: Connection, runs: Collection[int]) -> list[Lane]:
-    """Each of these runs that is ready, as a lane of its own."""
-    rows = db.rows(f"SELECT {_LANE} FROM bide_runs WHERE id IN {{ids}} AND state || '' = 'ready'", db.ids(runs))
-    return [msgspec.structs.replace(lane, only_head=True) for lane in _lanes(rows)]
+def _chosen(lane: Lane, count: int, passing_over: Collection[int] = ()) -> tuple[str, Row]:
+    """The clauses that choose and lock the lane's first runs, and their values."""
+    barred = f"AND NOT (id IN ({', '.join(map(str, map(int, passing_over)))}))" if passing_over else ""
+    if lane.only_head:
+        return f"FROM bide_runs WHERE id = ? AND state || '' = 'ready' {barred} {{skip_locked}}", (lane.head,)
+    # Given an equality on the queue too, PostgreSQL may walk the primary key past held runs.
+    clauses = f"""FROM bide_runs WHERE state = 'ready' AND lane = ? AND queue BETWEEN ? AND ? AND id >= ? {barred}
+        ORDER BY queue, id LIMIT ? {{skip_locked}}"""
+    return clauses, (lane.key, lane.named_queue, lane.named_queue, lane.head, count)
 
 
 def claim(
     db: Connection, lane: Lane, count: int, owner: int, now: Millis, passing_over: Collection[int]
 ) -> list[Attempt]:
     """Up to `count` runs of the lane, from its head on."""
-    barred = f"AND NOT (id IN ({', '.join(map(str, map(int, passing_over)))}))" if passing_over else ""
-    # A range of one lane, or PostgreSQL may walk the primary key past held runs.
-    chosen = f"""FROM bide_runs WHERE state = 'ready' AND lane = ? AND queue = ''
-        AND id BETWEEN ? AND ? {barred}
-        ORDER BY id LIMIT ? {{skip_locked}}"""
-    choice = (lane.key, lane.head, lane.head if lane.only_head else 2**62, count)
+    chosen, choice = _chosen(lane, count, passing_over)
     update = (
         "UPDATE bide_runs SET state = 'running', attempts = attempts + 1, owner = ?, started_at = ?, open_name = NULL"
     )
-    if db.shared:  # round trips are dear there, and temporary tables on SQLite
+    if db.shared:  # One statement saves a round trip there. On SQLite it would cost a temporary table.
         both = f"{update} WHERE id = ANY (ARRAY(SELECT id {chosen})) RETURNING {_ATTEMPT}"
         return [Attempt(*row) for row in sorted(db.rows(both, owner, now, *choice))]
     attempts = [Attempt(id, number + 1, *rest) for id, number, *rest in db.rows(f"SELECT {_ATTEMPT} {chosen}", *choice)]
@@ -63,16 +50,14 @@ def claim(
 
 
 def first_ready(db: Connection, lane: Lane, count: int) -> list[int]:
-    query = """SELECT id FROM bide_runs WHERE state = 'ready' AND lane = ? AND queue = ''
-        AND id BETWEEN ? AND ?
-        ORDER BY id LIMIT ? {skip_locked}"""
-    return db.column(query, lane.key, lane.head, lane.head if lane.only_head else 2**62, count)
+    chosen, choice = _chosen(lane, count)
+    return db.column(f"SELECT id {chosen}", *choice)
 
 
 def release(db: Connection, attempt: Attempt, owner: int) -> None:
     """Undo a claim whose handler was never called. The next claim has the same token, so this names the owner too."""
     db.run(
-        f"""UPDATE bide_runs SET state = 'ready', attempts = attempts - 1, owner = NULL,
+        f"""UPDATE bide_runs SET state = 'ready', attempts = attempts - 1, owner = NULL, {lanes.readied(db)},
             started_at = CASE WHEN attempts > 1 THEN started_at END,
             open_name = CASE WHEN attempts = 1 AND NOT EXISTS (
                 SELECT 1 FROM bide_runs AS other
@@ -134,6 +119,7 @@ def complete(db: Connection, attempt: Attempt, outcome: Outcome, to: Transition,
         f"""UPDATE bide_runs SET state = ?, spent = ?, interruptions = ?, attention = ?, ready_at = ?, due_at = ?,
             delay = ?, deadline = ?, started_at = coalesce(?, started_at), finished_at = ?, error = ?, result = ?,
             commits = 0, effects = NULL, output = NULL {", checkpoint = NULL, payload = NULL" if succeeded else ""}
+            {f", {lanes.readied(db)}" if to.state is State.READY else ""}
         WHERE {_HELD}""",
         *(to.state.value, to.spent, to.interruptions, int(attention), now),
         *(None if to.delay is None else now + to.delay, to.delay, attempt.expires_at if active else None),
@@ -173,18 +159,29 @@ def show_progress(db: Connection, attempt: Attempt, progress: str | None, output
 
 
 def held_by(db: Connection, owner: int) -> list[tuple[Lane, Attempt]]:
-    rows = db.rows(f"SELECT {_LANE}, {_ATTEMPT} FROM bide_runs WHERE {_RUNNING} AND owner = ?", owner)
-    return list(zip(_lanes([row[:8] for row in rows]), (Attempt(*row[8:]) for row in rows), strict=True))
+    rows = db.rows(f"SELECT {lanes.COLUMNS}, {_ATTEMPT} FROM bide_runs WHERE {_RUNNING} AND owner = ?", owner)
+    return [(lanes.from_row(row[: lanes.WIDTH]), Attempt(*row[lanes.WIDTH :])) for row in rows]
 
 
-def count_running(db: Connection, jobs: Collection[int]) -> int:
-    count: int = db.value(f"SELECT count(*) FROM bide_runs WHERE {_RUNNING} AND job_id IN {{ids}}", db.ids(jobs))
+def count_running(db: Connection, job: int) -> int:
+    count: int = db.value(f"SELECT count(*) FROM bide_runs WHERE {_RUNNING} AND job_id = ?", job)
     return count
 
 
-def count_held_by(db: Connection, owner: int) -> int:
-    count: int = db.value(f"SELECT count(*) FROM bide_runs WHERE {_RUNNING} AND owner = ?", owner)
+def count_running_in(db: Connection, kind: Literal["pool", "breaker"], name: str) -> int:
+    """It goes through the jobs that are running something, since a pool may have thousands that are not."""
+    count: int = db.value(
+        f"""{jobs_in_state(State.RUNNING)}
+        SELECT CAST(coalesce(sum((SELECT count(*) FROM bide_runs WHERE {_RUNNING} AND job_id = job)), 0) AS BIGINT)
+        FROM heads WHERE (SELECT {kind}_name FROM bide_jobs WHERE id = job) = ?""",
+        name,
+    )
     return count
+
+
+def in_hand(db: Connection) -> list[tuple[int, int, str]]:
+    """The owner, job and named queue of each run that an owner holds."""
+    return db.rows(f"SELECT owner, job_id, queue FROM bide_runs WHERE {_RUNNING} AND owner IS NOT NULL")
 
 
 def running_without(db: Connection, job: int, owners: Collection[int]) -> list[int]:

@@ -50,9 +50,11 @@ def add(db: Connection, id: int, graph: Graph, arguments: str) -> None:
     db.insert_all("INSERT INTO bide_steps (flow, name, event, scope) VALUES (?, ?, ?, ?)", rows)
 
 
-def find(db: Connection, id: int | None) -> Flow | None:
-    row = db.row("SELECT run_id, graph, phase, error FROM bide_flows WHERE run_id = ?", id)
-    return Flow(row[0], _graph(row[1]), *row[2:]) if row else None
+def find(db: Connection, id: int | None, graph: Graph | None = None) -> Flow | None:
+    """A caller that knows its `graph` is spared the reading of it."""
+    stored = "NULL" if graph else "graph"
+    row = db.row(f"SELECT run_id, {stored}, phase, error FROM bide_flows WHERE run_id = ?", id)
+    return Flow(row[0], graph or _graph(row[1]), *row[2:]) if row else None
 
 
 def is_in_flight(db: Connection, id: int) -> bool:
@@ -69,6 +71,21 @@ def set_phase(db: Connection, id: int, phase: str, error: str | None) -> None:
 def steps(db: Connection, id: int) -> dict[str, StepRow]:
     rows = db.rows("SELECT name, state, total, open, position, heard FROM bide_steps WHERE flow = ?", id)
     return {row[0]: StepRow._make(row) for row in rows}
+
+
+def step(db: Connection, id: int, name: str) -> StepRow:
+    query = "SELECT name, state, total, open, position, heard FROM bide_steps WHERE flow = ? AND name = ?"
+    return StepRow._make(db.rows(query, id, name)[0])
+
+
+def has_busy_step(db: Connection, id: int) -> bool:
+    query = "SELECT 1 FROM bide_steps WHERE flow = ? AND state IN ('running', 'compensating') LIMIT 1"
+    return db.row(query, id) is not None
+
+
+def last_position(db: Connection, id: int) -> int:
+    position: int = db.value("SELECT max(position) FROM bide_steps WHERE flow = ?", id)
+    return position
 
 
 def state_of(db: Connection, id: int, name: str) -> str:
@@ -88,8 +105,8 @@ def change_step(db: Connection, id: int, name: str, **values: Any) -> None:
 
 def count_item(db: Connection, id: int, name: str, size: int, count: int = 1) -> tuple[int, int]:
     """More of the step's runs have ended. Returns how many are left, and the size of their results so far."""
-    query = "UPDATE bide_steps SET open = open - ?, size = size + ? WHERE flow = ? AND name = ? RETURNING open, size"
-    left, total = db.rows(query, count, size, id, name)[0]
+    db.run("UPDATE bide_steps SET open = open - ?, size = size + ? WHERE flow = ? AND name = ?", count, size, id, name)
+    left, total = db.rows("SELECT open, size FROM bide_steps WHERE flow = ? AND name = ?", id, name)[0]
     return left, total
 
 
@@ -111,19 +128,25 @@ def cancel_waiting(db: Connection, id: int, now: int, why: str) -> list[tuple[in
     One whose last attempt was cut short is left: it may have had its effect, and must finish to be compensated.
     """
     cancelled = db.rows(
-        """UPDATE bide_runs SET state = 'cancelled', finished_at = ?, error = ?, due_at = NULL, delay = NULL,
-            deadline = NULL
+        """SELECT id, job_id, step FROM bide_runs
         WHERE id IN (SELECT run_id FROM bide_items WHERE flow = ? AND state = 'running')
             AND state || '' IN ('waiting', 'ready', 'retry_scheduled')
             AND NOT EXISTS (
                 SELECT 1 FROM bide_attempts WHERE run_id = bide_runs.id AND number = bide_runs.attempts
                     AND ending IN ('interrupted', 'died', 'stopped', 'timed_out')
             )
-        RETURNING id, job_id, step""",
-        *(now, why, id),
+        {for_update}""",
+        id,
     )
     if cancelled:
         runs = db.ids(row[0] for row in cancelled)
+        db.run(
+            """UPDATE bide_runs SET state = 'cancelled', finished_at = ?, error = ?, due_at = NULL, delay = NULL,
+                deadline = NULL WHERE id IN {ids}""",
+            now,
+            why,
+            runs,
+        )
         db.run("UPDATE bide_items SET state = 'failed' WHERE flow = ? AND run_id IN {ids}", id, runs)
     return cancelled
 

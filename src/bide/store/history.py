@@ -7,20 +7,23 @@ from typing import Annotated
 import msgspec
 
 from bide.model.errors import ErrorClass, NotFound
-from bide.model.records import Cause
+from bide.model.records import Cause, Lane
+from bide.model.spec import DEFAULT_QUEUE
 from bide.model.states import Ending, Origin, Priority, State
 from bide.model.units import Millis, optional_datetime, to_datetime, to_millis
 from bide.model.views import Receipt, RunInfo
 from bide.model.work import Progress
-from bide.store import claims
+from bide.rules.partitions import value_of
+from bide.store import lanes
 from bide.store.base import Connection, Row
-from bide.store.pending import in_states, lane_range
+from bide.store.pending import in_states
 
 USER_UNIQUE = "="
 """Starts the stored form of a user's unique name, so that it cannot meet one of Bide's own."""
 
 _SELECT = """SELECT run.id, job.name, run.state, attempts, spent, origin, priority, key, unique_name, parent, cause,
     attention, error, progress, created_at, due_at, started_at, finished_at, step, job.extension,
+    coalesce(nullif(run.queue, ''), job.queue), part,
     (SELECT max(error_class) FROM bide_attempts AS attempt
         WHERE run.error IS NOT NULL AND run_id = run.id AND attempt.error = run.error)
     FROM bide_runs AS run JOIN bide_jobs AS job ON job.id = run.job_id"""
@@ -35,9 +38,9 @@ _OPEN = {
 
 def _info(row: Row) -> RunInfo:
     id, job, state, attempts, spent, origin, priority, key, unique, parent, cause, attention, error = row[:13]
-    progress, created_at, due_at, started_at, finished_at, step, extension, error_class = row[13:]
+    progress, created_at, due_at, started_at, finished_at, step, extension, queue, part, error_class = row[13:]
     return RunInfo(
-        *(id, job, State(state), attempts, spent, Origin(origin).name.lower(), Priority(priority).name.lower(), key),
+        *(id, job, State(state), attempts, spent, Origin(origin).word, Priority(priority).name.lower(), key),
         unique=unique[1:] if unique and unique.startswith(USER_UNIQUE) else None,
         parent=parent,
         step=step,
@@ -51,6 +54,8 @@ def _info(row: Row) -> RunInfo:
         finished_at=optional_datetime(finished_at),
         error_class=error_class and ErrorClass(error_class),
         extension=extension,
+        queue=queue or DEFAULT_QUEUE,
+        partition=part and value_of(part),
     )
 
 
@@ -79,12 +84,19 @@ def newest(
     for job in db.column("SELECT id FROM bide_jobs") if jobs is None else jobs:
         ranges = [(in_states(state), "job_id", job) for state in states if state is not State.READY]
         if State.READY in states:
-            ranges += (("state = 'ready'", "lane", lane.key) for lane in claims.lanes(db, job))
+            ids += (id for lane in lanes.heads(db, job) for id in _last_ready(db, lane, before, limit))
         ids += _last_ids(db, ranges, before, limit)
     if not ids:
         return []
     rows = db.rows(f"{_SELECT} WHERE run.id IN {{ids}} ORDER BY run.id DESC", db.ids(nlargest(limit, ids)))
     return [_info(row) for row in rows]
+
+
+def _last_ready(db: Connection, lane: Lane, before: int, limit: int) -> list[int]:
+    seek = "queue BETWEEN ? AND ? AND id < ? ORDER BY queue DESC," if db.shared else "queue = ? AND id < ? ORDER BY"
+    queue = [lane.named_queue] * (1 + db.shared)
+    query = f"SELECT id FROM bide_runs WHERE state = 'ready' AND lane = ? AND {seek} id DESC LIMIT ?"
+    return db.column(query, lane.key, *queue, before, limit)
 
 
 def _last_ids(db: Connection, ranges: list[tuple[str, str, int]], before: int, limit: int) -> list[int]:
@@ -123,7 +135,7 @@ def open_counts(db: Connection, job: int, most: int | None = None) -> dict[State
     """How many of the job's runs are active or need attention, by state. Each count stops at `most`."""
     source = "bide_runs WHERE {}" if most is None else f"(SELECT 1 FROM bide_runs WHERE {{}} LIMIT {int(most)}) AS runs"
     counts = ", ".join(f"(SELECT count(*) FROM {source.format(test)})" for test in _OPEN.values())
-    (row,) = db.rows(f"SELECT {counts}", *lane_range(job), *[job] * (len(_OPEN) - 1))
+    (row,) = db.rows(f"SELECT {counts}", *lanes.of_job(job), *[job] * (len(_OPEN) - 1))
     return {state: count for state, count in zip(_OPEN, row, strict=True) if count}
 
 
@@ -146,6 +158,13 @@ def needing_attention(db: Connection, job: int, state: State) -> int:
         "SELECT max(id) FROM bide_runs WHERE attention = 1 AND job_id = ? AND state = ?", job, state.value
     )
     return newest
+
+
+def last_interruptions(db: Connection, job: int, count: int) -> list[tuple[State, int]]:
+    """The state of each of the job's newest runs that succeeded or failed, and how often its process died."""
+    ids = _last_ids(db, [(in_states(state), "job_id", job) for state in (State.SUCCEEDED, State.FAILED)], 2**62, count)
+    rows = db.rows("SELECT state, interruptions FROM bide_runs WHERE id IN {ids}", db.ids(nlargest(count, ids)))
+    return [(State(state), interruptions) for state, interruptions in rows]
 
 
 def job_of(db: Connection, id: int) -> int | None:

@@ -4,25 +4,47 @@ from functools import lru_cache
 
 import msgspec
 
-from bide.model.errors import NotFound
+from bide.model.errors import BideError, NotFound
 from bide.model.records import JobRecord
-from bide.model.spec import JobSpec
+from bide.model.spec import JobSpec, Unreadable
 from bide.model.units import Millis, did_you_mean
 from bide.model.value import from_json
 from bide.store import extensions, meta
 from bide.store.base import Connection, Row, as_json
 
-_SELECT = "SELECT id, spec, device, paused_at, review_at, quarantined_at, removal FROM bide_jobs"
+_SELECT = "SELECT id, name, spec, device, paused_at, review_at, quarantined_at, removal FROM bide_jobs"
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=16_384)
 def _spec(stored: str) -> JobSpec:
     spec: JobSpec = from_json(msgspec.json.decode(stored))
     return spec
 
 
 def _record(row: Row) -> JobRecord:
-    return JobRecord(row[0], _spec(row[1]), *row[2:])
+    id, name, stored, *switches = row
+    try:
+        spec = _spec(stored)
+    except Exception as error:  # It runs the constructors of the app's own classes, which may raise anything.
+        spec = _stand_in(name, stored, error)
+    return JobRecord(id, spec, *switches)
+
+
+def _stand_in(name: str, stored: str, error: Exception) -> JobSpec:
+    """Enough of a definition that its runs are made, held and shown, and that it can be replaced or removed."""
+    handler = Unreadable(str(error) if isinstance(error, BideError) else f"reading it raised {type(error).__name__}")
+    try:
+        return JobSpec(name, handler, **msgspec.structs.asdict(msgspec.json.decode(stored, type=_Basics)))
+    except ValueError:
+        return JobSpec(name, handler, payload="")
+
+
+class _Basics(msgspec.Struct):
+    declared: bool = False
+    version: int = 1
+    payload: str = ""
+    extension: str | None = None
+    idempotent: bool = False
 
 
 def find(db: Connection, name: str) -> JobRecord | None:
@@ -63,13 +85,38 @@ def changed_since(db: Connection, revision: int) -> list[JobRecord]:
     return [_record(row) for row in db.rows(f"{_SELECT} WHERE revision > ? ORDER BY revision", revision)]
 
 
+def _columns(spec: JobSpec, device: str | None) -> dict[str, str | None]:
+    return {
+        "spec": as_json(spec.to_json()),
+        "device": device,
+        "queue": spec.queue,
+        "pool_name": spec.pool.name if spec.pool else None,
+        "group_name": spec.group.name if spec.group else None,
+        "breaker_name": spec.breaker.name if spec.breaker else None,
+        "partition_name": spec.partition.name if spec.partition else None,
+    }
+
+
 def add(db: Connection, spec: JobSpec, device: str | None) -> int:
-    row = (spec.name, as_json(spec.to_json()), meta.next_revision(db), device, spec.extension)
-    return db.insert("INSERT INTO bide_jobs (name, spec, revision, device, extension) VALUES (?, ?, ?, ?, ?)", [row])[0]
+    row = {"name": spec.name, "revision": meta.next_revision(db), "extension": spec.extension} | _columns(spec, device)
+    query = f"INSERT INTO bide_jobs ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
+    return db.insert(query, [tuple(row.values())])[0]
 
 
 def redefine(db: Connection, job: int, spec: JobSpec, device: str | None) -> None:
-    _change(db, job, "spec = ?, device = ?", as_json(spec.to_json()), device)
+    columns = _columns(spec, device)
+    _change(db, job, ", ".join(f"{column} = ?" for column in columns), *columns.values())
+
+
+def another_sharing(db: Connection, kind: str, name: str, other_than: str) -> JobRecord | None:
+    """Some other job in the pool, group, breaker or partition of that name."""
+    row = db.row(f"{_SELECT} WHERE {kind}_name = ? AND name <> ? AND removal || '' IS NULL LIMIT 1", name, other_than)
+    return _record(row) if row else None
+
+
+def queues(db: Connection) -> dict[int, str]:
+    """Of the jobs that name one."""
+    return dict(db.rows("SELECT id, queue FROM bide_jobs WHERE queue IS NOT NULL AND removal IS NULL"))
 
 
 def rename(db: Connection, job: int, spec: JobSpec) -> None:

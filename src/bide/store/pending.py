@@ -4,13 +4,13 @@ import os
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from bide.model.records import Lane
 from bide.model.states import PENDING, TRANSITIONS, Origin, Priority, State, sources_of
 from bide.model.units import Millis
 from bide.model.work import NewRun
 from bide.rules.admission import Timing
+from bide.store import lanes, partitions
 from bide.store.base import Connection, Row
-
-LANES_PER_JOB = 2**24
 
 
 class RunRef(NamedTuple):
@@ -27,6 +27,7 @@ class RunRef(NamedTuple):
     item: int | None
     key: str
     payload: str | None
+    part: str | None
 
 
 def in_states(*states: State) -> str:
@@ -38,8 +39,12 @@ def _quoted(states: Collection[State]) -> str:
     return ", ".join(f"'{state}'" for state in states)
 
 
-def lane_range(job: int) -> tuple[int, int]:
-    return job * LANES_PER_JOB, (job + 1) * LANES_PER_JOB - 1
+def jobs_in_state(state: State) -> str:
+    """A clause that defines `heads (job)`. It hops from job to job by index, however many runs each has."""
+    first = f"SELECT job_id FROM bide_runs WHERE {in_states(state)} AND job_id > %s ORDER BY job_id LIMIT 1"
+    return f"""WITH RECURSIVE heads (job) AS (
+        SELECT ({first % 0}) UNION ALL SELECT ({first % "heads.job"}) FROM heads WHERE job IS NOT NULL
+    )"""
 
 
 def job_and_newest_run(db: Connection, name: str) -> Row | None:
@@ -53,7 +58,7 @@ def new_row(job: int, run: NewRun, priority: Priority, timing: Timing, now: Mill
     due_at, deadline, expires_at = timing
     key = run.key or os.urandom(16).hex()
     basics = (job, int(run.origin), int(priority), run.version, key, run.payload, now)
-    if not (due_at or deadline is not None or run.unique or run.parent or run.cause):
+    if not (due_at or deadline is not None or run.unique or run.parent or run.cause or run.queue or run.part):
         return basics
     state, ready_at = ("ready", now) if due_at is None and not run.held else ("waiting", None)
     times = (ready_at, due_at, None if due_at is None else run.delay, deadline, expires_at, run.finish_by)
@@ -69,6 +74,8 @@ def new_row(job: int, run: NewRun, priority: Priority, timing: Timing, now: Mill
         run.depth,
         run.step,
         run.item,
+        run.queue,
+        run.part,
     )
 
 
@@ -76,8 +83,9 @@ _BASICS = "job_id, origin, priority, version, key, payload, created_at"
 # Binding a value costs more than storing it, so the usual run has a statement of its own.
 _INSERTS = {
     7: f"INSERT INTO bide_runs ({_BASICS}, state) VALUES (?, ?, ?, ?, ?, ?, ?, 'ready')",
-    22: f"""INSERT INTO bide_runs ({_BASICS}, state, ready_at, due_at, delay, deadline, expires_at, finish_by,
-        unique_name, open_name, checkpoint, cause, parent, depth, step, item) VALUES ({", ".join("?" * 22)})
+    24: f"""INSERT INTO bide_runs ({_BASICS}, state, ready_at, due_at, delay, deadline, expires_at, finish_by,
+        unique_name, open_name, checkpoint, cause, parent, depth, step, item, queue, part)
+        VALUES ({", ".join("?" * 24)})
         ON CONFLICT DO NOTHING""",
 }
 
@@ -91,31 +99,61 @@ def holder_of(db: Connection, job: int, unique: str) -> RunRef | None:
     return _first(_refs(db, "WHERE job_id = ? AND open_name = ? {for_update}", job, unique))
 
 
-def replace(db: Connection, id: int, run: NewRun, priority: Priority, timing: Timing, now: Millis) -> None:
+def replace(db: Connection, old: RunRef, run: NewRun, priority: Priority, timing: Timing, now: Millis) -> None:
     due_at, deadline, expires_at = timing
-    db.run(
-        """UPDATE bide_runs SET state = ?, origin = ?, priority = ?, version = ?, payload = ?, ready_at = ?,
-            due_at = ?, delay = ?, deadline = ?, expires_at = ?, finish_by = ? WHERE id = ?""",
-        *("ready" if due_at is None else "waiting", int(run.origin), int(priority), run.version, run.payload),
-        *(now, due_at, None if due_at is None else run.delay, deadline, expires_at, run.finish_by, id),
-    )
+    values = {
+        "state": "ready" if due_at is None else "waiting",
+        "origin": int(run.origin),
+        "priority": int(priority),
+        "version": run.version,
+        "payload": run.payload,
+        "ready_at": now,
+        "due_at": due_at,
+        "delay": None if due_at is None else run.delay,
+        "deadline": deadline,
+        "expires_at": expires_at,
+        "finish_by": run.finish_by,
+        "queue": run.queue,
+        "part": run.part,
+    }
+    assignments = ", ".join(f"{column} = ?" for column in values)
+    db.run(f"UPDATE bide_runs SET {assignments}, {lanes.readied(db)} WHERE id = ?", *values.values(), old.id)
+    if old.part is not None and old.part != run.part:
+        partitions.offer(db, old.part, now)
+
+
+def force(db: Connection, lane: Lane, now: Millis) -> list[int]:
+    """Let the lane's runs start without their conditions, and return their ids."""
+    origin = Origin.FORCED_ENQUEUE if lane.origin.enqueued else Origin.FORCED
+    query = "SELECT id FROM bide_runs WHERE state = 'ready' AND lane = ? AND queue = ? {for_update}"
+    runs = db.column(query, lane.key, lane.named_queue)
+    db.for_ids(f"UPDATE bide_runs SET origin = ?, {lanes.readied(db)}", (int(origin),), runs)
+    partitions.offer_runs(db, runs, now)
+    return runs
 
 
 def set_cause(db: Connection, id: int, cause: str) -> None:
     db.run("UPDATE bide_runs SET cause = ? WHERE id = ?", cause, id)
 
 
-def count_open(db: Connection, job: int | None) -> int:
-    """Runs that are active or await a person."""
+def count_active(db: Connection, job: int | None) -> int:
     others = in_states(State.WAITING, State.RETRY_SCHEDULED, State.RUNNING)
     first, last = (0, 2**38) if job is None else (job, job)
     count: int = db.value(
         f"""SELECT (SELECT count(*) FROM bide_runs WHERE state = 'ready' AND lane BETWEEN ? AND ?)
-                 + (SELECT count(*) FROM bide_runs WHERE {others} AND job_id BETWEEN ? AND ?)
-                 + (SELECT count(*) FROM bide_runs WHERE attention = 1 AND job_id BETWEEN ? AND ?)""",
-        *(lane_range(first)[0], lane_range(last)[1], first, last, first, last),
+                 + (SELECT count(*) FROM bide_runs WHERE {others} AND job_id BETWEEN ? AND ?)""",
+        lanes.of_job(first)[0],
+        lanes.of_job(last)[1],
+        first,
+        last,
     )
     return count
+
+
+def count_open(db: Connection, job: int) -> int:
+    """The job's runs that are active or await a person."""
+    awaiting: int = db.value("SELECT count(*) FROM bide_runs WHERE attention = 1 AND job_id = ?", job)
+    return count_active(db, job) + awaiting
 
 
 def _refs(db: Connection, clause: str, *values: object) -> list[RunRef]:
@@ -142,7 +180,7 @@ def find_unlocked(db: Connection, id: int) -> RunRef | None:
 def of_job(db: Connection, job: int, limit: int) -> list[RunRef]:
     later = in_states(State.WAITING, State.RETRY_SCHEDULED)
     return [
-        *_refs(db, "WHERE state = 'ready' AND lane BETWEEN ? AND ? LIMIT ? {skip_locked}", *lane_range(job), limit),
+        *_refs(db, "WHERE state = 'ready' AND lane BETWEEN ? AND ? LIMIT ? {skip_locked}", *lanes.of_job(job), limit),
         *_refs(db, f"WHERE {later} AND job_id = ? LIMIT ? {{skip_locked}}", job, limit),
     ]
 
@@ -157,13 +195,14 @@ def past_deadline(db: Connection, now: Millis, limit: int) -> list[RunRef]:
 
 def promote_due(db: Connection, now: Millis, limit: int) -> list[int]:
     """Make the runs whose time has come ready, and return the job of each."""
-    return db.column(
-        """WITH due AS (SELECT id FROM bide_runs WHERE due_at <= ? ORDER BY due_at LIMIT ? {skip_locked})
-        UPDATE bide_runs SET state = 'ready', ready_at = due_at, due_at = NULL, delay = NULL
-        WHERE id IN (SELECT id FROM due) RETURNING job_id""",
-        now,
-        limit,
-    )
+    query = "SELECT id, job_id, part FROM bide_runs WHERE due_at <= ? ORDER BY due_at LIMIT ? {skip_locked}"
+    due = db.rows(query, now, limit)
+    if due:
+        update = "UPDATE bide_runs SET state = 'ready', ready_at = due_at, due_at = NULL, delay = NULL"
+        db.for_ids(f"{update}, {lanes.readied(db)}", (), [run for run, _, _ in due])
+    if partitioned := [run for run, _, part in due if part is not None]:
+        partitions.offer_runs(db, partitioned, now)
+    return [job for _, job, _ in due]
 
 
 def close(db: Connection, run: RunRef, state: State, now: Millis, error: str | None, attention: bool = False) -> None:
@@ -182,8 +221,11 @@ def set_attention(db: Connection, id: int, needed: bool) -> None:
     db.run("UPDATE bide_runs SET attention = ? WHERE id = ?", int(needed), id)
 
 
-def dismiss_failures(db: Connection, job: int) -> None:
-    db.run("UPDATE bide_runs SET attention = 0 WHERE attention = 1 AND job_id = ? AND state = 'failed'", job)
+def dismiss_failures(db: Connection, job: int, now: Millis) -> None:
+    failed = "attention = 1 AND job_id = ? AND state = 'failed'"
+    for part in set(db.column(f"SELECT part FROM bide_runs WHERE {failed}", job)) - {None}:
+        partitions.offer(db, part, now)
+    db.run(f"UPDATE bide_runs SET attention = 0 WHERE {failed}", job)
 
 
 REOPENABLE = tuple(state for state in sources_of(State.READY) if state not in (*PENDING, State.RUNNING))
@@ -193,11 +235,12 @@ def reopen(db: Connection, id: int, now: Millis) -> None:
     """Give a run that has ended a fresh set of attempts, with its key and checkpoint and without its deadlines."""
     db.run(
         f"""UPDATE bide_runs SET state = 'ready', ready_at = ?, spent = 0, attention = 0, finished_at = NULL,
-            expires_at = NULL, finish_by = NULL WHERE id = ? AND state || '' IN ({_quoted(REOPENABLE)})
-            AND payload IS NOT NULL""",
+            expires_at = NULL, finish_by = NULL, {lanes.readied(db)}
+        WHERE id = ? AND state || '' IN ({_quoted(REOPENABLE)}) AND payload IS NOT NULL""",
         now,
         id,
     )
+    partitions.offer_runs(db, [id], now)
 
 
 def schedule_retry(db: Connection, id: int, delay: Millis, now: Millis) -> None:
@@ -209,13 +252,12 @@ def schedule_retry(db: Connection, id: int, delay: Millis, now: Millis) -> None:
 
 
 def redefine(db: Connection, job: int, unique: str, payload: str, version: int) -> None:
-    db.run(
-        "UPDATE bide_runs SET payload = ?, version = ? WHERE job_id = ? AND open_name = ?",
-        payload,
-        version,
-        job,
-        unique,
-    )
+    """Give the unstarted run of that name new arguments. Its partition is worked out anew when it is next in line."""
+    if run := holder_of(db, job, unique):
+        query = f"UPDATE bide_runs SET payload = ?, version = ?, part = NULL, {lanes.readied(db)} WHERE id = ?"
+        db.run(query, payload, version, run.id)
+        if run.part is not None:
+            partitions.offer(db, run.part, db.now())
 
 
 def hasten(db: Connection, id: int, now: Millis) -> None:
@@ -251,5 +293,6 @@ def release_held(db: Connection, id: int, now: Millis) -> None:
 
 
 def count_children(db: Connection, id: int, more: int) -> int:
-    total: int = db.value("UPDATE bide_runs SET children = children + ? WHERE id = ? RETURNING children", more, id)
+    db.run("UPDATE bide_runs SET children = children + ? WHERE id = ?", more, id)
+    total: int = db.value("SELECT children FROM bide_runs WHERE id = ?", id)
     return total

@@ -6,17 +6,11 @@ from bide.model.states import INACTIVE, State
 from bide.model.units import Millis
 from bide.store import flows, history
 from bide.store.base import Connection
-from bide.store.pending import in_states
+from bide.store.pending import in_states, jobs_in_state
 
 
 def jobs_with_runs(db: Connection, state: State) -> list[int]:
-    """It hops from one job to the next by index, so it costs the same however many runs each has."""
-    first = f"SELECT job_id FROM bide_runs WHERE {in_states(state)} AND job_id > %s ORDER BY job_id LIMIT 1"
-    return db.column(
-        f"""WITH RECURSIVE heads (job) AS (
-            SELECT ({first % 0}) UNION ALL SELECT ({first % "heads.job"}) FROM heads WHERE job IS NOT NULL
-        ) SELECT job FROM heads WHERE job IS NOT NULL"""
-    )
+    return db.column(f"{jobs_in_state(state)} SELECT job FROM heads WHERE job IS NOT NULL")
 
 
 def nth_newest(db: Connection, job: int, state: State, n: int) -> int:

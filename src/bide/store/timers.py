@@ -6,6 +6,7 @@ from functools import lru_cache
 import msgspec
 
 from bide.model.records import Timer
+from bide.model.spec import Unreadable
 from bide.model.triggers import Event, Trigger
 from bide.model.units import Millis
 from bide.model.value import from_json
@@ -22,9 +23,16 @@ def _compiled(rule: str) -> Trigger:
     return trigger
 
 
+def _trigger(rule: str) -> Trigger:
+    try:
+        return _compiled(rule)
+    except Exception as error:  # It runs the constructors of the app's own classes, which may raise anything.
+        return Unreadable(type(error).__name__)
+
+
 def _select(db: Connection, clause: str, *values: object) -> list[Timer]:
     rows = db.rows(f"{_SELECT} {clause}", *values)
-    return [Timer(id, job, _compiled(rule), _scopes(scopes), *rest) for id, job, rule, scopes, *rest in rows]
+    return [Timer(id, job, _trigger(rule), _scopes(scopes), *rest) for id, job, rule, scopes, *rest in rows]
 
 
 def of_job(db: Connection, job: int) -> list[Timer]:

@@ -47,12 +47,12 @@ def enqueue(
     if step.over_argument and call.takes is None:
         given.pop(step.over_argument, None)
     # A person who starts a workflow by hand is waiting for its steps too.
-    origin = parent.origin if parent.origin >= Origin.MANUAL else Origin.ENQUEUE
+    origin = min(parent.origin, Origin.FORCED) if parent.origin >= Origin.MANUAL else Origin.ENQUEUE
     fresh, reopened = list[tuple[Item, NewRun]](), list[Item]()
     for item in items:
         earlier = pending.find(db, item.run) if item.state in ("failed", "compensation_failed") else None
         if earlier and earlier.attempts and earlier.payload is not None and earlier.state not in ACTIVE:
-            pending.reopen(db, earlier.id, work.now)  # with its checkpoint
+            pending.reopen(db, earlier.id, work.now)  # It keeps its checkpoint.
             reopened.append(item._replace(state=state))
             continue
         if step.each and item.value and (call.takes is None or step.each in call.takes):

@@ -1,0 +1,1 @@
+"""The limits that any job can have, each as a policy."""

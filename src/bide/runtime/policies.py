@@ -1,0 +1,24 @@
+"""The policies that every app's engine and clients have. A new kind of limit or of job is one more line here."""
+
+from bide.engine.policies.breakers import BreakerPolicy
+from bide.engine.policies.limits import LimitPolicy
+from bide.engine.policies.partitions import PartitionPolicy
+from bide.engine.policies.time_limit import TimeLimitPolicy
+from bide.engine.policy import Policy
+from bide.extensions.policy import ExtensionPolicy
+from bide.extensions.privacy import PrivacyPolicy
+from bide.extensions.witness import Witness
+from bide.workflows.policy import WorkflowPolicy
+
+
+def new_policies(witness: Witness) -> list[Policy]:
+    """Each engine and each explanation has its own, since a policy may remember what its catalog has loaded."""
+    return [
+        PrivacyPolicy(),
+        WorkflowPolicy(),
+        ExtensionPolicy(witness),
+        LimitPolicy(),
+        PartitionPolicy(),
+        BreakerPolicy(),
+        TimeLimitPolicy(),
+    ]
