@@ -3,8 +3,8 @@
 import os
 import re
 from contextlib import suppress
-from importlib.util import find_spec
 
+from bide.model import extras
 from bide.model.clock import Clock
 from bide.model.errors import InvalidInput, StoreError
 from bide.model.units import Millis
@@ -12,7 +12,10 @@ from bide.store.base import Store
 from bide.system.clock import SystemClock
 
 _SQLITE = "sqlite:///"
-_POSTGRES = ("postgresql://", "postgres://")
+# SQLAlchemy names a driver after a plus sign, Django has postgis, and libpq also takes key=value pairs.
+_POSTGRES = re.compile(
+    r"(postgres(ql)?|postgis)(\+\w+)?://|(\w+\s*=.*\s)?(host|hostaddr|dbname|service|user|port)\s*=", re.DOTALL
+)
 _FILE = "bide.db"
 # In a file that the app shares, the likeliest holder of the lock is the caller itself, and waiting cannot help.
 _PATIENCE_OWN, _PATIENCE_SHARED = 30.0, 3.0
@@ -32,10 +35,11 @@ def store_url(app: str, data_dir: str | os.PathLike[str] | None, store: str | No
 
 
 def _checked(url: str) -> str:
-    if url.strip().startswith(_POSTGRES):
+    if _POSTGRES.match(url.strip()):
         return url.strip()
-    path = url.strip().removeprefix(_SQLITE)
-    if path == url.strip() or not path or path == ":memory:":
+    scheme = re.match(r"sqlite(\+\w+)?:///", url.strip())
+    path = url.strip()[scheme.end() :] if scheme else ""
+    if path in ("", ":memory:"):
         shown = re.sub(r"(?s)(://|[=@]).*", r"\1...", url)  # what follows may hold a password
         raise InvalidInput(f"{shown!r} is not a store's address: write sqlite:///app.db or postgresql://host/database")
     return _SQLITE + _absolute(path)
@@ -62,9 +66,9 @@ def _absolute(path: str | os.PathLike[str]) -> str:
 
 
 def open_store(url: str, app: str, clock: Clock, lease: Millis, tenant: str | None) -> Store:
-    if url.startswith(_POSTGRES):
-        if find_spec("psycopg") is None:
-            raise StoreError("a PostgreSQL store needs psycopg: install Bide with its `postgres` extra")
+    if _POSTGRES.match(url):
+        if not extras.is_installed("postgres"):
+            raise StoreError(extras.advice("postgres", "a PostgreSQL store"))
         from bide.store.postgres.store import PostgresStore
 
         return PostgresStore(url, app, lease, None if isinstance(clock, SystemClock) else clock, tenant)

@@ -51,3 +51,9 @@ CREATE INDEX bide_jobs_partition ON bide_jobs (partition_name) WHERE partition_n
 
 CREATE INDEX bide_steps_position ON bide_steps (flow, position);
 CREATE INDEX bide_steps_busy ON bide_steps (flow) WHERE state IN ('running', 'compensating');
+
+-- An owner is known to be running by its listening connection. One that has to poll says so here instead.
+CREATE TABLE bide_presence (
+    name  text PRIMARY KEY,
+    until bigint NOT NULL
+);

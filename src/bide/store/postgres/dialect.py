@@ -1,21 +1,19 @@
 """Bide's statements on a PostgreSQL connection."""
 
 import re
-import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from itertools import chain, count
-from typing import Any
 
 import psycopg
-from psycopg import errors
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
 from bide.model.errors import Conflict
-from bide.model.units import Duration, Millis
+from bide.model.units import Millis
 from bide.store.base import Connection, HostSql, Row
+from bide.store.postgres import text
 from bide.store.postgres.server import Raw
 
 NOW = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
@@ -25,14 +23,10 @@ _ROWS_PER_INSERT = 500
 _TOKENS = re.compile(
     r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|\$(\w*)\$.*?\$\1\$|::|(?P<mark>\?|:[A-Za-z_]\w*)""", re.DOTALL
 )
-_ENDS_TRANSACTION = re.compile(
-    r"(?:\s|--[^\n]*|/\*.*?\*/)*+(?:commit|end|abort|begin|start|prepare\s+transaction|rollback(?!.*\bto\b))\b",
-    re.IGNORECASE | re.DOTALL,
-)
 
 
 @lru_cache(maxsize=512)
-def _numbered(sql: str, named: bool = False) -> tuple[str, list[str]]:
+def numbered(sql: str, named: bool = False) -> tuple[str, list[str]]:
     """The statement with `$1` for each `?`, or for each `:name`, and those names."""
     numbers, names = count(1), []
 
@@ -46,9 +40,9 @@ def _numbered(sql: str, named: bool = False) -> tuple[str, list[str]]:
 
 
 @lru_cache(maxsize=512)
-def _render(sql: str) -> bytes:
+def render(sql: str) -> bytes:
     locks = {"for_update": "FOR UPDATE", "skip_locked": "FOR UPDATE SKIP LOCKED"}
-    return _numbered(sql.replace("IN {ids}", "= ANY (?::bigint[])").format(**locks))[0].encode()
+    return numbered(sql.replace("IN {ids}", "= ANY (?::bigint[])").format(**locks))[0].encode()
 
 
 def _in_chunks(sql: str, rows: Sequence[Row]) -> Iterator[tuple[str, Iterable[object]]]:
@@ -66,16 +60,18 @@ class PostgresConnection(Connection):
     def __init__(self, raw: Raw, patience: Millis) -> None:
         self.raw, self._patience = raw, patience
         self.cursor = psycopg.RawCursor(raw, row_factory=tuple_row)
+        self._codec = text.codec_of(*map(raw.info.parameter_status, ("server_encoding", "client_encoding")))
         self.begun(0)
 
     def begun(self, now: Millis) -> None:
-        self._now, self._exclusive, self.was_exclusive, self.notified = now, False, False, False
+        self._now = now
+        self._exclusive = self.was_exclusive = self.notified = False
 
     def run(self, sql: str, *values: object) -> int:
-        return self.cursor.execute(_render(sql), values).rowcount
+        return self.cursor.execute(render(sql), self.storable(values)).rowcount
 
     def rows(self, sql: str, *values: object) -> list[Row]:
-        return self.cursor.execute(_render(sql), values).fetchall()
+        return self.cursor.execute(render(sql), self.storable(values)).fetchall()
 
     def insert(self, sql: str, rows: Sequence[Row]) -> Sequence[int]:
         ids = [id for many, values in _in_chunks(sql, rows) for id in self.column(f"{many} RETURNING id", *values)]
@@ -137,55 +133,8 @@ class PostgresConnection(Connection):
             self._exclusive = False  # a lock taken since the savepoint goes with it
             raise
 
-    @contextmanager
-    def for_host(self, deadline: Millis | None, read_only: bool = False) -> Iterator[HostSql]:
-        host, usual = _HostSql(self.raw, deadline), "".join(f"SET LOCAL {name} TO DEFAULT; " for name in PLANNING)
-        self.script(f"{usual}SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = {int(deadline or 0)}")
-        try:
-            yield host
-        except errors.QueryCanceled as error:
-            raise host.too_slow() from error
-        except errors.ReadOnlySqlTransaction as error:
-            if read_only:
-                raise Conflict("tables.read() cannot write: use tables.write()") from error
-            raise
-        finally:
-            host.raw = None
-        if self.raw.info.transaction_status != TransactionStatus.INTRANS:
-            raise Conflict("a statement of the host's failed, which on PostgreSQL fails its whole transaction")
+    def for_host(self, deadline: Millis | None, read_only: bool = False) -> AbstractContextManager[HostSql]:
+        raise Conflict("the host's SQL goes through a connection of Bide's own")
 
-
-class _HostSql(HostSql):
-    def __init__(self, raw: Raw, deadline: Millis | None) -> None:
-        self.raw: Raw | None = raw
-        self._deadline, self._began = deadline, time.monotonic()
-
-    def too_slow(self) -> Conflict:
-        return Conflict(f"the host's SQL took over {Duration(self._deadline or 0)}: commit smaller batches")
-
-    def execute(self, sql: str, parameters: Any = ()) -> Any:
-        statement, (values,) = _bound(sql, [parameters])
-        return self._cursor(sql).execute(statement, values, prepare=True)  # prepared, it can be only one statement
-
-    def executemany(self, sql: str, rows: Iterable[Any]) -> Any:
-        cursor = self._cursor(sql)
-        if listed := list(rows):
-            cursor.executemany(*_bound(sql, listed))
-        return cursor
-
-    def _cursor(self, sql: str) -> psycopg.RawCursor[Row]:
-        if self.raw is None:
-            raise Conflict("this transaction has ended")
-        if _ENDS_TRANSACTION.match(sql):
-            raise Conflict("the host's SQL may not end the transaction")
-        if self._deadline is not None and time.monotonic() - self._began > self._deadline / 1000:
-            raise self.too_slow()
-        return psycopg.RawCursor(self.raw)
-
-
-def _bound(sql: str, rows: list[Any]) -> tuple[bytes, list[Any]]:
-    """Values are marked as on SQLite, so that an app moves between the stores unchanged."""
-    if not rows[0]:
-        return sql.encode(), rows
-    statement, names = _numbered(sql, named := isinstance(rows[0], Mapping))
-    return statement.encode(), [[row[name] for name in names] for row in rows] if named else rows
+    def storable(self, values: Sequence[object]) -> Sequence[object]:
+        return values if self._codec is None else text.storable(values, self._codec)

@@ -1,91 +1,145 @@
-"""LISTEN, on a connection of its own that comes back by itself."""
+"""LISTEN, on a connection of its own that comes back by itself. Where notifications do not arrive, it polls."""
 
+import logging
 import os
 import selectors
 import socket
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Protocol
 
 import psycopg
 
-from bide.store.base import Ownership
-from bide.store.postgres.server import Raw, Server
+from bide.model.errors import StoreError
+from bide.store.postgres.server import BoundedConnection, Server
 
+POOLER_ADVICE = (
+    "notifications do not arrive, as behind a pooler in transaction mode, so work is found only by polling: "
+    "give owners a direct connection, or a pooler in session mode"
+)
+_POLL = 0.5
 _LONGEST_RETRY = 2.0
+_RECHECK = 300.0  # a connection that has frozen, with its socket still open, shows it only when it is asked
+_ECHO_PATIENCE, _POOLED_ECHO_PATIENCE = 5.0, 0.5
+
+log = logging.getLogger("bide")
+
+
+class Source(Protocol):
+    """The store, as a listener uses it."""
+
+    server: Server
+
+    def announce(self, channel: str) -> None:
+        """Notify the channel through another connection than the listener's."""
+
+    def mark_present(self, name: str, present: bool) -> None:
+        """Say for the next few seconds that a process is there, although it has no listening connection."""
 
 
 class Listener:
-    """Returns once it listens, or has failed to for the first time."""
+    """Returns once it listens, or has failed to for the first time. Only an owner's listener has a `presence`."""
 
-    def __init__(self, server: Server, channels: Sequence[str], name: str, heard: Callable[[], None]) -> None:
-        self._server, self._name, self._heard = server, name, heard
+    def __init__(
+        self, source: Source, channels: Sequence[str], heard: Callable[[], None], presence: str | None = None
+    ) -> None:
+        self._source, self._heard, self._presence = source, heard, presence
         self._listens = "; ".join(f"LISTEN {channel}" for channel in channels)
+        self._echo = f"bide_echo_{os.urandom(8).hex()}"
         self._closing, self._closed = socket.socketpair()
+        self._polling = False
         self._tried = threading.Event()
         self._thread = threading.Thread(target=self._run, name="bide-listener", daemon=True)
         self._thread.start()
         self._tried.wait()
-
-    def _run(self) -> None:
-        pause = 0.0
-        with self._closed:
-            while not _readable([self._closed], pause):
-                pause = min(_LONGEST_RETRY, 0.05 + pause * 1.5)
-                with suppress(psycopg.Error, OSError), self._server.connect(application_name=self._name) as connection:
-                    connection.execute(f"SET idle_session_timeout = 0; {self._listens}".encode())
-                    pause = 0.05
-                    self._listen(connection)
-                self._tried.set()
-
-    def _listen(self, connection: Raw) -> None:
-        if self._tried.is_set():
-            self._heard()  # whatever was sent while we were away is gone
-        self._tried.set()
-        while self._closed not in _readable([connection, self._closed], None):
-            connection.pgconn.consume_input()
-            if list(iter(connection.pgconn.notifies, None)):
-                self._heard()
 
     def close(self) -> None:
         with suppress(OSError), self._closing:
             self._closing.send(b"\0")
         self._thread.join(1)
 
+    def _run(self) -> None:
+        pause = 0.0
+        with self._closed:
+            try:
+                while not _readable([self._closed], pause):
+                    try:
+                        self._listen_or_poll()
+                        pause = 0.05
+                    except (psycopg.Error, OSError, StoreError) as error:
+                        pause = min(_LONGEST_RETRY, 0.05 + pause * 1.5)
+                        if pause > _POLL:  # a restart of the server is no cause for a warning
+                            self._poll(f"LISTEN fails ({_first_line(error)}), so work is found only by polling")
+                    self._tried.set()
+            finally:
+                self._tried.set()
+        if self._polling and self._presence:
+            with suppress(StoreError):
+                self._source.mark_present(self._presence, False)
 
-def _readable(sources: list[Raw | socket.socket], timeout: float | None) -> list[object]:
+    def _listen_or_poll(self) -> None:
+        server = self._source.server
+        if self._presence or server.delivers is not False:  # followers come and go, and rely on an earlier finding
+            with server.connect(application_name=self._presence or "bide follower") as connection:
+                if server.delivers is None or self._presence:
+                    server.delivers = hears_echo(self._source, connection, self._echo)
+                if server.delivers:
+                    connection.execute(f"SET idle_session_timeout = 0; {self._listens}".encode())
+                    self._polling = False
+                    self._listen(connection)
+                    return
+        until = time.monotonic() + _RECHECK
+        self._poll(POOLER_ADVICE)
+        while time.monotonic() < until and not _readable([self._closed], _POLL):
+            self._poll(POOLER_ADVICE)
+
+    def _listen(self, connection: BoundedConnection) -> None:
+        if self._tried.is_set():
+            self._heard()  # whatever was sent while we were away is gone
+        self._tried.set()
+        while self._closed not in (ready := _readable([connection, self._closed], _RECHECK)):
+            if ready:
+                connection.pgconn.consume_input()
+                if list(iter(connection.pgconn.notifies, None)):
+                    self._heard()
+            else:
+                connection.execute(b"")
+                if list(connection.notifies(timeout=0)):
+                    self._heard()
+
+    def _poll(self, cause: str) -> None:
+        try:
+            if self._presence:
+                self._source.mark_present(self._presence, True)
+            elif self._source.server.delivers is not False:
+                self._source.announce(self._echo)
+        except StoreError:
+            return  # the whole server is out of reach, which is not for a listener to report
+        if self._presence and not self._polling:
+            log.warning("the store %s: %s", self._source.server.shown, cause)
+        self._polling = True
+        self._tried.set()
+        self._heard()
+
+
+def hears_echo(source: Source, connection: BoundedConnection, channel: str) -> bool:
+    """Whether a notification from another connection reaches this one. A pooler may accept LISTEN, and deliver none."""
+    connection.execute(f"LISTEN {channel}".encode())
+    source.announce(channel)
+    patience = _POOLED_ECHO_PATIENCE if connection.pooled else _ECHO_PATIENCE
+    heard = bool(list(connection.notifies(timeout=patience, stop_after=1)))
+    connection.execute(f"UNLISTEN {channel}".encode())
+    return heard
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+def _readable(sources: list[BoundedConnection | socket.socket], timeout: float | None) -> list[object]:
     with selectors.DefaultSelector() as selector:
         for source in sources:
             selector.register(source, selectors.EVENT_READ)
         return [key.fileobj for key, _ in selector.select(timeout)]
-
-
-class SharedOwnership(Ownership):
-    """Anyone may be an owner. It is present for as long as its listening connection is."""
-
-    descriptor = None
-
-    def __init__(self, server: Server, channel: str) -> None:
-        self._server, self._channel = server, channel
-        self.presence = f"bide owner {os.urandom(8).hex()}"
-        self._listener: Listener | None = None
-
-    def take(self) -> bool:
-        return True
-
-    def stand_by(self, taken: Callable[[], None]) -> None:
-        taken()
-
-    def listen(self, notified: Callable[[], None]) -> None:
-        self._listener = Listener(self._server, (self._channel,), self.presence, notified)
-
-    def notify_followers(self) -> None:
-        """Each step's commit does."""
-
-    def give_way(self) -> None:
-        """Clients do not wait for owners here."""
-
-    def release(self) -> None:
-        if self._listener:
-            self._listener.close()
-            self._listener = None

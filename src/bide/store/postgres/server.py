@@ -1,14 +1,19 @@
 """A server's address: connecting to it, and speaking of it without its password."""
 
 import re
-from typing import Any
+import time
+from typing import Any, TypeVar
 
 import psycopg
 from psycopg import errors
+from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
 
 from bide.model.errors import InvalidInput, StoreBusy, StoreError
+from bide.model.units import SECOND, Duration, Millis
 
+T = TypeVar("T")
+OLDEST_SERVER = 14
 Raw = psycopg.Connection[Any]
 # A peer that has vanished must be noticed well within a lease. The address may set any of these itself.
 _DEFAULTS = {
@@ -19,36 +24,66 @@ _DEFAULTS = {
     "tcp_user_timeout": 15_000,
     "fallback_application_name": "bide",
 }
-# A lost connection, a shutdown or failover, a deadlock, a lock or a transaction that was held too long, no room.
-_PASSING = re.compile(r"08...|57P0.|25006|40001|40P01|55P03|25P03|53[23]00")
+# A lost connection, a shutdown or failover, a deadlock, a timeout or an administrator's cancel, or no room.
+_PASSING = re.compile(r"08...|57P0.|57014|25006|26000|40001|40P01|55P03|25P0[34]|53[23]00")
 _REFUSALS = re.compile(
     r"authentication failed|no password supplied|does not exist|no pg_hba|permission denied|invalid \w+ value|bad value"
-    r"|SSL was required|certificate"
+    r"|SSL was required|certificate|no such database|unsupported startup parameter"
 )
 
 
-class Server:
-    def __init__(self, url: str) -> None:
-        # libpq would read part of such a password as the host, and quote it in its errors.
-        address = url.partition("://")[2]
+class BoundedConnection(psycopg.Connection[Any]):
+    """It gives up on a server that says nothing. Keepalives do not notice one that has frozen, or a proxy that has."""
+
+    patience: Millis | None = 5 * SECOND
+    pooled = False
+
+    def wait(self, gen: PQGen[T], *arguments: Any, **options: Any) -> T:
+        return super().wait(gen if self.patience is None else self._bounded(gen, self.patience), *arguments, **options)
+
+    def _bounded(self, gen: PQGen[T], patience: Millis) -> PQGen[T]:
+        heard_at = time.monotonic()
         try:
-            if re.search(r"[@/].*@", address.partition("?")[0]) or re.search(
-                r"^[^/]*\?.*@|^[^/@]*:[^@]*\D[^@]*/.*@", address
-            ):
-                raise ValueError
-            self._settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
-        except (psycopg.Error, ValueError):
-            raise InvalidInput(
-                "the store's address is not understood: write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
-                "with any @ / ? or % in the password percent-encoded"
-            ) from None
+            awaited = next(gen)
+            while True:
+                ready = yield awaited  # psycopg resumes us ten times a second, whether or not anything has come
+                if ready:
+                    heard_at = time.monotonic()
+                elif time.monotonic() - heard_at > patience / 1000:
+                    self.pgconn.finish()
+                    raise psycopg.OperationalError(f"it has not answered for {Duration(patience)}")
+                awaited = gen.send(ready)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+
+class Server:
+    def __init__(self, address: str) -> None:
+        self.delivers: bool | None = None
+        """Whether notifications reach a listener, once one has tried."""
+        self._settings: dict[str, Any] = _DEFAULTS | _parse(address)
         user, host, port, database = (self._settings.get(key) for key in ("user", "host", "port", "dbname"))
         self.shown = (
             f"postgresql://{f'{user}@' if user else ''}{host or ''}{f':{port}' if port else ''}/{database or ''}"
         )
 
-    def connect(self, **settings: Any) -> Raw:
-        return psycopg.connect(autocommit=True, client_encoding="utf8", **(self._settings | settings))
+    def connect(self, **settings: Any) -> BoundedConnection:
+        settings = self._settings | settings
+        settings["client_encoding"] = "utf8"
+        connection = BoundedConnection.connect(autocommit=True, prepare_threshold=None, **settings)
+        try:
+            if (version := connection.info.server_version // 10_000) < OLDEST_SERVER:
+                raise StoreError(
+                    f"the store {self.shown} is PostgreSQL {version}, and Bide needs {OLDEST_SERVER} or later"
+                )
+            # A pooler answers for many server processes, so it makes up the process id that it gives a client.
+            ((process,),) = connection.execute("SELECT pg_backend_pid()").fetchall()
+            connection.pooled = process != connection.info.backend_pid
+        except BaseException:
+            connection.close()
+            raise
+        return connection
 
     def explain(self, error: BaseException, committing: bool = False) -> StoreError | None:
         """The error in Bide's terms if the store is at fault, and not the statement."""
@@ -65,5 +100,26 @@ class Server:
         lost = error.sqlstate is None and isinstance(error, psycopg.OperationalError)
         if not (raced or lost or _PASSING.fullmatch(error.sqlstate or "")):
             return None
+        committing = committing and (lost or error.diag.severity_nonlocalized != "ERROR")
         doubt = "what was being written may or may not be stored" if committing else "nothing was changed"
         return StoreBusy(f"the store {self.shown} is not available ({cause}), and {doubt}: try again when it is back")
+
+
+def _parse(address: str) -> dict[str, Any]:
+    """A URL as libpq, SQLAlchemy or Django would take it, or libpq's key=value form."""
+    try:
+        if scheme := re.match(r"[\w+:]+://", address):
+            rest = address[scheme.end() :]
+            # libpq would read part of such a password as the host, and quote it in its errors.
+            if re.search(r"[@/].*@", rest.partition("?")[0]) or re.search(
+                r"^[^/]*\?.*@|^[^/@]*:[^@]*\D[^@]*/.*@", rest
+            ):
+                raise ValueError
+            rest = re.sub(r"(?<=[?&])ssl=(?!true\b)", "sslmode=", rest)  # asyncpg's name for it
+            address = f"postgresql://{rest}"
+        return dict(conninfo_to_dict(address))
+    except (psycopg.Error, ValueError):
+        raise InvalidInput(
+            "the store's address is not understood: write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
+            "with any @ / ? or % in the password percent-encoded, or host=HOST dbname=DATABASE"
+        ) from None

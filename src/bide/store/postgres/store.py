@@ -10,26 +10,21 @@ from psycopg.pq import TransactionStatus
 
 from bide.model.clock import Clock
 from bide.model.errors import Conflict, InvalidInput, StoreError
-from bide.model.units import Millis
+from bide.model.units import SECOND, Millis
 from bide.store import meta, schema
 from bide.store.base import Connection, Ownership, Stop, Store
 from bide.store.meta import OwnerRecord
-from bide.store.postgres.dialect import NOW, PLANNING, PostgresConnection
-from bide.store.postgres.listener import Listener, SharedOwnership
+from bide.store.postgres.connection import Mode, OwnConnection
+from bide.store.postgres.dialect import NOW, PostgresConnection
+from bide.store.postgres.listener import POOLER_ADVICE, Listener, hears_echo
+from bide.store.postgres.ownership import SharedOwnership
 from bide.store.postgres.server import Server
 
 T = TypeVar("T")
 _MOST_IDLE = 4
-_CLIENT_PATIENCE = 30_000
-
-
-def _opening(mode: str, **settings: object) -> bytes:
-    """Begin, and read the time, in one round trip. The settings are local, so a pooler may pass the connection on."""
-    local = "".join(f", set_config('{name}', '{value}', true)" for name, value in (PLANNING | settings).items())
-    synced = (
-        "CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
-    )
-    return f"BEGIN ISOLATION LEVEL {mode}; SELECT {NOW}, {synced}{local}".encode()
+_CLIENT_PATIENCE = 30 * SECOND
+_LONGEST_CLIENT_STATEMENT = 60 * SECOND
+_PRESENT_FOR = 10 * SECOND
 
 
 class PostgresStore(Store):
@@ -38,21 +33,24 @@ class PostgresStore(Store):
     shared = True
 
     def __init__(self, url: str, app: str, lease: Millis, clock: Clock | None, tenant: str | None = None) -> None:
-        self._server, self._app, self._clock, self._patience = Server(url), app, clock, int(lease) // 4
-        self.location = self._server.shown + (f" (tenant {tenant})" if tenant else "")
+        self.server, self._app, self._clock, self._patience = Server(url), app, clock, int(lease) // 4
+        self.location = self.server.shown + (f" (tenant {tenant})" if tenant else "")
         # A tenant has a schema and channels of its own, so no statement needs to remember to filter.
         self._schema = tenant and f"bide_{tenant}"
         self._work_channel, self._changes = (f"{self._schema or 'bide'}_{news}" for news in ("work", "changes"))
         within = {"search_path": self._schema} if self._schema else {}
-        self._idle: list[PostgresConnection] = []
+        self._idle: list[OwnConnection] = []
         self._pid = os.getpid()
-        self._identity: tuple[str, str] | None = (
-            None  # its uid and schema, once its tables have been found to be current
-        )
-        self._reading = _opening("REPEATABLE READ READ ONLY", **within)
-        self._writing = _opening("READ COMMITTED", lock_timeout=_CLIENT_PATIENCE, **within)
-        self._stepping = _opening(
-            "READ COMMITTED", lock_timeout=self._patience, idle_in_transaction_session_timeout=self._patience, **within
+        # The store's uid and schema are known once its tables have been found to be current.
+        self._identity: tuple[str, str] | None = None
+        self._reading = Mode.of("REPEATABLE READ READ ONLY", _LONGEST_CLIENT_STATEMENT, **within)
+        self._writing = Mode.of("READ COMMITTED", _LONGEST_CLIENT_STATEMENT, lock_timeout=_CLIENT_PATIENCE, **within)
+        self._stepping = Mode.of(
+            "READ COMMITTED",
+            max(int(lease), 5 * SECOND),
+            lock_timeout=self._patience,
+            idle_in_transaction_session_timeout=self._patience,
+            **within,
         )
 
     def migrate(self) -> None:
@@ -72,7 +70,7 @@ class PostgresStore(Store):
         return self._transaction(self._writing)
 
     def step(self) -> AbstractContextManager[Connection]:
-        return self._transaction(self._stepping, f"NOTIFY {self._changes}; ")
+        return self._transaction(self._stepping, [self._changes])
 
     @contextmanager
     def joined(self, connection: object) -> Iterator[Connection]:
@@ -95,13 +93,31 @@ class PostgresStore(Store):
             db.run("SELECT set_config('search_path', ?, true), pg_notify(?, '')", callers_path, self._work_channel)
 
     def ownership(self) -> Ownership:
-        return SharedOwnership(self._server, self._work_channel)
+        return SharedOwnership(self, self._work_channel)
 
     def follow(self, changed: Callable[[], None]) -> Stop:
-        return Listener(self._server, (self._changes, self._work_channel), "bide follower", changed).close
+        return Listener(self, (self._changes, self._work_channel), changed).close
+
+    def announce(self, channel: str) -> None:
+        with self._transaction(self._stepping, [channel], checked=False):
+            pass
+
+    def mark_present(self, name: str, present: bool) -> None:
+        with self._transaction(self._stepping) as db:
+            db.run(
+                """DELETE FROM bide_presence WHERE name IN (
+                    SELECT name FROM bide_presence WHERE name = ? OR until < ? {skip_locked}
+                )""",
+                name,
+                db.now(),
+            )
+            if present:
+                db.run("INSERT INTO bide_presence VALUES (?, ?)", name, db.now() + _PRESENT_FOR)
 
     def living(self, db: Connection, owners: Sequence[OwnerRecord]) -> list[OwnerRecord]:
-        present = set(db.column("SELECT application_name FROM pg_stat_get_activity(NULL)")) if owners else set()
+        query = """SELECT application_name FROM pg_stat_get_activity(NULL)
+            UNION ALL SELECT name FROM bide_presence WHERE until > ?"""
+        present = set(db.column(query, db.now())) if owners else set()
         return [
             owner
             for owner in owners
@@ -112,7 +128,11 @@ class PostgresStore(Store):
         with self.read() as db:
             needed = {"fsync": "a crash can lose accepted runs", "autovacuum": "claiming will slow down"}
             off = [name for name in needed if db.value("SELECT current_setting(?)", name) == "off"]
-        return [f"the server has {name} off, so {needed[name]}: turn it on" for name in off]
+        problems = [f"the server has {name} off, so {needed[name]}: turn it on" for name in off]
+        with suppress(psycopg.Error), self.server.connect() as connection:
+            if not hears_echo(self, connection, f"bide_echo_{os.urandom(8).hex()}"):
+                problems.append(POOLER_ADVICE)
+        return problems
 
     def backup(self, path: str) -> None:
         raise Conflict(f"{self.location} is a PostgreSQL store: back it up with pg_dump")
@@ -128,10 +148,10 @@ class PostgresStore(Store):
             connection.raw.close()
 
     @contextmanager
-    def _transaction(self, opening: bytes, closing: str = "", checked: bool = True) -> Iterator[Connection]:
+    def _transaction(self, mode: Mode, channels: Sequence[str] = (), checked: bool = True) -> Iterator[Connection]:
         db, committing = None, False
         try:
-            db = self._begin(opening)
+            db = self._begin(mode)
             if checked and self._identity is None:
                 if not schema.is_current(db):
                     raise StoreError(
@@ -140,38 +160,35 @@ class PostgresStore(Store):
                 query = "SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = 'bide_store'::regclass"
                 self._identity = meta.uid(db), db.value(query)
             yield db
-            committing = opening is not self._reading
-            db.script(f"{closing}{f'NOTIFY {self._work_channel}; ' if db.notified else ''}COMMIT")
+            committing = mode is not self._reading
+            db.commit([*channels, self._work_channel] if db.notified else channels)
         except psycopg.Error as error:
             if db:
                 db.raw.close()  # after a failover it would lead to the wrong server
-            if explained := self._server.explain(error, committing):
+            if explained := self.server.explain(error, committing):
                 raise explained from None
             raise
         finally:
             if db:
                 self._give_back(db)
 
-    def _begin(self, opening: bytes) -> PostgresConnection:
-        while True:
-            idle = self._take_idle()
-            db = idle or PostgresConnection(self._server.connect(), self._patience)
-            try:
-                cursor = db.cursor.execute(opening, prepare=False)
-            except psycopg.Error:
-                db.raw.close()
-                if idle is None:
-                    raise
-                continue  # the server has restarted since this connection was used
-            while cursor.nextset():
-                pass
-            self._set_time(db, cursor.fetchall()[0][0])
-            return db
+    def _begin(self, mode: Mode) -> OwnConnection:
+        idle = self._take_idle()
+        db = idle or OwnConnection(self.server.connect(), self._patience)
+        try:
+            self._set_time(db, db.begin(mode))
+        except psycopg.Error:
+            db.raw.close()
+            if idle is None:
+                raise
+            self.close()  # the server has restarted or frozen since that one was used, so the others are no better
+            return self._begin(mode)
+        return db
 
     def _set_time(self, db: PostgresConnection, servers: Millis) -> None:
         db.begun(servers if self._clock is None else self._clock.wall())
 
-    def _take_idle(self) -> PostgresConnection | None:
+    def _take_idle(self) -> OwnConnection | None:
         if self._pid != os.getpid():  # they are the parent's, and psycopg lets them go without closing them
             self._idle, self._pid = [], os.getpid()
         try:
@@ -179,10 +196,8 @@ class PostgresStore(Store):
         except IndexError:
             return None
 
-    def _give_back(self, db: PostgresConnection) -> None:
-        if db.raw.info.transaction_status == TransactionStatus.INTRANS:
-            with suppress(psycopg.Error):
-                db.raw.rollback()
+    def _give_back(self, db: OwnConnection) -> None:
+        db.roll_back()
         if db.raw.info.transaction_status == TransactionStatus.IDLE and len(self._idle) < _MOST_IDLE:
             self._idle.append(db)
         else:
