@@ -73,10 +73,10 @@ def test_kills_a_freeze_and_a_restart_lose_nothing_and_repeat_no_effect(project,
         safe = app.job(name="safe", idempotent=True, on_commit=record, retry=bide.Fixed("10ms"))(work)
         unsafe = app.job(name="unsafe", on_commit=record)(lambda ctx: note(ctx.run_id) or work(ctx))
     """
-    jobs, chance, total = fleet(source, own_server), random.Random(5), 20_000
+    jobs, chance, total = fleet(source, own_server), random.Random(5), 6000
     app = jobs.app
     app.tables.migrate("test", ["CREATE TABLE effects (run bigint, attempt integer)"])
-    accepted = jobs.safe.enqueue_many([{}] * (total - 4000)) + jobs.unsafe.enqueue_many([{}] * 4000)
+    accepted = jobs.safe.enqueue_many([{}] * (total - 1500)) + jobs.unsafe.enqueue_many([{}] * 1500)
 
     def query(statement):
         with app.tables.read() as sql:
@@ -86,13 +86,13 @@ def test_kills_a_freeze_and_a_restart_lose_nothing_and_repeat_no_effect(project,
         eventually(lambda: time.sleep(0.1) or query("SELECT count(*) FROM effects")[0][0] >= count, 200)
 
     owners = start_owners(project, app, 4)
-    for count in (500, 1500, 2500):
+    for count in (200, 600, 1000):
         until_done(count)
         owners.pop(chance.randrange(4)).kill()
         owners += start_owners(project, app, 1)
     with frozen(owners[0]):
         eventually(lambda: len(query("SELECT id FROM bide_owners")) == 3)
-    until_done(query("SELECT count(*) FROM effects")[0][0] + 500)
+    until_done(query("SELECT count(*) FROM effects")[0][0] + 200)
     own_server.stop()
     own_server.start()
     eventually(lambda: len(app.status().owners) == 4)

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import psycopg
@@ -33,7 +34,8 @@ class PostgresHostSql(HostSql):
     def execute(self, sql: str, parameters: Any = ()) -> Any:
         statement, (values,) = _bound(sql, [parameters])
         cursor = self._cursor(sql)
-        with cursor.connection.pipeline():  # there it can be only one statement, so none can hide a COMMIT
+        # In a pipeline the server takes only one statement at a time, so a COMMIT cannot follow a semicolon.
+        with cursor.connection.pipeline() if ";" in sql else nullcontext():
             return cursor.execute(statement, values)
 
     def executemany(self, sql: str, rows: Iterable[Any]) -> Any:
