@@ -365,7 +365,7 @@ def test_the_hosts_tables_are_migrated_only_when_asked_and_old_code_goes_on(proj
         source = f"import bide; app = bide.App('shop'); app.tables.migrate('own', {scripts[:count]})"
         (project.folder / f"{name}.py").write_text(source)
     project.bide("--app", "old:app", "--store", url, "migrate")
-    assert "run `bide migrate`" in project.bide("--app", "new:app", "--store", url, "status", expect=1)
+    assert "run `bide migrate`" in project.bide("--app", "new:app", "--store", url, "run", "--until-idle", expect=1)
     project.bide("--app", "new:app", "--store", url, "migrate")
     for name in ("old", "new"):
         project.bide("--app", f"{name}:app", "--store", url, "run", "--until-idle")

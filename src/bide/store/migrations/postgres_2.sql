@@ -57,3 +57,5 @@ CREATE TABLE bide_presence (
     name  text PRIMARY KEY,
     until bigint NOT NULL
 );
+
+UPDATE bide_store SET import_path = 'bide.cli.default_app:app' WHERE import_path = 'bide.own_app:app';
