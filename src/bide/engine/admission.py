@@ -23,7 +23,7 @@ class Admitter:
         """Store runs that differ only in their payload. Runs that merge are bounded by that, and need no count."""
         found = pending.job_and_newest_run(db, spec.name)
         if found is None:
-            raise jobs.missing(db, spec.name)
+            return self.admit(db, jobs.named_or_renamed(db, spec.name).spec, runs, now, bounded)
         job, newest = found
         first = runs[0]
         holder = None if first.unique is None else pending.holder_of(db, job, first.unique)

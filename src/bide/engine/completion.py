@@ -149,7 +149,7 @@ def store_changes(work: Work, job: JobRecord, attempt: Attempt, changes: Changes
         jobs.save_state(db, job.id, changes.job_state)
     children: list[int] = []
     for child in changes.children:
-        target = work.catalog.named.get(child.job) or jobs.named(db, child.job)
+        target = work.catalog.named.get(child.job) or jobs.named_or_renamed(db, child.job)
         child.parent, child.depth = attempt.run, attempt.depth + 1
         children += work.admitter.admit(db, target.spec, [child], work.now)[0]
     if children:

@@ -71,6 +71,7 @@ class JobSpec(Value):
         version: int = 1,
         payload: str = "{}",  # what a triggered or manual run is given; empty if the handler needs more
         reconciler: str | None = None,
+        renamed_from: str | None = None,
         extension: str | None = None,
         routed: bool = False,
         scope: str = "this_device",
@@ -104,6 +105,7 @@ class JobSpec(Value):
         self.version = whole_number(version, "version", most=MAX_VERSION)
         self.payload = payload
         self.reconciler = reconciler
+        self.renamed_from = None if renamed_from is None else valid_name(renamed_from, "job")
         self.extension = extension
         self.routed: bool = instance_of(routed, bool, "routed", "True")
         self.scope = one_of(scope, "scope", ("this_device", "any_device"))

@@ -9,7 +9,7 @@ import msgspec
 from bide.model.errors import ErrorClass, NotFound
 from bide.model.records import Cause, Lane
 from bide.model.spec import DEFAULT_QUEUE
-from bide.model.states import Ending, Origin, Priority, State
+from bide.model.states import ACTIVE, Ending, Origin, Priority, State
 from bide.model.units import Millis, optional_datetime, to_datetime, to_millis
 from bide.model.views import Receipt, RunInfo
 from bide.model.work import Progress
@@ -170,6 +170,17 @@ def last_interruptions(db: Connection, job: int, count: int) -> list[tuple[State
 def job_of(db: Connection, id: int) -> int | None:
     job: int | None = db.value("SELECT job_id FROM bide_runs WHERE id = ?", id)
     return job
+
+
+def active_among(db: Connection, ids: Collection[int]) -> set[int]:
+    rows = db.rows("SELECT id, state FROM bide_runs WHERE id IN {ids}", db.ids(ids))
+    return {id for id, state in rows if State(state) in ACTIVE}
+
+
+def payload(db: Connection, id: int) -> tuple[str | None, int]:
+    """A run's stored arguments, unless they were not kept, and their version."""
+    stored, version = db.row("SELECT payload, version FROM bide_runs WHERE id = ?", id) or (None, 0)
+    return stored, version
 
 
 def has_payload(db: Connection, id: int) -> bool:

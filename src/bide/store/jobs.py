@@ -59,6 +59,17 @@ def named(db: Connection, name: str) -> JobRecord:
     return job
 
 
+def renamed(db: Connection) -> dict[str, JobRecord]:
+    """The jobs that have been renamed in code, by their old names. It reads every job."""
+    rows = db.rows(f"{_SELECT} WHERE removal IS NULL AND spec LIKE ?", '%"renamed_from"%')
+    return {job.spec.renamed_from: job for job in map(_record, rows) if job.spec.renamed_from}
+
+
+def named_or_renamed(db: Connection, name: str) -> JobRecord:
+    """For a name that older code gives, or that a workflow stored when it started."""
+    return find(db, name) or renamed(db).get(name) or named(db, name)
+
+
 def missing(db: Connection, name: str) -> NotFound:
     grant = extensions.grant(db, name.partition("/")[0])
     if grant and not grant.consented:

@@ -42,7 +42,7 @@ def enqueue(
     work: Work, flow: Flow, parent: RunRef, step: Step, call: Call, items: list[Item], state: str, waits: bool
 ) -> None:
     db, arguments = work.db, _decode_arguments(flows.arguments(work.db, flow.id))
-    job = work.catalog.named.get(call.job) or jobs.named(db, call.job)
+    job = work.catalog.named.get(call.job) or jobs.named_or_renamed(db, call.job)
     given = {name: value for name, value in arguments.items() if call.takes is None or name in call.takes}
     if step.over_argument and call.takes is None:
         given.pop(step.over_argument, None)
