@@ -19,7 +19,7 @@ PUBLIC = """
     Sensor Signal Startup State Status StoreBusy StoreError Subscription ThermalBelow Trigger Unmetered Wakeups Watch
     ServiceError ServiceForm ServiceStatus
     Arrivals Denied ExtensionInfo PolicyInfo Review RouteDown Step StepInfo Workflow
-    Counters Upcoming
+    Counters Upcoming Enqueue Workers
     Weekly Why find_zone local_zone formats parse_schedule
 """
 

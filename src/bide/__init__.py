@@ -5,6 +5,7 @@ from bide.api.job import Enqueuer, Job
 from bide.api.run import Run
 from bide.api.workflow import Workflow
 from bide.execution.context import Context
+from bide.execution.middleware import Enqueue
 from bide.model import formats
 from bide.model.command import Command
 from bide.model.conditions import (
@@ -36,7 +37,7 @@ from bide.model.errors import (
     StoreError,
 )
 from bide.model.graphs import Step
-from bide.model.limits import Breaker, Budget, Group, Pool, Rate, Wakeups
+from bide.model.limits import Breaker, Budget, Group, Pool, Rate, Wakeups, Workers
 from bide.model.records import Alert, Cause
 from bide.model.retry import Continue, Defer, Delays, Exponential, Fail, Fixed, Retry
 from bide.model.service import ServiceForm, ServiceStatus
@@ -108,6 +109,7 @@ __all__ = [
     "DeviceState",
     "Duration",
     "Ending",
+    "Enqueue",
     "Enqueuer",
     "ErrorClass",
     "Event",
@@ -164,6 +166,7 @@ __all__ = [
     "Watch",
     "Weekly",
     "Why",
+    "Workers",
     "Workflow",
     "find_zone",
     "formats",

@@ -14,7 +14,6 @@ import msgspec
 
 from bide import launch
 from bide.api.app import App
-from bide.engine.ports import GRACE
 from bide.model.errors import BideError, InvalidInput
 from bide.model.service import Form
 from bide.model.units import SECOND, Millis
@@ -28,6 +27,7 @@ from bide.service.processes import Traces
 
 log = logging.getLogger("bide")
 _OVERSTAY_SECONDS = 2
+_START_AGAIN = 75  # EX_TEMPFAIL
 
 
 class _Stopper:
@@ -40,7 +40,7 @@ class _Stopper:
     def stop(self, *_: object) -> None:
         self.asked = True
         if self._session:
-            self._session.stop(GRACE)
+            self._session.stop(None)
 
     def see_out(self, session: Session) -> None:
         self._session = session
@@ -62,7 +62,7 @@ def serve(folder: str, form: Form, began: float) -> int:
     """Return the exit code. A system starts a failed process again."""
     if (intent := intents.load(folder)) is None or form not in intent.forms or intent.folder != folder:
         return 0
-    if form == "on-demand" and sys.platform != "win32":  # launchd has no time limit, and starts one run at a time
+    if form == "on-demand" and sys.platform != "win32":  # launchd has no time limit of its own.
         signal.alarm(intent.time_limit // SECOND + _OVERSTAY_SECONDS)
     traces, stopper = Traces(folder, form), _Stopper()
     handler = RotatingFileHandler(traces.log, maxBytes=2**20, backupCount=1, encoding="utf-8", errors="replace")
@@ -73,32 +73,33 @@ def serve(folder: str, form: Form, began: float) -> int:
         signal.signal(number, stopper.stop)
     try:
         with closing(traces.listen(stopper.stop)), closing(_load(intent)) as app:
-            if form in app.service.desired():  # it may have been turned off before the listener was up
+            if form in app.service.desired():  # It may have been turned off before the listener was up.
                 traces.note_failure(None)
+                traces.restart_wanted = False
                 if form == "resident":
-                    stopper.see_out(app._owning.driver.start(app._owning.purpose(), None, workers=True))
+                    stopper.see_out(app.internals.driver.start(app.internals.purpose(), None, workers=True))
                 else:
                     _do_what_is_due(app, intent, stopper, round((time.monotonic() - began) * 1000))
     except (Exception, SystemExit) as error:
         traces.note_failure(_cause(error))
         log.error("%s", _cause(error), exc_info=not isinstance(error, BideError))
         return 1
-    return 0
+    return _START_AGAIN if traces.restart_wanted else 0
 
 
 def _do_what_is_due(app: App, intent: Intent, stopper: _Stopper, spent: Millis) -> None:
     intent.note_start(spent)
-    headless = Headless(app._owning, intent.working_time(), workers=True)
+    headless = Headless(app.internals, intent.working_time(), workers=True)
     if session := headless.begin():
         stopper.see_out(session)
     if not stopper.asked:
         at = headless.next_start()
-        schedulers.registration(intent.launch("on-demand")).arm(at, app._runtime.clock.wall())
+        schedulers.registration(intent.launch("on-demand")).arm(at, app.internals.runtime.clock.wall())
         launch.set_alarm(intent.folder, at / 1000)
 
 
 def _load(intent: Intent) -> App:
-    with suppress(OSError):  # few apps depend on the folder that they were installed from
+    with suppress(OSError):  # Few apps depend on the folder that they were installed from.
         os.chdir(intent.working_folder)
     os.environ.update(intent.variables)
     sys.path[:0] = [entry for entry in intent.source.search if entry not in sys.path]

@@ -115,7 +115,9 @@ def test_system_exit_is_a_plain_failure(sim, declare):
     assert declare(then=raising(SystemExit(3))).enqueue().wait().error == "SystemExit: 3"
 
 
-def test_only_bounded_text_is_kept_of_a_failure(sim, declare):
+def test_only_bounded_text_is_kept_of_a_failure(sim, declare, caplog):
+    caplog.set_level("CRITICAL", "bide")  # A captured record would hold the exception.
+
     class Large:
         pass
 

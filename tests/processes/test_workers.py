@@ -5,7 +5,7 @@ import pytest
 from support.project import eventually, is_gone
 from support.times import endings
 
-from bide.execution.runners import worker_process
+from bide.execution.runners import workers
 
 
 def test_workers_stay_warm_keep_output_and_commit(project):
@@ -28,7 +28,7 @@ def test_workers_stay_warm_keep_output_and_commit(project):
 
 
 def test_an_idle_worker_exits(project, monkeypatch):
-    monkeypatch.setattr(worker_process, "_LINGER", (0.05, 0.05))
+    monkeypatch.setattr(workers, "_LINGER", (0.05, 0.05))
     monkeypatch.syspath_prepend(project.folder)
     jobs = project.write("job = app.job(name='job', isolation='process')(lambda ctx: os.getpid())")
     with jobs.app.running():
@@ -107,21 +107,17 @@ def test_budgets(project):
     assert "over its budget of 100 MiB" in large.info().error
 
 
-def test_a_run_that_kills_its_worker_is_quarantined_and_its_batch_is_not_blamed(project):
+def test_a_run_that_kills_its_worker_fails_and_its_batch_is_not_blamed(project):
     jobs = project.write("""
         @app.job(idempotent=True)
         def job(ctx, poison: bool = False):
-            if poison and not os.path.exists("cured"):
+            if poison:
                 os.kill(os.getpid(), 9)
     """)
     runs = jobs.job.enqueue_many({"poison": n == 300} for n in range(400))
     project.bide("run", "--until-idle", "--quiet")
-    assert (endings(runs[300]), "quarantined" in jobs.app.why("job").codes) == (["died"] * 4, True)
-    (project.folder / "cured").touch()
-    project.bide("resume", "job")
-    project.bide("run", "--until-idle", "--quiet")
+    assert (endings(runs[300]), runs[300].state) == (["died"] * 4, "failed")
     assert {(run.state, run.attempts) for run in jobs.app.runs(limit=400) if run.id != 301} == {("succeeded", 1)}
-    assert runs[300].state == "succeeded"
 
 
 def test_runs_whose_module_fails_to_import_are_held_and_shown(project):

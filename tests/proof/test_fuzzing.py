@@ -22,7 +22,7 @@ from bide.model.spec import JobSpec
 from bide.model.states import Ending
 from bide.model.triggers import parse_weekly
 from bide.model.value import from_json
-from bide.model.work import Outcome
+from bide.model.work import Ended, Outcome
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 
@@ -129,8 +129,10 @@ def test_a_workers_frames():
         with ours, theirs:
             send(theirs)
             theirs.shutdown(socket.SHUT_WR)
-            return ours.recv(65536, socket.MSG_PEEK), Channel(ours).receive_one()
+            return ours.recv(65536, socket.MSG_PEEK), next(iter(Channel(ours)), None)
 
-    sample, frame = exchange(lambda end: Channel(end).send(Outcome(1, Ending.FAILED, 2, 3, error="oh", effects=["a"])))
-    assert frame.error == "oh"
+    sample, frame = exchange(
+        lambda end: Channel(end).send(Ended(1, [Outcome(1, Ending.FAILED, 2, 3, error="oh", effects=["a"])], True))
+    )
+    assert frame.outcomes[0].error == "oh"
     fuzz(lambda given: exchange(lambda end: end.sendall(given)), sample, (EOFError,))

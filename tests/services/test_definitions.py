@@ -104,7 +104,7 @@ def test_the_launch_agent(launchd, form, own):
             "ProgramArguments": ["/opt/a b/python", "-P", SCRIPT, AGENT.folder],
             "EnvironmentVariables": {"BIDE_SERVICE": "marker"},
             "RunAtLoad": True,
-            "ExitTimeOut": 30,
+            "ExitTimeOut": 604800,
             **own,
         }
     ]

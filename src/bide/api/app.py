@@ -16,12 +16,13 @@ from bide.api.webhooks import Secret
 from bide.api.workflow import Workflow
 from bide.engine import triggers
 from bide.engine.clock_jumps import trusted_time
-from bide.engine.ports import GRACE, Limits
+from bide.engine.ports import Limits
 from bide.execution.context import Context
+from bide.execution.middleware import Enqueue, as_hook
 from bide.model.command import Command
 from bide.model.device import Sensor
 from bide.model.errors import Conflict, InvalidInput
-from bide.model.limits import Wakeups
+from bide.model.limits import Wakeups, Workers
 from bide.model.spec import JobOptions, JobSpec
 from bide.model.states import State
 from bide.model.triggers import OnAlert, valid_scope
@@ -42,8 +43,10 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_AroundEnqueue = TypeVar("_AroundEnqueue", bound=Callable[[Enqueue], object])
+_AroundAttempt = TypeVar("_AroundAttempt", bound=Callable[[Context], object])
+_Lifespan = TypeVar("_Lifespan", bound=Callable[[], object])
 MOST_CONCURRENCY = 1000
-_GRACE = Duration(GRACE)
 
 
 class _Decorator(Protocol):
@@ -65,6 +68,7 @@ class App:
         tenant: str | None = None,
         coordinator: str | None = None,
         concurrency: int | None = None,
+        workers: Workers | None = None,
         max_pending: int = 1_000_000,
         history: DurationLike = "7d",
         history_rows: int = 100_000,
@@ -87,6 +91,7 @@ class App:
         self._runtime = Runtime(name, limits, sensors, coordinator)
         self._runtime.tenant = tenant and valid_tenant(tenant)
         self._runtime.place(data_dir, store)
+        self._runtime.workers = instance_of(workers, Workers, "workers", "bide.Workers(processes=2)") or Workers()
         self._control = self._owning = OwnerControl(self._runtime)
         self._workflows: dict[str, Workflow] = {}
         self.tables = Tables(self._runtime)
@@ -119,6 +124,11 @@ class App:
         from bide.api.policies import Privacy
 
         return Privacy(self._runtime)
+
+    @property
+    def workers(self) -> Workers:
+        """How this app's owners use worker processes, unless one is told otherwise."""
+        return self._runtime.workers
 
     def configure(
         self,
@@ -170,6 +180,21 @@ class App:
         if not callable(function):
             raise InvalidInput(f"a job's settings are given by name: @app.job(name={function!r})")
         return declarations.declare(self._control, function, options)
+
+    def around_enqueue(self, middleware: _AroundEnqueue) -> _AroundEnqueue:
+        """Add middleware: a function that is given a `bide.Enqueue` and yields once, while the runs are stored."""
+        self._runtime.hooks.around_enqueue.append(as_hook(middleware, "around_enqueue", may_be_async=False))
+        return middleware
+
+    def around_attempt(self, middleware: _AroundAttempt) -> _AroundAttempt:
+        """Add middleware: a function, plain or async, that is given the context and yields while the handler runs."""
+        self._runtime.hooks.around_attempt.append(as_hook(middleware, "around_attempt"))
+        return middleware
+
+    def lifespan(self, lifespan: _Lifespan) -> _Lifespan:
+        """Add a function, plain or async, that yields a dict for `ctx.resources` in each process that runs attempts."""
+        self._runtime.hooks.lifespans.append(as_hook(lifespan, "lifespan"))
+        return lifespan
 
     def workflow(self, name: str, **options: Unpack[JobOptions]) -> Workflow:
         """Declare a workflow, and add its steps to what this returns. Its settings say when a run of it may begin."""
@@ -289,20 +314,22 @@ class App:
             self.remove(alerts.JOB)
 
     def running(
-        self, *, workers: bool = False, concurrency: int | None = None, grace: DurationLike = _GRACE
+        self, *, workers: bool | Workers = False, concurrency: int | None = None, grace: DurationLike | None = None
     ) -> Running:
         """Run jobs in the background for the length of a `with` block, in threads or in worker processes."""
-        return Running(self._control, workers, _concurrency(concurrency), Duration.parse(grace, "grace"))
+        return Running(self._control, workers, _concurrency(concurrency), Duration.optional(grace, "grace"))
 
-    def drain(self, *, workers: bool = False, concurrency: int | None = None, grace: DurationLike = _GRACE) -> None:
+    def drain(
+        self, *, workers: bool | Workers = False, concurrency: int | None = None, grace: DurationLike | None = None
+    ) -> None:
         """Run jobs, or wait on the owner that does, until nothing is running and nothing may start now."""
-        self._control.drain(workers, _concurrency(concurrency), Duration.parse(grace, "grace"))
+        self._control.drain(workers, _concurrency(concurrency), Duration.optional(grace, "grace"))
 
     def finish(
         self,
         runs: Iterable[Run[Any]],
         *,
-        workers: bool = False,
+        workers: bool | Workers = False,
         timeout: DurationLike | None = None,
         wait_for_retries: bool = True,
         on_change: Callable[[list[RunInfo]], None] | None = None,

@@ -11,7 +11,7 @@ from bide.api.run import checked_verdict
 from bide.api.workflow import Workflow
 from bide.engine.definitions import define
 from bide.execution.context import Context
-from bide.execution.handler import Handler, OnCommit
+from bide.execution.handler import Handler, OnCommit, RetryDelay
 from bide.execution.payloads import Migration, Signature
 from bide.model.command import Command
 from bide.model.errors import Conflict, InvalidInput
@@ -44,6 +44,7 @@ class _CodeOptions(TypedDict, total=False):
     reconcile: Callable[..., Any]
     on_commit: OnCommit
     permanent: tuple[type[BaseException], ...]
+    retry_delay: RetryDelay
     template: bool
     portable: bool
 

@@ -53,7 +53,8 @@ class Enqueuer(Generic[P, R]):
         ids, admission = runtime.admit(spec, runs, self._connection)
         return [Run(self._control, id, admission) for id in ids]
 
-    def _new_run(self, /, *args: P.args, **kwargs: P.kwargs) -> NewRun:
+    def child_run(self, /, *args: P.args, **kwargs: P.kwargs) -> NewRun:
+        """What `ctx.enqueue` stores for these arguments."""
         if self._connection is not None:
             raise InvalidInput("a child run is stored with its parent's checkpoint, and cannot use connection=")
         return self._run_with(args, kwargs)

@@ -1,65 +1,91 @@
 """`bide run` and `bide now`."""
 
 import logging
+import os
 import shlex
 import signal
 import sys
+import time
 from contextlib import suppress
 
 import click
 
 import bide
-from bide.cli.output import plain, say, span
+from bide.cli import reloader
+from bide.cli.log_output import log, show_log
+from bide.cli.output import say, span
 from bide.cli.service import say_who_runs
 from bide.cli.status import print_reasons
 from bide.cli.target import Target, complete_job, pass_target
 
 HELD = 75  # EX_TEMPFAIL
-log = logging.getLogger("bide")
-
-
-class _Lines(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return plain(super().format(record))
-
-
-def show_log(level: int) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Lines("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    log.addHandler(handler)
-    log.setLevel(level)
-    log.propagate = False
+_SAME_REQUEST = 0.25  # Signals within so many seconds are one request, such as a supervisor's that a wrapper passes on.
 
 
 def interrupt_on_termination() -> None:
+    last = -_SAME_REQUEST
+
+    def interrupt(number: int, frame: object) -> None:
+        nonlocal last
+        previous, last = last, time.monotonic()
+        if number == signal.SIGINT or last - previous >= _SAME_REQUEST:
+            raise KeyboardInterrupt
+
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         number = getattr(signal, name, None)
-        if number and (name != "SIGHUP" or signal.getsignal(number) is not signal.SIG_IGN):  # as under nohup
-            signal.signal(number, signal.default_int_handler)
+        if number and (name != "SIGHUP" or signal.getsignal(number) is not signal.SIG_IGN):  # `nohup` ignores that one.
+            signal.signal(number, interrupt)
 
 
 @click.command()
 @click.option("--until-idle", is_flag=True, help="Exit once nothing is running and nothing may start now.")
 @click.option("--concurrency", metavar="N", type=int, help="How many attempts may run at once. Default: 4.")
-@click.option("--grace", metavar="D", default="10s", help="At shutdown, how long attempts get to finish. Default: 10s.")
+@click.option("--processes", metavar="N", type=int, help="How many worker processes they share. Default: 4.")
+@click.option("--max-runs", metavar="N", type=int, help="Replace a worker after this many attempts.")
+@click.option("--max-memory", metavar="SIZE", help="Replace a worker that holds more than this, between attempts.")
+@click.option(
+    "--grace",
+    metavar="D",
+    help="At shutdown, how long attempts get to finish. Default: 10s for idempotent ones; others are waited for.",
+)
+@click.option("--reload", is_flag=True, help="For development: start again when a Python file here changes.")
+@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", help="Default: text.")
 @click.option("--quiet", "-q", is_flag=True, help="Log only what goes wrong.")
 @pass_target
-def run(target: Target, until_idle: bool, concurrency: int | None, grace: str, quiet: bool) -> None:
+def run(
+    target: Target,
+    until_idle: bool,
+    concurrency: int | None,
+    processes: int | None,
+    max_runs: int | None,
+    max_memory: str | None,
+    grace: str | None,
+    reload: bool,
+    log_format: str,
+    quiet: bool,
+) -> None:
     """Run jobs as they fall due. If another owner is running, stand by to take over."""
+    if reload and not os.environ.pop(reloader.CHILD_VARIABLE, None):
+        interrupt_on_termination()
+        with suppress(KeyboardInterrupt):
+            reloader.supervise()
+        return
     app = target.app
-    show_log(logging.WARNING if quiet else logging.INFO)
+    given = {"processes": processes, "max_runs": max_runs, "max_memory": max_memory}
+    workers = app.workers.replace(**{name: value for name, value in given.items() if value is not None})
+    show_log(logging.WARNING if quiet else logging.INFO, as_json=log_format == "json")
     interrupt_on_termination()
     with suppress(KeyboardInterrupt):
         if until_idle:
-            app.drain(workers=True, concurrency=concurrency, grace=grace)
+            app.drain(workers=workers, concurrency=concurrency, grace=grace)
             return
-        with app.running(workers=True, concurrency=concurrency, grace=grace) as owner:
-            log.info(
-                "%s the jobs of %s", "another owner runs; standing by for" if owner.standing_by else "running", app.name
-            )
+        with app.running(workers=workers, concurrency=concurrency, grace=grace) as owner:
             with suppress(KeyboardInterrupt):
+                doing = "another owner runs; standing by for" if owner.standing_by else "running"
+                log.info("%s the jobs of %s", doing, app.name)
                 owner.wait()
-            log.info("stopping; attempts get %s to finish (interrupt again to stop them now)", grace)
+            patience = f"attempts get {grace} to finish" if grace else "waiting for attempts that cannot be repeated"
+            log.info("stopping; %s (interrupt again to stop them now)", patience)
 
 
 @click.command()

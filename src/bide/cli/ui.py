@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from bide.cli.log_output import show_log
 from bide.cli.output import say
-from bide.cli.run import interrupt_on_termination, show_log
+from bide.cli.run import interrupt_on_termination
 from bide.cli.target import Target, pass_target
 from bide.model import extras
 from bide.system.interruptible import InterruptibleEvent

@@ -1,34 +1,25 @@
 """What a handler is given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar
 
 import msgspec
 
-from bide.execution.payloads import to_plain_json
-from bide.execution.runners.handlers import Link, Target
+from bide.execution.attempt_state import AttemptState
+from bide.execution.middleware import Hooks
+from bide.execution.runners.handlers import Target
 from bide.execution.runners.tail import storable
-from bide.model import errors
-from bide.model.encoding import encode_other
+from bide.execution.zoned_times import decode_plainly
 from bide.model.errors import Cancelled, Conflict, InvalidInput
 from bide.model.records import Alert, Cause
-from bide.model.retry import Fail
-from bide.model.units import Duration, DurationLike, format_size
-from bide.model.work import (
-    MAX_BATCH,
-    MAX_CHILDREN,
-    MAX_DEPTH,
-    MAX_EFFECTS,
-    Attempt,
-    Changes,
-    Commit,
-    NewRun,
-    Progress,
-    Progressed,
-)
+from bide.model.units import Duration, DurationLike
+from bide.model.work import MAX_DEPTH, NewRun, Progress, Progressed
 
 if TYPE_CHECKING:
+    import asyncio
+
+    from bide.execution.async_http import AsyncHttp
     from bide.execution.http import Http
 
 P = ParamSpec("P")
@@ -37,11 +28,14 @@ _LONGEST_NOTE = 500
 
 
 class Enqueueable(Protocol[P]):
-    def _new_run(self, *args: P.args, **kwargs: P.kwargs) -> NewRun: ...
+    def child_run(self, *args: P.args, **kwargs: P.kwargs) -> NewRun: ...
 
 
 class Home(Protocol):
     """The app, as a handler needs it."""
+
+    @property
+    def hooks(self) -> Hooks: ...
 
     def locate(self) -> Target: ...
 
@@ -55,20 +49,12 @@ class Context:
     If it fails or is cut short, what it has not committed is dropped, so a retry starts from a consistent point.
     """
 
-    # Most handlers use none of these, so each attempt starts with the class's values.
-    _state: dict[str, Any] | None = None
-    _job_state: dict[str, Any] | None = None
-    _children: tuple[()] | list[NewRun] = ()
-    _effects: tuple[()] | list[str] = ()
-    _cleanups: tuple[()] | list[Callable[[], object]] = ()
-    _child_count = _child_bytes = _commits = 0
-    _saw_stop = _over = False
-
-    def __init__(self, attempt: Attempt, link: Link, home: Home) -> None:
-        self._attempt = attempt
-        self._link = link
+    def __init__(self, gathered: AttemptState, home: Home) -> None:
+        self._gathered = gathered
+        self._attempt = gathered.attempt
+        self._link = gathered.link
         self._home = home
-        self._began = link.awake()
+        self._began = gathered.link.awake()
 
     @property
     def key(self) -> str:
@@ -91,7 +77,7 @@ class Context:
     @property
     def last_attempt(self) -> bool:
         """Whether a failure now is final."""
-        return self._attempt.spent + 1 >= self._link.brief.max_attempts
+        return self._gathered.is_last
 
     @property
     def isolated(self) -> bool:
@@ -120,35 +106,53 @@ class Context:
         """Blocking HTTP, with an Idempotency-Key made from `key`. In anonymous mode it goes only by the route."""
         from bide.execution.http import Http, RequestKeys, Way
 
-        attempt, home, job = self._attempt, self._home, self.job  # not the context, which would make a cycle
+        attempt, home, job = self._attempt, self._home, self.job  # Holding the context would make a cycle.
         return Http(RequestKeys(self.key, lambda: attempt.checkpoint), lambda: Way(*home.way(job)))
+
+    @cached_property
+    def http_async(self) -> "AsyncHttp":
+        """The same as `http`, with methods to await."""
+        from bide.execution.async_http import AsyncHttp
+
+        return AsyncHttp(self.http)
+
+    @property
+    def metadata(self) -> Mapping[str, str]:
+        """What middleware stored with the run when it was enqueued, such as a request's id."""
+        metadata: dict[str, str] = msgspec.json.decode(self._attempt.metadata or "{}")
+        return metadata
+
+    @property
+    def resources(self) -> Mapping[str, Any]:
+        """What the app's lifespans have yielded in this process, such as pools and clients."""
+        return self._link.lifespan.resources
 
     @property
     def results(self) -> dict[str, Any]:
         """In a workflow: the results of the steps that this one comes after. A compensation also sees its step's."""
-        results: dict[str, Any] = msgspec.json.decode(self._attempt.results or "{}")
+        results: dict[str, Any] = decode_plainly(self._attempt.results or "{}")
         return results
 
     @property
     def state(self) -> dict[str, Any]:
         """The run's checkpoint: plain JSON values that its later attempts see."""
-        if self._state is None:
-            self._state = msgspec.json.decode(self._attempt.checkpoint or "{}")
-        return self._state
+        if self._gathered.checkpoint is None:
+            self._gathered.checkpoint = msgspec.json.decode(self._attempt.checkpoint or "{}")
+        return self._gathered.checkpoint
 
     @property
     def job_state(self) -> dict[str, Any]:
         """Plain JSON values that the job's later runs see."""
-        if self._job_state is None:
+        if self._gathered.job_state is None:
             if self._attempt.job_state is None:
                 raise Conflict(f"job_state is for jobs that run one at a time: give {self.job} concurrency=1")
-            self._job_state = msgspec.json.decode(self._attempt.job_state)
-        return self._job_state
+            self._gathered.job_state = msgspec.json.decode(self._attempt.job_state)
+        return self._gathered.job_state
 
     @property
     def stopping(self) -> bool:
         """Whether the attempt has been told to stop. Once a handler has seen that, returning is not success."""
-        self._saw_stop = stopping = self._link.stopping
+        self._gathered.saw_stop = stopping = self._link.stopping
         return stopping
 
     def check(self) -> None:
@@ -161,6 +165,11 @@ class Context:
         self._link.sleep(Duration.parse(length, "the sleep"))
         self.check()
 
+    async def sleep_async(self, length: DurationLike) -> None:
+        """The same as `sleep`, without blocking the event loop."""
+        await self._link.sleep_async(Duration.parse(length, "the sleep"))
+        self.check()
+
     def progress(self, done: float | None = None, total: float | None = None, message: str | None = None) -> None:
         """Show how far the run has come. Call it as often as you like."""
         note = None if message is None else storable(str(message)[:_LONGEST_NOTE])
@@ -169,27 +178,20 @@ class Context:
 
     def effect(self, reference: str) -> None:
         """Note on the receipt something that has happened outside the store, whatever becomes of the attempt."""
-        self._effects = [*self._effects[1 - MAX_EFFECTS :], storable(str(reference)[:_LONGEST_NOTE])]
+        self._gathered.add_effect(storable(str(reference)[:_LONGEST_NOTE]))
 
     def cleanup(self, action: _Cleanup) -> _Cleanup:
         """Call `action` when the handler ends, however it ends. The last one registered goes first."""
-        self._cleanups = [*self._cleanups, action]
+        self._gathered.cleanups = [*self._gathered.cleanups, action]
         return action
 
     def enqueue(self, job: Enqueueable[P], /, *args: P.args, **kwargs: P.kwargs) -> None:
         """Add a child run, of a job or of `job.options(...)`. It is stored exactly once, with the checkpoint."""
         if self._attempt.depth >= MAX_DEPTH:
             raise InvalidInput(f"runs may be nested {MAX_DEPTH} deep: to carry on, raise bide.Continue or bide.Defer")
-        run = job._new_run(*args, **kwargs)
-        if self._child_count >= MAX_CHILDREN or self._child_bytes + len(run.payload.encode()) > MAX_BATCH:
-            raise InvalidInput(
-                f"one commit may hold {MAX_CHILDREN:,} child runs and {format_size(MAX_BATCH)} of their arguments: "
-                "call ctx.commit() on the way"
-            )
-        self._children = self._children or []
-        self._children.append(run)
-        self._child_count += 1
-        self._child_bytes += len(run.payload.encode())
+        run = job.child_run(*args, **kwargs)
+        with self._home.hooks.enqueueing([run]):
+            self._gathered.add_child(run)
 
     def commit(self, batch: object = None) -> Any:
         """Store the checkpoint and child runs now, and block until they are on disk.
@@ -197,37 +199,30 @@ class Context:
         A `batch` goes to the job's `on_commit` function in the same transaction, and its return value comes back.
         Raises Cancelled if the attempt no longer has the right to store anything.
         """
-        if self._over:
-            raise Conflict("this attempt's handler has returned, so it can commit no more")
-        try:
-            packed = None if batch is None else msgspec.msgpack.encode(batch, enc_hook=encode_other)
-        except (TypeError, ValueError, OverflowError) as error:
-            raise InvalidInput(f"the batch cannot be encoded: {error}") from None
-        if packed and len(packed) > MAX_BATCH:
-            raise InvalidInput(f"a batch of {format_size(len(packed))} is over {format_size(MAX_BATCH)}: split it")
-        changes = self._changes() or Changes()
-        answer = self._link.commit(
-            Commit(self._link.brief.slot, self.run_id, self._commits + 1, changes, packed, list(self._effects))
-        )
-        if answer.error:
-            raise getattr(errors, answer.error, Fail)(answer.message)
-        self._commits += 1
-        self._children = self._effects = ()
-        self._child_count = self._child_bytes = 0
-        self._attempt.checkpoint = changes.checkpoint or self._attempt.checkpoint
-        self._attempt.job_state = changes.job_state or self._attempt.job_state
-        return None if answer.result is None else msgspec.msgpack.decode(answer.result)
+        commit = self._gathered.next_commit(batch)
+        return self._gathered.committed(commit, self._link.commit(commit))
 
-    def _changes(self) -> Changes | None:
-        if self._state is None and self._job_state is None and not self._children:
-            return None
-        return Changes(
-            _if_changed(self._state, self._attempt.checkpoint, "ctx.state"),
-            _if_changed(self._job_state, self._attempt.job_state, "ctx.job_state"),
-            list(self._children),
-        )
+    async def commit_async(self, batch: object = None) -> Any:
+        """The same as `commit`, without blocking the event loop. If cancelled, it first waits for the answer."""
+        import asyncio
 
+        async with self._committing:
+            commit = self._gathered.next_commit(batch)
+            answering, cancellation = self._link.commit_async(commit), None
+            # Without the answer there is no telling whether the child runs are stored, or are still to be.
+            while not answering.done():
+                try:
+                    await asyncio.wait([answering])
+                except asyncio.CancelledError as error:
+                    cancellation = error
+            try:
+                return self._gathered.committed(commit, answering.result())
+            finally:
+                if cancellation:
+                    raise cancellation
 
-def _if_changed(state: dict[str, Any] | None, stored: str | None, what: str) -> str | None:
-    text = None if state is None else to_plain_json(state, what)
-    return None if text == (stored or "{}") else text
+    @cached_property
+    def _committing(self) -> "asyncio.Lock":
+        import asyncio
+
+        return asyncio.Lock()

@@ -1,8 +1,7 @@
-"""Calling a job's function, and reducing whatever it does to one outcome."""
+"""Calling a job's function for one attempt: its lifespan, middleware, arguments, outcome and cleanups."""
 
 import inspect
 import sys
-import traceback
 from collections.abc import Callable, Coroutine, Mapping
 from contextvars import copy_context
 from functools import cached_property
@@ -10,21 +9,22 @@ from typing import Any
 
 import msgspec
 
+from bide.execution import outcomes
+from bide.execution.attempt_state import AttemptState
 from bide.execution.context import Context, Home
-from bide.execution.payloads import Migration, Signature, annotations_of, to_json
+from bide.execution.payloads import Migration, Signature, annotations_of, signature_of
 from bide.execution.runners.handlers import Link, Target
-from bide.execution.runners.tail import storable
 from bide.model.encoding import decode_other, encode_other
-from bide.model.errors import Cancelled, ErrorClass, InvalidInput
-from bide.model.retry import Defer, Fail
+from bide.model.errors import ErrorClass, InvalidInput
+from bide.model.retry import Fail
 from bide.model.states import Ending
-from bide.model.units import Millis
-from bide.model.work import OUTPUT_TAIL, RESULT_NOT_KEPT, Attempt, Cleaning, Outcome
+from bide.model.units import Duration, DurationLike, Millis
+from bide.model.work import Attempt, Cleaning, Outcome
 from bide.store.base import HostSql
 
 OnCommit = Callable[[HostSql, Any], object]
-_LONGEST_ERROR = 1000
-_LOOK_EVERY = 0.1
+RetryDelay = Callable[[Exception, int], DurationLike | None]
+"""It is given the exception and how many attempts have been spent. None leaves the delay to the retry policy."""
 
 
 class Handler:
@@ -38,126 +38,150 @@ class Handler:
         migrate: Mapping[int, Migration] | None = None,
         on_commit: OnCommit | None = None,
         permanent: tuple[type[BaseException], ...] = (),
+        retry_delay: RetryDelay | None = None,
         portable: bool = True,
     ) -> None:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise InvalidInput(f"{name} is a generator, so calling it would do nothing: make it a plain function")
-        if not all(isinstance(kind, type) for kind in (permanent if isinstance(permanent, tuple) else [None])):
+        if not isinstance(permanent, tuple) or not all(isinstance(kind, type) for kind in permanent):
             raise InvalidInput(f"permanent takes a tuple of exception types, such as (KeyError,), not {permanent!r}")
-        self.name, self.function, self.portable = name, function, portable
+        if retry_delay is not None and not callable(retry_delay):
+            raise InvalidInput(f"retry_delay takes a function of the error and the attempt, not {retry_delay!r}")
+        self.name = name
+        self.function = function
+        self.portable = portable
         self.signature = Signature(name, function, version, migrate or {})
         self.is_async = inspect.iscoroutinefunction(function)
-        self._home, self._on_commit, self._permanent = home, on_commit, permanent
+        self._home = home
+        self._on_commit = on_commit
+        self._permanent = permanent
+        self._retry_delay = retry_delay
+        self._declared_in = _module_being_imported()
 
     def target(self) -> Target:
-        target, module = self._home.locate(), self.function.__module__
+        target = self._home.locate()
         target.handler = self.name
-        if module != "__main__":
-            target.modules.append(module)
-        else:
-            main = sys.modules["__main__"]
-            target.main_script, target.main_package = getattr(main, "__file__", None), main.__package__
+        target.modules.append(self.function.__module__)
+        # A script that merely calls the app's code, as a test runner does, is not the app's to import.
+        if self._declared_in and (self._declared_in != "__main__" or _main_uses_bide()):
+            target.modules.append(self._declared_in)
+        main = sys.modules["__main__"]
+        target.main_script = getattr(main, "__file__", None)
+        target.main_module = getattr(getattr(main, "__spec__", None), "name", None)
         return target
 
     def call(self, attempt: Attempt, link: Link) -> Outcome:
-        return copy_context().run(self._call, attempt, link)  # or a context variable would reach the thread's next run
+        """It has a copy of the context variables, so that none reaches the thread's next run."""
+        return copy_context().run(self._call, attempt, link)
 
     def _call(self, attempt: Attempt, link: Link) -> Outcome:
-        ctx, started_at = Context(attempt, link, self._home), link.now()
+        hooks = self._home.hooks
+        if link.lifespan.entered < len(hooks.lifespans) and (held := self._enter_lifespan(attempt, link)):
+            return held
+        state, started_at = AttemptState(attempt, link), link.now()
+        ctx = Context(state, self._home)
         try:
-            result = self.function(ctx, **self._arguments(attempt, link))
-            if result is not None and inspect.iscoroutine(result):  # an async function behind a plain decorator
-                result = _awaited(result, ctx)
-            outcome = self._returned(ctx, result, started_at)
+            result = hooks.attempt(ctx, link.lifespan.loop, lambda: self._call_function(ctx, state))
+            outcome = self._returned(state, result, started_at)
         except BaseException as error:
-            outcome = self._raised(ctx, error, started_at)
-        if ctx._cleanups:
-            link.tell(Cleaning(link.brief.slot, msgspec.structs.replace(outcome, finished_at=link.now())))
-            for action in reversed(ctx._cleanups):
+            outcome = self._raised(state, error, started_at)
+        if state.cleanups:
+            for action in _begin_cleanups(state, outcome):
                 try:
                     if inspect.iscoroutine(pending := action()):
                         import asyncio
 
                         asyncio.run(pending)
                 except BaseException as error:
-                    _note_failed_cleanup(outcome, error)
+                    outcomes.add_failed_cleanup(outcome, error)
         outcome.finished_at = link.now()
         return outcome
 
     async def call_async(self, attempt: Attempt, link: Link) -> Outcome:
         import asyncio
 
-        ctx, started_at, task = Context(attempt, link, self._home), link.now(), asyncio.current_task()
+        hooks, task = self._home.hooks, asyncio.current_task()
         assert task is not None
+        if link.lifespan.entered < len(hooks.lifespans):
+            try:
+                if held := await asyncio.to_thread(self._enter_lifespan, attempt, link):
+                    return held
+            except asyncio.CancelledError:
+                return Outcome(attempt.run, Ending.RELEASED)
+        state, started_at = AttemptState(attempt, link), link.now()
+        ctx = Context(state, self._home)
         try:
-            result = await self.function(ctx, **self._arguments(attempt, link))
-            ctx._saw_stop |= link.stopping and task.cancelling() > 0  # a TaskGroup whose child fails cancels it too
-            outcome = self._returned(ctx, result, started_at)
+            result = await hooks.attempt_async(ctx, lambda: self.function(ctx, **self._arguments(state)))
+            # A TaskGroup whose child fails cancels the task too, and that is no stop.
+            state.saw_stop |= link.stopping and task.cancelling() > 0
+            outcome = self._returned(state, result, started_at)
         except BaseException as error:
-            ctx._saw_stop |= (link.stopping or isinstance(error, asyncio.CancelledError)) and task.cancelling() > 0
-            outcome = self._raised(ctx, error, started_at)
-        if ctx._cleanups:
-            link.tell(Cleaning(link.brief.slot, msgspec.structs.replace(outcome, finished_at=link.now())))
-            for action in reversed(ctx._cleanups):
+            state.saw_stop |= (link.stopping or isinstance(error, asyncio.CancelledError)) and task.cancelling() > 0
+            outcome = self._raised(state, error, started_at)
+        if state.cleanups:
+            for action in _begin_cleanups(state, outcome):
                 try:
                     if inspect.isawaitable(pending := action()):
                         await pending
                 except BaseException as error:
-                    _note_failed_cleanup(outcome, error)
+                    outcomes.add_failed_cleanup(outcome, error)
         outcome.finished_at = link.now()
         return outcome
 
-    def _arguments(self, attempt: Attempt, link: Link) -> dict[str, Any]:
+    def _enter_lifespan(self, attempt: Attempt, link: Link) -> Outcome | None:
+        """Returns an outcome if the handler is not to be called."""
         try:
-            return self.signature.decode(attempt.payload, link.brief.version)
+            link.lifespan.enter(self._home.hooks.lifespans)
+        except BaseException as error:
+            return outcomes.of_failed_lifespan(attempt.run, error)
+        return Outcome(attempt.run, Ending.RELEASED) if link.stopping else None
+
+    def _call_function(self, ctx: Context, state: AttemptState) -> object:
+        result = self.function(ctx, **self._arguments(state))
+        if result is not None and inspect.iscoroutine(result):  # It is an async function behind a plain decorator.
+            return _awaited(result, state)
+        return result
+
+    def _arguments(self, state: AttemptState) -> dict[str, Any]:
+        try:
+            return self.signature.decode(state.attempt.payload, state.link.brief.version)
         except Exception as error:
-            remedy = "add a version and a migration" if attempt.item is None else "see what its step fans out over"
-            problem = f"its stored arguments do not fit the function ({error}): {remedy}"
-            raise Fail(problem, ErrorClass.INVALID_INPUT) from error
+            problem = f"its stored arguments do not fit the function ({error})"
+            if state.attempt.step is not None and state.attempt.item is not None:
+                raise Fail(f"{problem}: see what its step fans out over", ErrorClass.INVALID_INPUT) from error
+            remedy = "it waits for an owner whose code takes them, or for a version with a migration"
+            raise outcomes.Misfit(f"{problem}: {remedy}") from error
 
-    def _returned(self, ctx: Context, result: object, started_at: Millis) -> Outcome:
+    def _returned(self, state: AttemptState, result: object, started_at: Millis) -> Outcome:
         is_lazy = result is not None and (inspect.isgenerator(result) or inspect.isasyncgen(result))
-        if is_lazy and getattr(result, "__name__", "") != "<genexpr>":  # a generator function behind a decorator
+        if is_lazy and getattr(result, "__name__", "") != "<genexpr>":  # It is a generator function behind a decorator.
             raise Fail(f"{self.name} returned a generator, so nothing was done", ErrorClass.INVALID_INPUT)
-        ctx._over = True
-        outcome = Outcome(ctx._attempt.run, Ending.STOPPED if ctx._saw_stop else Ending.SUCCEEDED, started_at)
-        if ctx._effects:
-            outcome.effects = ctx._effects
-        if ctx._saw_stop:
-            return outcome
-        if result is not None:
-            try:
-                outcome.result = to_json(result, RESULT_NOT_KEPT)
-            except InvalidInput as error:  # the work is done, so this is no reason to do it again
-                outcome.error = str(error)
-        return _with_changes(ctx, outcome)
+        state.over = True
+        return outcomes.of_return(state, result, started_at)
 
-    def _raised(self, ctx: Context, error: BaseException, started_at: Millis) -> Outcome:
+    def _raised(self, state: AttemptState, error: BaseException, started_at: Millis) -> Outcome:
+        state.over = True
         try:
-            return self._outcome_of(ctx, _decisive(error), started_at)
-        except Exception as fault:  # a subclass of ours that cannot be read must not leave the run hanging
-            return self._outcome_of(ctx, RuntimeError(f"{type(error).__name__} is malformed: {fault!r}"), started_at)
-
-    def _outcome_of(self, ctx: Context, error: BaseException, started_at: Millis) -> Outcome:
-        ctx._over = True
-        outcome = Outcome(ctx._attempt.run, Ending.FAILED, started_at, effects=ctx._effects or None)
-        if isinstance(error, Defer):
-            outcome.ending, outcome.delay = Ending.DEFERRED, int(error.delay)
-            return _with_changes(ctx, outcome)
-        if ctx._saw_stop or (isinstance(error, Cancelled) and ctx._link.stopping):
-            outcome.ending = Ending.STOPPED
-        elif isinstance(error, Fail):
-            outcome.error, outcome.error_class = _one_line(str(error)), error.error_class
-            outcome.delay = None if error.after is None else int(error.after)
-        else:
-            outcome.error = _one_line(next(line for line in traceback.format_exception_only(error) if line[:1] != " "))
-            outcome.error_class, outcome.output = self._classify(error), _traceback(error)
+            error = outcomes.decisive(error)
+            outcome = outcomes.of_error(state, error, started_at, self._permanent)
+        except Exception as fault:  # A subclass of ours that cannot be read must not leave the run hanging.
+            malformed = RuntimeError(f"{type(error).__name__} is malformed: {fault!r}")
+            outcome = outcomes.of_error(state, malformed, started_at, ())
+        if outcome.ending is Ending.FAILED:
+            with state.link.output_not_kept():  # The outcome has the traceback already.
+                self._choose_retry_delay(state, outcome, error)
+                outcomes.log_failure(state, outcome, error)
         return outcome
 
-    def _classify(self, error: BaseException) -> ErrorClass:
-        if isinstance(error, self._permanent):
-            return ErrorClass.PERMANENT
-        return ErrorClass.TRANSPORT if isinstance(error, ConnectionError | TimeoutError) else ErrorClass.INTERNAL
+    def _choose_retry_delay(self, state: AttemptState, outcome: Outcome, error: BaseException) -> None:
+        if self._retry_delay is None or state.is_last or outcome.delay is not None or not isinstance(error, Exception):
+            return
+        try:
+            delay = Duration.optional(self._retry_delay(error, state.attempt.spent + 1), "the retry delay")
+        except BaseException:
+            outcomes.log.exception("%s: its retry_delay function failed, so its retry policy decides", self.name)
+        else:
+            outcome.retry_delay = None if delay is None else int(delay)
 
     def commit(self, sql: HostSql, batch: bytes) -> bytes:
         if self._on_commit is None:
@@ -167,59 +191,39 @@ class Handler:
     @cached_property
     def _decode_batch(self) -> Callable[[bytes], Any]:
         assert self._on_commit is not None
-        name = list(inspect.signature(self._on_commit).parameters)[1]
+        name = list(signature_of(self._on_commit).parameters)[1]
         kind = annotations_of(self._on_commit, [name]).get(name, Any)
         return msgspec.msgpack.Decoder(kind, dec_hook=decode_other).decode
 
 
-def _decisive(error: BaseException) -> BaseException:
-    """A TaskGroup wraps what its tasks raise. A lone error stands for the group, as does the gravest of our own."""
-    if not isinstance(error, BaseExceptionGroup):
-        return error
-    inner = [_decisive(each) for each in error.exceptions]
-    if failures := [each for each in inner if isinstance(each, Fail)]:
-        return min(failures, key=lambda failure: failure.error_class.retryable)
-    return inner[0] if len(inner) == 1 or all(isinstance(each, Defer) for each in inner) else error
+def _begin_cleanups(state: AttemptState, outcome: Outcome) -> list[Callable[[], object]]:
+    """Tell the owner of the outcome, which stands if they overrun. Returns them in the order to call them in."""
+    link = state.link
+    link.tell(Cleaning(link.brief.slot, msgspec.structs.replace(outcome, finished_at=link.now())))
+    return list(reversed(state.cleanups))
 
 
-def _awaited(coroutine: Coroutine[Any, Any, Any], ctx: Context) -> Any:
+def _awaited(coroutine: Coroutine[Any, Any, Any], state: AttemptState) -> Any:
     """On a loop of its own, since nothing showed beforehand that there would be anything to await."""
     import asyncio
 
-    async def watched() -> Any:
-        task, loop = asyncio.current_task(), asyncio.get_running_loop()
+    async def until_stopped() -> Any:
+        with state.link.cancelling_on_stop() as task:
+            try:
+                return await coroutine
+            finally:
+                state.saw_stop |= state.link.stopping and task.cancelling() > 0
 
-        def look() -> None:
-            if task and ctx.stopping:
-                task.cancel()
-            else:
-                loop.call_later(_LOOK_EVERY, look)
-
-        loop.call_later(_LOOK_EVERY, look)
-        return await coroutine
-
-    return asyncio.run(watched())
+    return asyncio.run(until_stopped())
 
 
-def _with_changes(ctx: Context, outcome: Outcome) -> Outcome:
-    try:
-        outcome.changes = ctx._changes()
-    except InvalidInput as error:
-        outcome.ending, outcome.error, outcome.error_class = Ending.FAILED, str(error), ErrorClass.INVALID_INPUT
-        outcome.result = outcome.delay = None
-    return outcome
+def _module_being_imported() -> str | None:
+    """A worker that imports it declares the job again, even if the function was made elsewhere, as a webhook's is."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return frame.f_globals.get("__name__") if frame else None
 
 
-def _one_line(text: str) -> str:
-    return storable(" ".join(text[:_LONGEST_ERROR].split()))
-
-
-def _traceback(error: BaseException) -> str:
-    """Text only: the exception and the locals that it holds are let go."""
-    inside = error.__traceback__ and error.__traceback__.tb_next
-    parts = traceback.format_exception(type(error), error, inside, limit=-50)
-    return storable("".join(part[: 4 * _LONGEST_ERROR] for part in parts)[-OUTPUT_TAIL // 4 :])
-
-
-def _note_failed_cleanup(outcome: Outcome, error: BaseException) -> None:
-    outcome.output = f"{outcome.output or ''}bide: a cleanup failed\n{_traceback(error)}"[-OUTPUT_TAIL // 4 :]
+def _main_uses_bide() -> bool:
+    return any(type(value).__module__.startswith("bide.") for value in list(vars(sys.modules["__main__"]).values()))

@@ -1,6 +1,7 @@
 """A handler's arguments and result as JSON, checked against its annotations."""
 
 import inspect
+import sys
 import typing
 from collections.abc import Callable, Collection, Mapping
 from datetime import datetime, time
@@ -9,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from bide.execution import zoned_times
 from bide.model.encoding import decode_other, encode_other
 from bide.model.errors import InvalidInput
 from bide.model.units import format_size
@@ -17,22 +19,74 @@ from bide.model.work import MAX_PAYLOAD
 Migration = Callable[[dict[str, Any]], Mapping[str, Any]]
 _Kind = inspect.Parameter
 _AS_JSON_LEFT_THEM = (str, int, float, list, dict, set, frozenset, type(None))
-
+_SCALARS = frozenset({int, float, bool, type(None)})
+_SURELY_TOO_LARGE = 2 * MAX_PAYLOAD
 
 _encode = msgspec.json.Encoder(enc_hook=encode_other).encode
 
 
 def to_json(value: object, what: str) -> str:
+    least_size, zoned = _survey(value)
+    if least_size > _SURELY_TOO_LARGE:
+        raise _too_large(what, f"at least {least_size:,}")
     try:
-        encoded = _encode(value)
+        encoded = _encode(zoned_times.with_zones(value) if zoned else value)
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise InvalidInput(f"{what}: {error}; use JSON types, dataclasses, datetimes or paths") from None
     if len(encoded) > MAX_PAYLOAD:
-        raise InvalidInput(
-            f"{what}: {len(encoded):,} bytes is over the limit of {format_size(MAX_PAYLOAD)}; "
-            "store the data elsewhere and pass its id or path"
-        )
+        raise _too_large(what, f"{len(encoded):,}")
     return encoded.decode()
+
+
+def _too_large(what: str, size: str) -> InvalidInput:
+    return InvalidInput(
+        f"{what}: {size} bytes is over the limit of {format_size(MAX_PAYLOAD)}; "
+        "store the data elsewhere and pass its id or path"
+    )
+
+
+def _survey(value: object) -> tuple[int, bool]:
+    """A lower bound on the size of its JSON, and whether it holds a time in a named zone.
+
+    It stops once the value is surely too large, so that gigabytes are refused without being encoded.
+    """
+    size, zoned = 0, False
+    unseen: list[Any] = [value]
+    while unseen and size <= _SURELY_TOO_LARGE:
+        each = unseen.pop()
+        if type(each) in _SCALARS:
+            continue
+        if isinstance(each, (str, bytes, bytearray, memoryview)):
+            size += len(each)
+        elif isinstance(each, (dict, list, tuple, set, frozenset)):
+            size += len(each)
+            if size <= _SURELY_TOO_LARGE:
+                unseen += each
+                if isinstance(each, dict):
+                    unseen += each.values()
+        elif isinstance(each, (datetime, time)):
+            zoned = zoned or zoned_times.zone_name(each) is not None
+        else:
+            fields = _fields_of(type(each))
+            size += len(fields)
+            unseen += (getattr(each, name, None) for name in fields)
+    return size, zoned
+
+
+def _decode_zoned(text: str, kind: Any) -> Any:
+    return msgspec.convert(zoned_times.decode(text), kind, str_keys=True, dec_hook=_decode_other_zoned)
+
+
+def _decode_other_zoned(kind: Any, value: Any) -> Any:
+    if hasattr(kind, "model_validate") and _survey(value)[1]:  # JSON text could not bring pydantic the zones.
+        return kind.model_validate(value, strict=False, by_name=True, by_alias=False)
+    return decode_other(kind, value)
+
+
+def _from_json(text: str, kind: Any) -> Any:
+    if zoned_times.has_zones(text):
+        return _decode_zoned(text, kind)
+    return msgspec.json.decode(text, type=kind, dec_hook=decode_other)
 
 
 def to_plain_json(value: object, what: str) -> str:
@@ -50,12 +104,14 @@ def _same(decoded: Any, given: Any) -> bool:
         return all(map(_same, decoded, given))
     if isinstance(given, dict) and isinstance(decoded, dict):
         return decoded.keys() == given.keys() and all(_same(decoded[key], given[key]) for key in given)
+    if isinstance(given, dict) and isinstance(decoded, datetime | time):  # It merely looks like a stored time.
+        return False
     if fields := _fields_of(type(given)):
         alike = (_same(getattr(decoded, name, None), getattr(given, name, None)) for name in fields)
         return _fields_of(type(decoded)) == fields and all(alike)
-    if type(decoded) is type(given):  # of two equal instants in different zones, one in a repeated hour is unequal
+    if type(decoded) is type(given):  # Of two equal instants, one in a repeated hour compares as unequal.
         return isinstance(given, datetime | time)
-    return not isinstance(decoded, _AS_JSON_LEFT_THEM)  # any other was rebuilt by its annotation
+    return not isinstance(decoded, _AS_JSON_LEFT_THEM)  # Any other was rebuilt by its annotation.
 
 
 def _fields_of(kind: type) -> Collection[str]:
@@ -73,9 +129,18 @@ def defining(function: Callable[..., Any]) -> Callable[..., Any]:
     return function if inspect.isroutine(function) else type(function).__call__
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """From Python 3.14 on, asking for a signature evaluates its annotations. A name that is missing does no harm."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
+
+
 def annotations_of(function: Callable[..., Any], names: list[str]) -> dict[str, Any]:
     """Only the named ones are resolved, so a context imported just for type checking does no harm."""
-    signature, namespace = inspect.signature(function), getattr(defining(function), "__globals__", {})
+    signature, namespace = signature_of(function), getattr(defining(function), "__globals__", {})
     given = {name: parameter.annotation for name, parameter in signature.parameters.items()}
     given["return"] = signature.return_annotation
     holder = type(
@@ -91,7 +156,7 @@ class Signature:
     def __init__(self, job: str, function: Callable[..., Any], version: int, migrate: Mapping[int, Migration]) -> None:
         self._job, self._function, self.version, self._migrate = job, function, version, migrate
         self._what = f"the arguments of {job}"
-        parameters = list(inspect.signature(function).parameters.values())
+        parameters = list(signature_of(function).parameters.values())
         if not parameters or parameters[0].kind not in (_Kind.POSITIONAL_ONLY, _Kind.POSITIONAL_OR_KEYWORD):
             raise InvalidInput(f"the first parameter of {job} must take the context: def {job}(ctx: bide.Context, ...)")
         self._named = parameters[1:]
@@ -123,16 +188,21 @@ class Signature:
         return {parameter.name: hints.get(parameter.name, Any) for parameter in self._named}
 
     @cached_property
-    def _decode(self) -> Callable[[str], Any]:
+    def _decoder(self) -> "msgspec.json.Decoder[Any]":
         required = self.required
         fields = [
             (name, kind) if name in required else (name, kind, msgspec.UNSET) for name, kind in self._types.items()
         ]
         try:
             arguments = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
-            return msgspec.json.Decoder(arguments, dec_hook=decode_other).decode
+            return msgspec.json.Decoder(arguments, dec_hook=decode_other)
         except (TypeError, NameError) as error:
             raise InvalidInput(f"{self._what} cannot be stored as JSON: {error}") from None
+
+    def _decode(self, payload: str) -> Any:
+        if zoned_times.has_zones(payload):
+            return _decode_zoned(payload, self._decoder.type)
+        return self._decoder.decode(payload)
 
     def encode(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
         if args:
@@ -161,13 +231,13 @@ class Signature:
             raise InvalidInput(f"{self._what}: {name!r} is missing; it takes {self._usage()}")
         for name, value in kwargs.items():
             try:
-                msgspec.json.decode(to_json(value, self._what), type=self._types[name], dec_hook=decode_other)
+                _from_json(to_json(value, self._what), self._types[name])
             except msgspec.ValidationError as error:
                 raise InvalidInput(f"{self._what}: {name}: {error}") from None
 
     def decode(self, payload: str, version: int) -> dict[str, Any]:
         if version != self.version:
-            values = msgspec.json.decode(payload)
+            values = zoned_times.decode(payload)
             for old in range(version, self.version):
                 values = dict(self._migrate[old](values))
             payload = to_json(values, self._what)
@@ -179,7 +249,7 @@ class Signature:
             return None
         kind = annotations_of(self._function, ["return"]).get("return", Any)
         try:
-            return msgspec.json.decode(stored, type=kind, dec_hook=decode_other)
+            return zoned_times.decode_plainly(stored) if kind is Any else _from_json(stored, kind)
         except (msgspec.ValidationError, TypeError) as error:
             raise InvalidInput(f"the result of {self._job} does not fit its return annotation: {error}") from None
 

@@ -102,3 +102,15 @@ class Breaker(Value):
         self.name = valid_name(name, "breaker")
         self.failures = whole_number(failures, "failures")
         self.cooldown = Duration.parse(cooldown, "cooldown", least=SECOND)
+
+
+class Workers(Value):
+    """How an owner uses worker processes. If more attempts may run at once than `processes`, they share those.
+
+    A worker is replaced, between attempts, after `max_runs` of them or once it holds more than `max_memory`.
+    """
+
+    def __init__(self, *, processes: int = 4, max_runs: int | None = None, max_memory: int | str | None = None) -> None:
+        self.processes = whole_number(processes, "processes", most=1000)
+        self.max_runs = _optional_number(max_runs, "max_runs")
+        self.max_memory = None if max_memory is None else parse_size(max_memory, "max_memory")

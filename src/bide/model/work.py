@@ -49,6 +49,7 @@ class NewRun(msgspec.Struct, gc=False):
     held: bool = False  # It waits until an event comes.
     queue: str = ""  # Empty for the queue that its job names.
     part: str | None = None  # Its partition, which is worked out when it is admitted.
+    metadata: str | None = None  # The JSON of what middleware sends along with it.
 
 
 class Attempt(msgspec.Struct, array_like=True, gc=False):
@@ -71,6 +72,7 @@ class Attempt(msgspec.Struct, array_like=True, gc=False):
     item: int | None
     unique: str | None
     part: str | None = None
+    metadata: str | None = None
     job_state: str | None = None
     results: str | None = None  # of the steps before it, in a workflow
     epoch: int = 0  # of its extension's grant
@@ -100,6 +102,8 @@ class Outcome(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     changes: Changes | None = None
     effects: list[str] | None = None
     used: Use | None = None
+    retry_delay: Millis | None = None  # The job chose it for this failure, in place of its retry policy's.
+    logged: bool = False  # The host's log has been told of this failure, where it happened.
 
 
 class Progress(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -66,6 +66,9 @@ def _after_failure(spec: JobSpec, attempt: Attempt, outcome: Outcome, now: Milli
     spent, policy = attempt.spent + 1, spec.retry
     if policy is None or spent >= policy.attempts or not (outcome.error_class or ErrorClass.INTERNAL).retryable:
         return Transition(State.FAILED, spent, attempt.interruptions)
+    if outcome.retry_delay is not None:
+        delay = min(outcome.retry_delay, LONGEST_RETRY_AFTER)
+        return Transition(State.RETRY_SCHEDULED, spent, attempt.interruptions, delay)
     delay = policy.delay_after(spent)
     if policy.jitter:
         varied = min(policy.longest_delay(), round(delay * (1 + JITTER * (2 * random() - 1))))

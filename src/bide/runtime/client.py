@@ -5,6 +5,7 @@ import random
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 from weakref import WeakSet
@@ -12,6 +13,7 @@ from weakref import WeakSet
 from bide.engine.admission import Admitter
 from bide.engine.definitions import define, define_missing
 from bide.engine.ports import Limits
+from bide.execution.middleware import Hooks
 from bide.execution.route import AnonymousRouteSensor
 from bide.execution.runners.handlers import Target
 from bide.extensions import grant_changes
@@ -20,6 +22,7 @@ from bide.extensions.witness import Witness
 from bide.model.clock import Clock
 from bide.model.device import Sensor
 from bide.model.errors import Conflict, InvalidInput, NotFound, StoreError
+from bide.model.limits import Workers
 from bide.model.settings import Settings
 from bide.model.spec import JobSpec
 from bide.model.units import Millis
@@ -43,10 +46,11 @@ class _RollBack(Exception):
     pass
 
 
+_importing = ContextVar("bide_importing", default=False)
+
+
 class Runtime:
     instances: ClassVar[WeakSet["Runtime"]] = WeakSet()
-    importing: ClassVar[bool] = False
-    """True while Bide itself imports the app's code: in a worker, a service or the command."""
 
     def __init__(self, name: str, limits: Limits, sensors: Sequence[Sensor], coordinator: str | None) -> None:
         self.name, self.limits = name, limits
@@ -54,6 +58,8 @@ class Runtime:
         self.tenant: str | None = None
         self.coordinator = coordinator
         self.registry = Registry(has_coordinator=bool(coordinator))
+        self.hooks = Hooks()
+        self.workers = Workers()
         self.offers, self.witness = Offers(), Witness(None)
         self.handlers = self.registry.handlers
         self.versions = self.registry.versions
@@ -70,11 +76,16 @@ class Runtime:
     @classmethod
     @contextmanager
     def during_import(cls) -> Iterator[None]:
-        cls.importing = True
+        token = _importing.set(True)
         try:
             yield
         finally:
-            cls.importing = False
+            _importing.reset(token)
+
+    @property
+    def importing(self) -> bool:
+        """True where Bide itself is importing the app's code, and not in the attempts that a worker runs meanwhile."""
+        return _importing.get()
 
     def place(self, data_dir: str | os.PathLike[str] | None, store: str | None) -> None:
         if data_dir is not None and store is not None:
@@ -281,8 +292,11 @@ class Runtime:
     def admit(
         self, spec: JobSpec, runs: Sequence[NewRun], connection: object = None
     ) -> tuple[Sequence[int], Admission]:
-        if self.importing:
-            self.refuse_while_importing()
+        self.refuse_while_importing()
+        with self.hooks.enqueueing(runs):
+            return self._admit(spec, runs, connection)
+
+    def _admit(self, spec: JobSpec, runs: Sequence[NewRun], connection: object) -> tuple[Sequence[int], Admission]:
         if connection is not None and self.store.shared:
             self.store_declarations()  # not in the caller's transaction, where it would hold up every owner
         with self.store.write() if connection is None else self.store.joined(connection) as db:

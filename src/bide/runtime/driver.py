@@ -7,14 +7,17 @@ from typing import TYPE_CHECKING, Protocol
 from weakref import WeakSet
 
 from bide.engine.owner import Goal, Notify, Owner
-from bide.engine.ports import GRACE, Purpose
+from bide.engine.ports import Purpose, describe_owner
 from bide.engine.step import Engine
 from bide.execution.runners.router import Router
+from bide.model.errors import Conflict
+from bide.model.limits import Workers
 from bide.model.units import Millis
 from bide.runtime.client import Runtime
 from bide.runtime.runners import AppRunner
 from bide.runtime.wiring import surroundings
 from bide.store.base import Ownership
+from bide.system import greenlets
 from bide.system.clock import watch_clock
 from bide.system.interruptible import InterruptibleEvent
 from bide.system.watch import FileWatcher
@@ -29,7 +32,7 @@ class Session(Protocol):
     @property
     def standing_by(self) -> bool: ...
 
-    def stop(self, grace: Millis) -> None: ...
+    def stop(self, grace: Millis | None) -> None: ...
 
     def notify(self) -> None: ...
 
@@ -41,7 +44,7 @@ class Driver(Protocol):
         self,
         purpose: Purpose,
         goal: Goal | None,
-        workers: bool = False,
+        workers: bool | Workers = False,
         concurrency: int | None = None,
         loop: "asyncio.AbstractEventLoop | None" = None,
     ) -> Session: ...
@@ -61,15 +64,29 @@ class RealDriver:
         self,
         purpose: Purpose,
         goal: Goal | None,
-        workers: bool = False,
+        workers: bool | Workers = False,
         concurrency: int | None = None,
         loop: "asyncio.AbstractEventLoop | None" = None,
     ) -> Session:
+        if greenlets.replace_threads():
+            raise Conflict(
+                "gevent has patched this process, so it can enqueue and wait but not run jobs: "
+                "run `bide run` on a module that does not call monkey.patch_all()"
+            )
         runtime = self._runtime
         limits = runtime.limits._replace(concurrency=concurrency or runtime.limits.concurrency)
 
         def build(ownership: Ownership, notify: Notify, heir_to: Engine | None) -> Engine:
-            runner = AppRunner(runtime, Router(runtime.handlers, runtime.clock, ownership.descriptor, workers, loop))
+            router = Router(
+                runtime.registry.handlers,
+                runtime.clock,
+                ownership.descriptor,
+                prefer_workers=bool(workers),
+                workers=workers if isinstance(workers, Workers) else runtime.workers,
+                concurrency=describe_owner(runtime.device, limits, purpose).concurrency,
+                loop=loop,
+            )
+            runner = AppRunner(runtime, router)
             files = FileWatcher(store=runtime.store.location)
             around = surroundings(runtime, runner, runtime.readings(), files, ownership.presence)
             return Engine(runtime.store, around, limits, purpose, notify, heir_to)
@@ -117,7 +134,7 @@ class RealDriver:
         return True
 
 
-def see_out(session: Session, grace: Millis, seconds: float | None = None) -> bool:
+def see_out(session: Session, grace: Millis | None, seconds: float | None = None) -> bool:
     """Wait for a session to reach its goal. An interrupt stops it with `grace`, and a second one without."""
     try:
         if session.wait(seconds):
@@ -126,11 +143,11 @@ def see_out(session: Session, grace: Millis, seconds: float | None = None) -> bo
         with suppress(Exception):
             wind_down(session, grace)
         raise
-    wind_down(session, GRACE)
+    wind_down(session, None)
     return False
 
 
-def wind_down(session: Session, grace: Millis) -> None:
+def wind_down(session: Session, grace: Millis | None) -> None:
     session.stop(grace)
     try:
         session.wait()

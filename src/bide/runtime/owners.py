@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 from bide.engine.ports import Purpose
 from bide.engine.requests import DRAIN
 from bide.model.errors import Conflict, StoreBusy
+from bide.model.limits import Workers
 from bide.model.states import ACTIVE, State
 from bide.model.units import SECOND, Millis
 from bide.model.views import RunInfo
@@ -13,6 +14,7 @@ from bide.runtime.client import Runtime
 from bide.runtime.status import Explainer
 from bide.store import flows, history, meta
 from bide.store.base import Connection
+from bide.system import greenlets
 
 if TYPE_CHECKING:
     import asyncio
@@ -54,7 +56,7 @@ class OwnerControl:
                 raise  # an owner that has come to stay waits for the store
         return Purpose(None if only is None else frozenset(only), draining, self.runtime.import_path)
 
-    def drain(self, workers: bool, concurrency: int | None, grace: Millis) -> None:
+    def drain(self, workers: bool | Workers, concurrency: int | None, grace: Millis | None) -> None:
         from bide.runtime.driver import see_out
 
         runtime, request = self.runtime, list[int]()
@@ -74,7 +76,7 @@ class OwnerControl:
     def finish(
         self,
         runs: Collection[int],
-        workers: bool,
+        workers: bool | Workers,
         timeout: Millis | None,
         wait_for_retries: bool,
         on_change: Callable[[list[RunInfo]], None] | None,
@@ -138,10 +140,15 @@ class OwnerControl:
     def _could_own(self, db: Connection) -> bool:
         """A shared store would always let us, but the work is better left to the owners that it has."""
         served = db.shared and any(not (info.temporary or info.stopping) for *_, info in self.runtime.owners(db))
-        return self.runtime.is_own(db) and not served
+        return self.runtime.is_own(db) and not served and not greenlets.replace_threads()
 
     def _pursue(
-        self, runs: Collection[int], goal: Callable[..., bool], own: bool, workers: bool, timeout: Millis | None
+        self,
+        runs: Collection[int],
+        goal: Callable[..., bool],
+        own: bool,
+        workers: bool | Workers,
+        timeout: Millis | None,
     ) -> bool:
         from bide.runtime.driver import see_out
 
@@ -157,7 +164,9 @@ Owning = OwnerControl
 class Running:
     """An owner at work in the background, or standing by to take over. Use it with `with` or `async with`."""
 
-    def __init__(self, control: OwnerControl, workers: bool, concurrency: int | None, grace: Millis) -> None:
+    def __init__(
+        self, control: OwnerControl, workers: bool | Workers, concurrency: int | None, grace: Millis | None
+    ) -> None:
         self._control, self._workers, self._concurrency, self._grace = control, workers, concurrency, grace
         self._started: Session | None = None
 

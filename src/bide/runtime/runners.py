@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 class AppRunner:
     def __init__(self, runtime: Runtime, router: Router) -> None:
         self._runtime, self._router = runtime, router
-        self._starting = threading.Lock()  # an election starts its batch from its own thread
+        self._starting = threading.Lock()  # An election starts its batch from its own thread.
 
     @cached_property
     def _sandbox(self) -> "ExtensionRunner":
@@ -26,7 +26,7 @@ class AppRunner:
     def start(self, batch: Batch, report: Reporter) -> Execution:
         runtime = self._runtime
         if batch.spec.scope == "any_device" and runtime.coordinator:
-            from bide.execution.runners.election import Elected, occasion
+            from bide.runtime.election import Elected, occasion
 
             if name := occasion(runtime.name, batch):
                 return Elected(runtime.elections, name, runtime.limits.lease, runtime.clock, batch, report, self._start)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from bide.engine.ports import Purpose, describe_owner
 from bide.model.units import DAY, MINUTE, SECOND, Millis
 from bide.rules.admission import earliest
-from bide.runtime.owners import Owning
+from bide.runtime.owners import OwnerControl
 from bide.service.forecast import Forecast, Forecaster, has_local_owner
 from bide.store.base import Connection
 
@@ -21,8 +21,8 @@ _REST = MINUTE
 
 
 class Headless:
-    def __init__(self, owning: Owning, lifespan: Millis, workers: bool) -> None:
-        self._owning, self._runtime, self._lifespan, self._workers = owning, owning.runtime, lifespan, workers
+    def __init__(self, control: OwnerControl, lifespan: Millis, workers: bool) -> None:
+        self._control, self._runtime, self._lifespan, self._workers = control, control.runtime, lifespan, workers
         runtime = self._runtime
         self._owner = replace(
             describe_owner(runtime.device, runtime.limits, Purpose()), handlers=runtime.registry.versions()
@@ -40,16 +40,16 @@ class Headless:
             if has_local_owner(runtime, db):
                 db.notify()
                 return None
-        purpose = self._owning.purpose(draining=True)._replace(lifespan=self._lifespan)
-        return self._owning.driver.start(purpose, self._is_done, self._workers)
+        purpose = self._control.purpose(draining=True)._replace(lifespan=self._lifespan)
+        return self._control.driver.start(purpose, self._is_done, self._workers)
 
     def _is_done(self, step: "Step | None") -> bool:
         if step is not None and step.idle:
             with self._runtime.read() as db:
                 infos = (owner.info for owner in self._runtime.owners(db))
                 ours = (info for info in infos if (info.pid, info.device) == (self._owner.pid, self._owner.device))
-                self._owner = next(ours, self._owner)  # it knows which handlers would not load
-        return step is None or step.idle  # None: another owner was quicker
+                self._owner = next(ours, self._owner)  # It knows which handlers would not load.
+        return step is None or step.idle  # With no step, another owner was quicker.
 
     def forecast(self, db: Connection) -> Forecast:
         """For the next headless run, once this one has ended."""

@@ -10,7 +10,7 @@ from xml.parsers.expat import ExpatError
 
 from bide.launch import NOTICES
 from bide.model.errors import ServiceError
-from bide.system.registration import STOP_PATIENCE, Found, Launch, Registration, call, write_whole
+from bide.system.registration import LONGEST_STOP, STOP_PATIENCE, Found, Launch, Registration, call, write_whole
 
 assert sys.platform != "win32"
 
@@ -36,7 +36,7 @@ class LaunchAgent(Registration):
             "ProgramArguments": launch.argv,
             "EnvironmentVariables": {_MARKER: launch.marker},
             "RunAtLoad": True,
-            "ExitTimeOut": STOP_PATIENCE,
+            "ExitTimeOut": LONGEST_STOP,
         }
         if launch.form == "resident":
             return agent | {"KeepAlive": {"SuccessfulExit": False}}
@@ -65,13 +65,20 @@ class LaunchAgent(Registration):
 
     def register(self) -> None:
         self._unload()
-        self._file.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(str(self._file), plistlib.dumps(self.definition()))
+        self.register_in_place()
         call("launchctl", "enable", self._target)
         call("launchctl", "bootstrap", self._domain, str(self._file))
 
+    def register_in_place(self) -> None:
+        """launchd keeps the definition that it has loaded, until the next login or install."""
+        self._file.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(str(self._file), plistlib.dumps(self.definition()))
+
     def remove(self) -> None:
         self._unload()
+        self.remove_in_place()
+
+    def remove_in_place(self) -> None:
         self._file.unlink(missing_ok=True)
 
     def _loaded(self) -> str | None:
@@ -83,7 +90,7 @@ class LaunchAgent(Registration):
             return
         said = call("launchctl", "bootout", self._target, check=False).stderr.strip()
         deadline = time.monotonic() + STOP_PATIENCE + 5
-        while self._loaded() is not None:  # bootout can return, even with an error, while the job is still stopping
+        while self._loaded() is not None:  # `bootout` can return, even with an error, while the job is stopping.
             if time.monotonic() > deadline:
                 raise ServiceError(f"launchd did not unload {self._target} ({said}): log out and in again")
             time.sleep(0.1)

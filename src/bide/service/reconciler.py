@@ -22,8 +22,9 @@ from bide.store import jobs
 from bide.store.sqlite import listeners, locks
 from bide.system.registration import Found, Registration
 
-_KEPT_VARIABLES = ("BIDE_HOME", "BIDE_DEVICE", "XDG_STATE_HOME")  # the last leads to the witness of withdrawn grants
+_KEPT_VARIABLES = ("BIDE_HOME", "BIDE_DEVICE", "XDG_STATE_HOME")  # The last leads to the witness of withdrawn grants.
 _SHORTEST_LIMIT = 10 * SECOND
+_STOP_WAIT = 3.0
 
 
 class Service:
@@ -44,6 +45,7 @@ class Service:
             raise InvalidInput("only the on-demand form has a time limit: leave it out, or install that form")
         here = self._here()
         source.require_startable(here)
+        self._runtime.store_declarations()
         with self._runtime.read() as db:
             self._runtime.require_own(db)
         with _alone_in(here.folder):
@@ -53,7 +55,7 @@ class Service:
             )
             intents.save(intent)
             _leave_old_place(before, here)
-            moved = source.what_has_moved(before, here) is not None  # the other form then needs repair too
+            moved = source.what_has_moved(before, here) is not None  # The other form then needs repair too.
             _reconcile(intent, [each for each in FORMS if each == form or (moved and each in intent.forms)])
         return self.status()
 
@@ -123,9 +125,9 @@ def _reconcile(intent: Intent, forms: list[Form]) -> Intent:
     for form in forms:
         traces = Traces(intent.folder, form)
         traces.note_failure(None)
-        if form == "resident" or form not in intent.forms:
-            traces.stop_processes()
-        if refusal := _apply(schedulers.registration(intent.launch(form)), form in intent.forms):
+        desired = form in intent.forms
+        in_place = _stop(traces, restart=desired) if form == "resident" or not desired else traces.is_running()
+        if refusal := _apply(schedulers.registration(intent.launch(form)), desired, in_place):
             refusals[form] = refusal
     earlier = {form: refusal for form, refusal in intent.refusals.items() if form not in forms}
     intents.save(intent := replace(intent, refusals=earlier | refusals))
@@ -135,14 +137,28 @@ def _reconcile(intent: Intent, forms: list[Form]) -> Intent:
     return intent
 
 
-def _apply(registration: Registration, desired: bool) -> str | None:
+def _stop(traces: Traces, restart: bool) -> bool:
+    """Returns whether a process is left, waiting for attempts that cannot be repeated. That may take hours."""
+    traces.restart_wanted = False
+    traces.stop_processes()
+    if traces.wait_until_stopped(_STOP_WAIT):
+        return False
+    traces.restart_wanted = restart
+    return traces.is_running()  # The process reads that wish after it has stopped listening, so none is missed.
+
+
+def _apply(registration: Registration, desired: bool, in_place: bool = False) -> str | None:
     """Return why the system is not as desired afterwards."""
     try:
         found = registration.look()
         if found.actual == "foreign":
             return f"{found.detail} has our name but is not ours, and was left alone: remove it" if desired else None
-        if desired:
+        if desired and in_place:
+            registration.register_in_place()
+        elif desired:
             registration.register()
+        elif found.actual != "absent" and in_place:
+            registration.remove_in_place()
         elif found.actual != "absent":
             registration.remove()
         found = registration.look()
@@ -182,6 +198,8 @@ def _describe(intent: Intent, here: Intent, form: Form) -> ServiceForm:
         unregistered = found.actual != "active" and (intent.refusals.get(form) or _detail(found))
         problem = moved or failure or unregistered or None
         state = "needs repair" if problem else "on"
+        if state == "on" and traces.restart_wanted:
+            problem = "it is finishing its attempts, and will then start again with the new code"
     elif found.actual in ("absent", "foreign") or (found.actual == "unknown" and form not in intent.refusals):
         state, problem = "off", None if found.actual == "absent" else _detail(found)
     else:

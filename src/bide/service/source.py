@@ -37,10 +37,10 @@ def _home(runtime: Runtime) -> tuple[ModuleType, str] | None:
         if name in sys.modules:
             return sys.modules[name], attribute or "app"
     # A module that declares jobs is preferred to one that merely makes the app, since importing it declares them.
-    declaring = [handler.function.__module__ for handler in reversed(runtime.handlers.values())]
+    declaring = [handler.function.__module__ for handler in reversed(runtime.registry.handlers.values())]
     for name in (*declaring, "__main__", *list(sys.modules)):
         for attribute, value in list(getattr(sys.modules.get(name), "__dict__", {}).items()):
-            if type(value).__name__ == "App" and getattr(value, "_runtime", None) is runtime:
+            if type(value).__name__ == "App" and getattr(getattr(value, "internals", None), "runtime", None) is runtime:
                 return sys.modules[name], attribute
     return None
 

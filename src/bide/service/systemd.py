@@ -12,7 +12,7 @@ from pathlib import Path
 from bide.launch import NOTICES
 from bide.model.errors import ServiceError
 from bide.model.units import DAY, SECOND, Millis
-from bide.system.registration import STOP_PATIENCE, Found, Launch, Registration, call, write_whole
+from bide.system.registration import LONGEST_STOP, Found, Launch, Registration, call, write_whole
 
 _ARMED = re.compile(r"^(OnCalendar|OnUnitInactiveSec)=.*\n", re.MULTILINE)
 _NO_MANAGER = "log in as this user, or run `loginctl enable-linger`, so that systemd starts one"
@@ -38,7 +38,7 @@ class UserUnits(Registration):
         # It comes after default.target, which would otherwise wait for a headless run to end.
         service = (
             f"{head}After=default.target\nStartLimitIntervalSec=0\n\n[Service]\nExecStart={_command(launch.argv)}\n"
-            f"KillMode=mixed\nTimeoutStopSec={STOP_PATIENCE}\nOOMPolicy=continue\nRestart=on-failure\n"
+            f"KillMode=mixed\nTimeoutStopSec={LONGEST_STOP}\nOOMPolicy=continue\nRestart=on-failure\n"
         )
         at_login = "\n[Install]\nWantedBy=default.target\n"
         if self._resident:
@@ -85,22 +85,38 @@ class UserUnits(Registration):
         return Found("active")
 
     def register(self) -> None:
-        _systemctl("show", "--property=Version")  # before any file is written
+        self._enable()
+        if self._show([self._service])[self._service]["Result"] != "success":  # It would sit out its RestartSec.
+            _systemctl("stop", self._service)
+            call("systemctl", "--user", "reset-failed", self._service, check=False)
+        _systemctl("restart", *self._kept_active)
+
+    def register_in_place(self) -> None:
+        self._enable()
+        if not self._resident:
+            _systemctl("restart", *self._kept_active)
+
+    def _enable(self) -> None:
+        _systemctl("show", "--property=Version")  # If there is no manager, no file is to be written.
         now = time.time_ns() // 1_000_000
         units = self.units(now + DAY, now)
         self._folder.mkdir(parents=True, exist_ok=True)
         for unit, text in units.items():
             write_whole(str(self._folder / unit), text.encode())
-        _systemctl("enable", *units)  # which reloads
-        if self._show([self._service])[self._service]["Result"] != "success":  # it would sit out its RestartSec
-            _systemctl("stop", self._service)
-            call("systemctl", "--user", "reset-failed", self._service, check=False)
-        _systemctl("restart", *self._kept_active)
+        _systemctl("enable", *units)  # This reloads them too.
 
     def remove(self) -> None:
-        units = [unit for unit in reversed(self.units()) if self._read(unit) is not None]  # what starts it goes first
-        _systemctl("disable", "--now", *units)
-        call("systemctl", "--user", "reset-failed", *units, check=False)  # it fails for those that had not
+        self._remove(spared=None)
+
+    def remove_in_place(self) -> None:
+        self._remove(spared=self._service)
+
+    def _remove(self, spared: str | None) -> None:
+        units = [unit for unit in reversed(self.units()) if self._read(unit) is not None]  # What starts it goes first.
+        _systemctl("disable", *units)
+        if stopped := [unit for unit in units if unit != spared]:
+            _systemctl("stop", *stopped)
+        call("systemctl", "--user", "reset-failed", *units, check=False)  # It fails for those that had not failed.
         for unit in units:
             (self._folder / unit).unlink()
         _systemctl("daemon-reload")
@@ -140,7 +156,7 @@ def _seconds(length: Millis) -> int:
 
 def _command(argv: list[str]) -> str:
     """In the syntax of systemd.service(5). The colon turns off the expansion of `$`."""
-    if set(argv[0]) & set("\"'\\"):  # systemd refuses these in a program's path, but not in an argument
+    if set(argv[0]) & set("\"'\\"):  # systemd refuses these in a program's path, but not in an argument.
         argv = ["nice", "-n", "0", *argv]
     words = (word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") for word in (f":{argv[0]}", *argv[1:]))
     return " ".join(f'"{word}"' for word in words)

@@ -13,7 +13,9 @@ from bide.model.service import Actual, Form
 from bide.model.units import Millis
 
 STOP_PATIENCE = 30
-"""Seconds between a system's request to stop and its kill: an owner's grace, and then its attempts'."""
+"""The seconds in which an owner stops if all its attempts may be repeated: their grace, and then their own."""
+LONGEST_STOP = 7 * 24 * 3600
+"""The seconds that a system is to allow an owner that waits for other attempts. Their own timeouts end them sooner."""
 _SHARING_PATIENCE = 2.0
 
 
@@ -56,6 +58,14 @@ class Registration(ABC):
 
     @abstractmethod
     def remove(self) -> None: ...
+
+    def register_in_place(self) -> None:
+        """Like `register`, but a process that is still finishing its attempts must be left alone."""
+        self.register()
+
+    def remove_in_place(self) -> None:
+        """Like `remove`, and with the same care."""
+        self.remove()
 
     def arm(self, at: Millis, now: Millis) -> None:  # noqa: B027
         """Ask for a start at this time. A system that starts one each minute need not be told."""

@@ -123,9 +123,9 @@ class _Watch:
             *(events.FileModifiedEvent, events.EventsLostEvent),
         ]
         self._observer = observer
-        observer.schedule(
-            cast("FileSystemEventHandler", self), self._folder, recursive=self._recursive, event_filter=changes
-        )
+        # macOS reports whole trees anyway, and watchdog's own pruning there drops a subfolder's coming and going too.
+        recursive = self._recursive or sys.platform == "darwin"
+        observer.schedule(cast("FileSystemEventHandler", self), self._folder, recursive=recursive, event_filter=changes)
         observer.start()
 
     def end(self) -> None:
@@ -139,7 +139,7 @@ class _Watch:
 
     def dispatch(self, event: "FileSystemEvent") -> None:
         """watchdog calls this for each event."""
-        if self.ended:
+        if self.ended or self._is_too_deep(event):
             return
         if problem := self._problem(event):
             self._fail(problem)
@@ -149,6 +149,11 @@ class _Watch:
             self._changed()
         elif self._file in (event.src_path, event.dest_path):
             self._file_changed(self._file)
+
+    def _is_too_deep(self, event: "FileSystemEvent") -> bool:
+        paths = [os.fsdecode(path) for path in (event.src_path, event.dest_path) if path]
+        inside = os.path.join(self._folder, "")
+        return not self._recursive and all(os.sep in path[len(inside) :] for path in paths or [""])
 
     def _problem(self, event: "FileSystemEvent") -> str | None:
         from watchdog.events import DirCreatedEvent, DirDeletedEvent, EventsLostEvent

@@ -3,10 +3,13 @@
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
+from typing import TYPE_CHECKING
 
-from bide.execution.runners.handlers import Handler
+from bide.execution.lifespan import Lifespan
+from bide.execution.loops import EventLoop
+from bide.execution.runners.handlers import Brief, Handler
 from bide.execution.runners.router import Router
-from bide.execution.runners.threads import Shift
+from bide.execution.runners.shifts import Shift
 from bide.model.clock import Clock
 from bide.model.errors import Cancelled
 from bide.model.states import Ending
@@ -15,12 +18,25 @@ from bide.model.work import Batch, Commit, CommitRequest, Committed, Ended, Exec
 from bide.runtime.client import Runtime
 from bide.runtime.runners import AppRunner
 
+if TYPE_CHECKING:
+    import asyncio
+
 
 class Turn(Shift):
     """A shift that runs only while the simulator waits for it."""
 
-    def __init__(self, batch: Batch, handler: Handler, report: Reporter, clock: Clock, in_worker: bool) -> None:
-        super().__init__(batch, self._relay, clock)
+    def __init__(
+        self,
+        batch: Batch,
+        handler: Handler,
+        report: Reporter,
+        clock: Clock,
+        in_worker: bool,
+        lifespan: Lifespan | None = None,
+    ) -> None:
+        """Without a `lifespan` to share, it has one of its own, which is on its own event loop if it has one."""
+        super().__init__(Brief.of(batch), batch.attempts, self._relay, clock)
+        self._clock, self._shared_lifespan = clock, lifespan
         self.in_worker, self.alive, self.done = in_worker, True, False
         self.wake_at: Millis | None = None
         self.may_go_on: Callable[[], bool] = lambda: True
@@ -43,12 +59,26 @@ class Turn(Shift):
             if self._handler.is_async:
                 import asyncio
 
-                asyncio.run(self.work_async(self._handler))
+                asyncio.run(self._work_on_own_loop())
             else:
+                self.lifespan = self._shared_lifespan or Lifespan(EventLoop())
                 self.work(self._handler)
+                self._end_own_lifespan()
         finally:
             self.done = True
             self._paused.release()
+
+    async def _work_on_own_loop(self) -> None:
+        import asyncio
+
+        self.lifespan = self._shared_lifespan or Lifespan(EventLoop(asyncio.get_running_loop()))
+        await self.work_async(self._handler)
+        if self.lifespan.entered:
+            await asyncio.to_thread(self._end_own_lifespan)
+
+    def _end_own_lifespan(self) -> None:
+        if self._shared_lifespan is None:
+            self.lifespan.close()
 
     def take_turn(self) -> None:
         self._go.release()
@@ -77,6 +107,16 @@ class Turn(Shift):
         self._relay(CommitRequest(commit, answers.append))
         self.pause(lambda: bool(answers))
         return answers[0]
+
+    async def sleep_async(self, length: Millis) -> None:
+        self.sleep(length)
+
+    def commit_async(self, commit: Commit) -> "asyncio.Future[Committed]":
+        import asyncio
+
+        answer: asyncio.Future[Committed] = asyncio.get_running_loop().create_future()
+        answer.set_result(self.commit(commit))
+        return answer
 
     def kill(self) -> bool:
         if self.in_worker and self.alive:
@@ -127,7 +167,8 @@ class Relay:
 class LockstepRunner:
     def __init__(self, runtime: Runtime, workers: bool, turns: list[Turn | Relay]) -> None:
         self._handlers, self._clock, self._workers, self._all = runtime.handlers, runtime.clock, workers, turns
-        self._real = AppRunner(runtime, Router({}, runtime.clock, None, False, None))
+        self._real = AppRunner(runtime, Router({}, runtime.clock))
+        self._hooks, self._lifespan = runtime.hooks, Lifespan(EventLoop())
         self._own: list[Turn] = []
 
     def start(self, batch: Batch, report: Reporter) -> Execution:
@@ -135,7 +176,10 @@ class LockstepRunner:
             self._all.append(relay := Relay(report))
             return self._real.start(batch, relay.reports.put)
         in_worker = self._workers or batch.alone or batch.spec.needs_worker
-        turn = Turn(batch, self._handlers[str(batch.spec.handler)], report, self._clock, in_worker)
+        handler = self._handlers[str(batch.spec.handler)]
+        # What an async lifespan yields is bound to its loop, and each async turn has a loop of its own.
+        lifespan = None if handler.is_async and self._hooks.has_async_lifespan else self._lifespan
+        turn = Turn(batch, handler, report, self._clock, in_worker, lifespan)
         self._own = [*(other for other in self._own if not other.done), turn]
         self._all.append(turn)
         return turn
@@ -144,3 +188,4 @@ class LockstepRunner:
         for turn in self._own:
             turn.alive = False
         self._real.close()
+        self._lifespan.close()

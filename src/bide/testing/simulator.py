@@ -12,7 +12,7 @@ from typing import Self
 
 from bide.api.app import App
 from bide.engine.owner import Goal
-from bide.engine.ports import GRACE, Purpose
+from bide.engine.ports import Purpose
 from bide.engine.step import Engine, Step
 from bide.extensions.witness import Witness
 from bide.model.device import Level, Signal
@@ -147,10 +147,10 @@ class Simulator:
                 meta.set_lease(db, self._engine.lease.id or 0, None)
         self._engine, self._step_at, self._down = None, None, True
 
-    def stop(self, grace: DurationLike = Duration(GRACE)) -> None:  # noqa: B008 - it is immutable
+    def stop(self, grace: DurationLike | None = None) -> None:
         """Shut the owner down cleanly. Time passes for as long as that takes."""
         if engine := self._engine:
-            engine.stop(Duration.parse(grace))
+            engine.stop(Duration.optional(grace, "grace"))
             self.run()
             while engine.slots.active and self._engine:
                 self._leap(None)
@@ -278,13 +278,13 @@ class _Session:
     standing_by = False
 
     def __init__(
-        self, stop_owner: Callable[[Duration], None] | None, reach_goal: Callable[[Millis | None], bool] | None
+        self, stop_owner: Callable[[Duration | None], None] | None, reach_goal: Callable[[Millis | None], bool] | None
     ) -> None:
         self._stop_owner, self._reach_goal = stop_owner, reach_goal
 
-    def stop(self, grace: Millis) -> None:
+    def stop(self, grace: Millis | None) -> None:
         if self._stop_owner:
-            self._stop_owner(Duration(grace))
+            self._stop_owner(None if grace is None else Duration(grace))
         self._reach_goal = None
 
     def notify(self) -> None:

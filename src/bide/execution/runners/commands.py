@@ -13,7 +13,7 @@ import msgspec
 from bide.execution.runners.env_files import read_env_file
 from bide.execution.runners.programs import arguments, native, was_killed
 from bide.execution.runners.tail import Tail
-from bide.execution.runners.trees import SAMPLE_EVERY, Guardian, Meter, Tree, describe_exit
+from bide.execution.runners.trees import SAMPLE_EVERY, Guardian, Meter, Tree, Unavailable, describe_exit
 from bide.model.clock import Clock
 from bide.model.command import Command
 from bide.model.errors import ErrorClass, InvalidInput
@@ -74,10 +74,12 @@ class CommandExecution:
                 self._see_through(tree, outcome)
         except ValueError as error:  # InvalidInput, or a variable that the system refuses
             outcome.ending, outcome.error = Ending.FAILED, str(error)
+        except Unavailable as error:
+            outcome.ending, outcome.error = Ending.UNAVAILABLE, str(error)
         except OSError as error:
             cause = f"{error.strerror}{_SCRIPT_FAULTS.get(error.errno, '') if os.name == 'posix' else ''}"
             outcome.ending, outcome.error = Ending.FAILED, f"{self._command.argv[0]} could not start: {cause}"
-        if outcome.ending is Ending.FAILED:
+        if outcome.ending in (Ending.FAILED, Ending.UNAVAILABLE):
             outcome.error_class = ErrorClass.INTERNAL
         outcome.output, outcome.finished_at = self._tail.text(), self._clock.wall()
         self._report(Ended(self._batch.slot, [outcome], last=True))

@@ -6,23 +6,28 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from bide.execution.runners import guardian
+from bide.execution.runners.interpreter import Unavailable, require_python
 from bide.system import descriptors
 
 assert sys.platform != "win32"
 
+_REPLACE_EVERY = 1.0
+_INHERITED_SIGNALS = set(signal.Signals) - {signal.SIGPIPE, signal.SIGXFSZ}  # Popen itself resets these two.
+
 
 class Guardian:
-    """The owner's end. The guardian process lives only while there are children."""
+    """The owner's end. The guardian process lives only while there are children, and is replaced if it is killed."""
 
     def __init__(self, lock: int | None) -> None:
         self._lock = lock
         self._guard = threading.Lock()
-        self._marks: set[str] = set()
+        self._trees: dict[str, int | None] = {}  # Each mark has its process id, once that is known.
         self._process: subprocess.Popen[bytes] | None = None
         self._pipe = -1
 
@@ -30,30 +35,35 @@ class Guardian:
         with self._guard:
             if self._process is None:
                 self._start()
-            self._marks.add(mark)
+            self._trees[mark] = None
             self._say(mark)
 
     def name(self, mark: str, pid: int) -> None:
         with self._guard:
+            self._trees[mark] = pid
             self._say(f"{mark} {pid}")
 
     def forget(self, mark: str) -> None:
         with self._guard:
             self._say(f"-{mark}")
-            self._marks.discard(mark)
-            if not self._marks:
+            self._trees.pop(mark, None)
+            if not self._trees:
                 self._end()
 
     def close(self) -> None:
         """Kill whatever is left, and wait until it is gone."""
         with self._guard:
+            if self._trees and self._process is None:
+                guardian.kill_trees(self._trees)
             self._end()
+            self._trees.clear()
 
     def _start(self) -> None:
+        require_python(sys.executable, guardian.__file__)
         psutil = importlib.util.find_spec("psutil")
-        assert psutil is not None
+        if psutil is None:
+            raise Unavailable("psutil is no longer installed for the owner's Python: install it, or restart the owner")
         reading, writing = os.pipe()
-        self._pipe = descriptors.own(writing)
         try:
             self._process = subprocess.Popen(
                 [sys.executable, "-I", "-S", guardian.__file__, os.path.dirname(os.path.dirname(str(psutil.origin)))],
@@ -62,12 +72,33 @@ class Guardian:
                 pass_fds=() if self._lock is None else (self._lock,),
                 start_new_session=True,
             )
+        except OSError as error:
+            os.close(writing)
+            raise Unavailable(f"the owner cannot start its Python, {sys.executable}: {error.strerror}") from error
         finally:
             os.close(reading)
+        self._pipe = descriptors.own(writing)
+        for mark, pid in self._trees.items():
+            self._say(f"{mark} {pid or ''}")
+        threading.Thread(target=self._replace_if_killed, args=(self._process,), name="bide-guard", daemon=True).start()
+
+    def _replace_if_killed(self, process: "subprocess.Popen[bytes]") -> None:
+        if process.wait() > 0:  # It failed by itself, as its replacement may, so that must not come at once.
+            time.sleep(_REPLACE_EVERY)
+        with self._guard:
+            if self._process is not process:
+                return
+            self._end()
+        while True:
+            with self._guard, suppress(OSError):
+                if self._trees and self._process is None:
+                    self._start()
+                return
+            time.sleep(_REPLACE_EVERY)
 
     def _say(self, line: str) -> None:
         if self._process is not None:
-            with suppress(BrokenPipeError):  # someone has killed it; the work can go on without
+            with suppress(BrokenPipeError):  # It has been killed, and its replacement will be told.
                 os.write(self._pipe, f"{line}\n".encode())
 
     def _end(self) -> None:
@@ -77,13 +108,37 @@ class Guardian:
             self._process = None
 
 
+def _signal_resetter() -> Callable[[], None] | None:
+    """A program inherits ignored and blocked signals, as from a script's `&`, and would be deaf to its stop signal.
+
+    It is None if there are none, since a process starts much faster without a function to call.
+    """
+    ignored = [number for number in _INHERITED_SIGNALS if signal.getsignal(number) is signal.SIG_IGN]
+    if not ignored and not signal.pthread_sigmask(signal.SIG_BLOCK, ()):
+        return None
+
+    def reset() -> None:
+        for number in ignored:
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+    return reset
+
+
 class Tree:
     def __init__(self, keeper: Guardian, argv: Sequence[str], env: Mapping[str, str], **options: Any) -> None:
         self._keeper, self._mark = keeper, os.urandom(8).hex()
         keeper.expect(self._mark)
         try:
             env = {**env, guardian.MARK_VARIABLE: self._mark}
-            self.process = subprocess.Popen(argv, env=env, stdin=subprocess.DEVNULL, start_new_session=True, **options)
+            self.process = subprocess.Popen(
+                argv,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                start_new_session=True,
+                preexec_fn=_signal_resetter(),
+                **options,
+            )
         except BaseException:
             keeper.forget(self._mark)
             raise

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import psutil
 
-assert sys.platform != "win32"  # where a Job Object does this
+assert sys.platform != "win32"  # There, a Job Object does this.
 
 MARK_VARIABLE = "BIDE_TREE"
 _PATIENCE = 5.0
@@ -57,11 +57,11 @@ def main() -> None:
     for line in sys.stdin:
         mark, _, pid = line.strip().partition(" ")
         if mark.startswith("-"):
-            del trees[mark[1:]]
+            trees.pop(mark[1:], None)
         else:
             trees[mark] = int(pid) if pid else None
     if trees:
-        sys.path.append(sys.argv[1])  # where psutil is: starting without site-packages keeps this process small
+        sys.path.append(sys.argv[1])  # psutil is there. Starting without site-packages keeps this process small.
         kill_trees(trees)
 
 

@@ -1,21 +1,19 @@
 """How a runner calls a Python handler, and what it offers the handler in return."""
 
-from collections.abc import Coroutine
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 
+from bide.execution.lifespan import Lifespan
 from bide.model.units import Millis
 from bide.model.work import Attempt, Batch, Cleaning, Commit, Committed, Outcome, Progressed
 
 if TYPE_CHECKING:
     import asyncio
 
-T = TypeVar("T")
 
-
-class Brief(msgspec.Struct, array_like=True):
+class Brief(msgspec.Struct, array_like=True, gc=False):
     """What a handler is told about its batch."""
 
     slot: int
@@ -23,10 +21,12 @@ class Brief(msgspec.Struct, array_like=True):
     handler: str
     version: int
     max_attempts: int
+    idempotent: bool
 
     @classmethod
     def of(cls, batch: Batch) -> "Brief":
-        return cls(batch.slot, batch.spec.name, str(batch.spec.handler), batch.version, batch.spec.max_attempts)
+        spec = batch.spec
+        return cls(batch.slot, spec.name, str(spec.handler), batch.version, spec.max_attempts, spec.idempotent)
 
 
 class Target(msgspec.Struct):
@@ -36,9 +36,9 @@ class Target(msgspec.Struct):
     handler: str
     store: str
     tenant: str | None
-    modules: list[str]
+    modules: list[str]  # Here `__main__` stands for the owner's script.
     main_script: str | None = None
-    main_package: str | None = None
+    main_module: str | None = None  # The script's name, if it was started with `python -m`.
 
 
 class Link(Protocol):
@@ -46,6 +46,7 @@ class Link(Protocol):
 
     brief: Brief
     isolated: bool
+    lifespan: Lifespan
 
     @property
     def stopping(self) -> bool: ...
@@ -57,9 +58,19 @@ class Link(Protocol):
     def sleep(self, length: Millis) -> None:
         """Returns early if the attempt is told to stop."""
 
+    async def sleep_async(self, length: Millis) -> None: ...
+
+    def cancelling_on_stop(self) -> AbstractContextManager["asyncio.Task[Any]"]:
+        """Within the block, the current task is cancelled if the attempt is told to stop."""
+
+    def output_not_kept(self) -> AbstractContextManager[None]:
+        """What is printed within the block is no part of the attempt's output."""
+
     def tell(self, news: Cleaning | Progressed) -> None: ...
 
     def commit(self, commit: Commit) -> Committed: ...
+
+    def commit_async(self, commit: Commit) -> "asyncio.Future[Committed]": ...
 
 
 class Handler(Protocol):
@@ -72,12 +83,3 @@ class Handler(Protocol):
         """Never raises."""
 
     async def call_async(self, attempt: Attempt, link: Link) -> Outcome: ...
-
-
-def run_past_exits(loop: "asyncio.AbstractEventLoop", coroutine: Coroutine[Any, Any, T]) -> T:
-    """`sys.exit` in any task stops its loop. Once that goes on, whoever awaits the task gets it as an exception."""
-    task = loop.create_task(coroutine)
-    while not task.done():
-        with suppress(SystemExit, KeyboardInterrupt):
-            loop.run_until_complete(task)
-    return task.result()

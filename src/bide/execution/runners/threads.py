@@ -1,138 +1,21 @@
-"""Running handlers in this process: in threads, or on an event loop."""
+"""Running handlers in this process: plain ones in threads, and async ones on an event loop."""
 
+import logging
 import threading
-from collections import deque
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from contextvars import copy_context
-from functools import partial
+from collections.abc import Callable
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
-from bide.execution.runners.handlers import Brief, Handler, run_past_exits
-from bide.model.clock import Clock
-from bide.model.states import Ending
-from bide.model.units import Millis
-from bide.model.work import (
-    Attempt,
-    Batch,
-    Cleaning,
-    Commit,
-    CommitRequest,
-    Committed,
-    Ended,
-    Outcome,
-    Progressed,
-    Reporter,
-)
+from bide.execution.lifespan import EXIT_PATIENCE, Lifespan
+from bide.execution.loops import EventLoop
+from bide.execution.runners.handlers import Handler
+from bide.execution.runners.shifts import Shift
 
 if TYPE_CHECKING:
     import asyncio
-    from concurrent.futures import Future
 
-
-class Shift:
-    """One batch being worked through. It is the engine's Execution and the handler's Link."""
-
-    isolated = False
-
-    def __init__(self, batch: Batch, report: Reporter, clock: Clock) -> None:
-        self.brief = Brief.of(batch)
-        self.began_at: Millis | None = None
-        self.stopping = False
-        self.when_stuck: Callable[[], None] = lambda: None
-        self.now, self.awake = clock.wall, clock.awake
-        self._clock, self._report = clock, report
-        self._first, *reserved = batch.attempts
-        self._reserved = deque(reserved)
-        self._outcomes: list[Outcome] = []
-        self._guard = threading.Lock()
-        self._interrupts: list[Callable[[], object]] = []
-
-    def work(self, handler: Handler) -> None:
-        attempt = self._begin()
-        while attempt is not None:
-            attempt = self._next(handler.call(attempt, self))
-
-    async def work_async(self, handler: Handler) -> None:
-        import asyncio
-
-        untouched, first = copy_context(), self._begin()
-        attempt = first and self._next(await self._call_async(handler, first))
-        while attempt is not None:  # each in a task, so that no context variable reaches the next
-            task = asyncio.create_task(self._call_async(handler, attempt), context=untouched.copy())
-            attempt = self._next(await task)
-
-    async def _call_async(self, handler: Handler, attempt: Attempt) -> Outcome:
-        import asyncio
-
-        task, loop = asyncio.current_task(), asyncio.get_running_loop()
-        assert task is not None
-        cancel = partial(loop.call_soon_threadsafe, task.cancel)
-        with self._guard:
-            self._interrupts.append(cancel)
-            if self.stopping:
-                cancel()
-        try:
-            return await handler.call_async(attempt, self)
-        finally:
-            self._interrupts.remove(cancel)
-
-    def _begin(self) -> Attempt | None:
-        with self._guard:
-            if self.stopping:
-                return None
-            self.began_at = self._clock.awake()
-        return self._first
-
-    def _next(self, outcome: Outcome) -> Attempt | None:
-        with self._guard:
-            self._outcomes.append(outcome)
-            if self._reserved:
-                return self._reserved.popleft()
-            outcomes, self._outcomes = self._outcomes, []
-        self._report(Ended(self.brief.slot, outcomes, last=True))
-        return None
-
-    def recall(self) -> None:
-        with self._guard:
-            outcomes = self._outcomes + [Outcome(attempt.run, Ending.RELEASED) for attempt in self._reserved]
-            self._outcomes = []
-            self._reserved.clear()
-            if outcomes:
-                self._report(Ended(self.brief.slot, outcomes, last=False))
-
-    def stop(self) -> None:
-        self.recall()
-        with self._guard:
-            never_began, self.stopping = self.began_at is None and not self.stopping, True
-            interrupts = self._interrupts.copy()
-        if never_began:  # perhaps because its event loop is blocked
-            self._report(Ended(self.brief.slot, [Outcome(self._first.run, Ending.RELEASED)], last=True))
-        for interrupt in interrupts:
-            with suppress(RuntimeError):  # its loop has closed
-                interrupt()
-
-    def kill(self) -> bool:
-        self.when_stuck()
-        return self.began_at is None
-
-    def sleep(self, length: Millis) -> None:
-        woken = threading.Event()
-        self._interrupts.append(woken.set)
-        if not self.stopping:
-            woken.wait(length / 1000)
-        self._interrupts.remove(woken.set)
-
-    def tell(self, news: Cleaning | Progressed) -> None:
-        if isinstance(news, Cleaning):
-            self.recall()
-        self._report(news)
-
-    def commit(self, commit: Commit) -> Committed:
-        answers: SimpleQueue[Committed] = SimpleQueue()
-        self._report(CommitRequest(commit, answers.put))
-        return answers.get()
+BEGIN_PATIENCE = 5.0
+"""The seconds after which an attempt that has not begun is taken from its blocked loop or worker."""
 
 
 class Threads:
@@ -163,54 +46,128 @@ class Threads:
 
 
 class ThreadRunner:
-    def __init__(self, handlers: Mapping[str, Handler], clock: Clock, loop: "asyncio.AbstractEventLoop | None") -> None:
-        self._handlers, self._clock, self._loop = handlers, clock, loop
+    """If a handler blocks our event loop, later attempts get another, with a lifespan of its own."""
+
+    def __init__(self, loop: "asyncio.AbstractEventLoop | None" = None) -> None:
+        self.shifts: dict[int, Shift] = {}  # They are keyed by slot.
+        self._lifespan = Lifespan(EventLoop(loop))
+        self._retired: set[Lifespan] = set()  # Each ends with the last of its shifts.
         self._threads = Threads()
-        self._end_own_loop: Callable[[], object] | None = None
-        self._tasks: dict[Future[None], Shift] = {}  # a loop keeps only weak references
+        self._on_loop: set[Shift] = set()
+        self._watchdog: threading.Timer | None = None
+        self._guard = threading.RLock()
 
-    def start(self, batch: Batch, report: Reporter) -> Shift:
-        handler, shift = self._handlers[str(batch.spec.handler)], Shift(batch, report, self._clock)
-        if handler.is_async:
-            import asyncio
+    def start(self, shift: Shift, handler: Handler) -> None:
+        with self._guard:
+            self._admit(shift)
+            if not handler.is_async:
+                self._threads.submit(lambda: self._work(shift, handler))
+                return
+            self._on_loop.add(shift)
+            if shift.lifespan.loop.is_own:
+                shift.when_stuck = self._leave_loop_if_blocked
+                self._watch()
+        shift.lifespan.loop.submit(self._work_async(shift, handler))
 
-            future = asyncio.run_coroutine_threadsafe(shift.work_async(handler), self._loop or self._start_loop())
-            self._tasks[future] = shift
-            future.add_done_callback(self._tasks.pop)
-            if self._end_own_loop:
-                shift.when_stuck = partial(self._abandon_loop, self._loop)
-        else:
-            self._threads.submit(lambda: shift.work(handler))
-        return shift
+    def run_here(self, shift: Shift, handler: Handler) -> None:
+        """Work through a plain handler's shift in the calling thread."""
+        with self._guard:
+            self._admit(shift)
+        self._work(shift, handler)
 
-    def _abandon_loop(self, loop: "asyncio.AbstractEventLoop | None") -> None:
-        """A handler that will not stop may be blocking our loop, so later ones get another."""
-        if loop is self._loop and self._end_own_loop:
-            self._end_own_loop()
-            self._loop = self._end_own_loop = None
-            for shift in list(self._tasks.values()):
-                if shift.began_at is None:
-                    shift.stop()
+    def _admit(self, shift: Shift) -> None:
+        shift.lifespan = self._lifespan
+        self.shifts[shift.brief.slot] = shift
 
-    def _start_loop(self) -> "asyncio.AbstractEventLoop":
-        import asyncio
+    def _work(self, shift: Shift, handler: Handler) -> None:
+        try:
+            shift.work(handler)
+        finally:
+            self._forget(shift)
 
-        self._loop = loop = asyncio.new_event_loop()
-        ended = loop.create_future()
-        self._end_own_loop = lambda: loop.call_soon_threadsafe(ended.set_result, None)
+    async def _work_async(self, shift: Shift, handler: Handler) -> None:
+        try:
+            await shift.work_async(handler)
+        finally:
+            self._on_loop.discard(shift)
+            self._forget(shift)
 
-        async def until_ended() -> None:
-            await ended
-            await asyncio.gather(*map(asyncio.wrap_future, list(self._tasks)), return_exceptions=True)
+    def _forget(self, shift: Shift) -> None:
+        del self.shifts[shift.brief.slot]
+        if self._retired:
+            self._end_unused_lifespans()
 
-        def serve() -> None:
-            with asyncio.Runner(loop_factory=lambda: loop) as runner:
-                run_past_exits(runner.get_loop(), until_ended())
+    def _watch(self) -> None:
+        """Look again later at the shifts that have not begun, if another could be what keeps them waiting."""
+        waiting = [shift for shift in self._on_loop.copy() if shift.began_at is None] if self._watchdog is None else []
+        if waiting and len(self._on_loop) > 1:
+            self._watchdog = threading.Timer(BEGIN_PATIENCE, self._look_at, args=(waiting,))
+            self._watchdog.daemon = True
+            self._watchdog.start()
 
-        threading.Thread(target=serve, name="bide-loop", daemon=True).start()
-        return loop
+    def _look_at(self, waiting: list[Shift]) -> None:
+        with self._guard:
+            self._watchdog = None
+            if late := [shift for shift in waiting if shift.began_at is None and not shift.stopping]:
+                self._replace_loop(late[0].lifespan)
+            self._watch()
+
+    def _leave_loop_if_blocked(self, stuck: Shift) -> None:
+        """A handler that will not stop may be blocking its loop, and with it the attempts beside it."""
+        with self._guard:
+            task = stuck.task
+            if task is None or task.done():
+                return
+            is_blocker = stuck.lifespan.loop.running_task() is task
+            if is_blocker or not task.cancelling():  # A loop that is turning would have delivered the stop.
+                self._replace_loop(stuck.lifespan)
+            if not is_blocker:
+                return
+            # A task cannot move to another loop. Those that may not be repeated wait, and finish if the loop is freed.
+            for shift in self._beside(stuck.lifespan):
+                if shift is not stuck and shift.brief.idempotent:
+                    shift.give_up(f"{stuck.brief.job} blocked its event loop")
+
+    def _replace_loop(self, blocked: Lifespan) -> None:
+        if blocked is not self._lifespan:
+            return
+        task, shifts = blocked.loop.running_task(), self._beside(blocked)
+        blocker = next((shift.brief.job for shift in shifts if task is not None and shift.task is task), "a handler")
+        logging.getLogger("bide").warning("%s blocks the event loop, so later async attempts get another", blocker)
+        self._lifespan = Lifespan(EventLoop())
+        self._retired.add(blocked)
+        for shift in shifts:
+            shift.release_unless_begun()
+
+    def _beside(self, lifespan: Lifespan) -> list[Shift]:
+        return [shift for shift in self._on_loop.copy() if shift.lifespan is lifespan]
+
+    def _end_unused_lifespans(self) -> None:
+        with self._guard:
+            unused = self._retired - {shift.lifespan for shift in self.shifts.copy().values()}
+            self._retired -= unused
+        for lifespan in unused:
+            _end_in_background(lifespan)
 
     def close(self) -> None:
+        """A lifespan that stuck attempts still use ends when they do."""
         self._threads.close()
-        if self._end_own_loop:
-            self._end_own_loop()
+        if watchdog := self._watchdog:
+            watchdog.cancel()
+        if any(shift.lifespan is self._lifespan and not shift.is_over for shift in self.shifts.copy().values()):
+            with self._guard:
+                self._retired.add(self._lifespan)
+            self._end_unused_lifespans()
+        else:
+            _end_in_background(self._lifespan).join(EXIT_PATIENCE)
+
+    def end_lifespan_here(self) -> None:
+        """For a worker, where a lifespan may have made something that only the main thread may close."""
+        self._lifespan.close()
+
+
+def _end_in_background(lifespan: Lifespan) -> threading.Thread:
+    """Ending blocks, and may need the very loop that asks for it."""
+    thread = threading.Thread(target=lifespan.close, name="bide-lifespan", daemon=True)
+    thread.start()
+    return thread

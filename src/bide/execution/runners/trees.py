@@ -5,6 +5,7 @@ import sys
 import time
 from contextlib import suppress
 
+from bide.execution.runners.interpreter import Unavailable
 from bide.execution.runners.programs import was_killed
 from bide.model.limits import Budget
 from bide.model.units import format_size
@@ -14,7 +15,7 @@ if sys.platform == "win32":
 else:
     from bide.execution.runners.groups import Guardian, Tree
 
-__all__ = ["SAMPLE_EVERY", "Guardian", "Meter", "Tree", "describe_exit"]
+__all__ = ["SAMPLE_EVERY", "Guardian", "Meter", "Tree", "Unavailable", "describe_exit"]
 
 SAMPLE_EVERY = 0.02
 _LIST_EVERY = 0.25
@@ -45,7 +46,7 @@ class Meter:
 
     def _sample(self) -> tuple[float, int]:
         self._sampled_at = now = time.monotonic()
-        if now - self._listed_at > _LIST_EVERY:  # listing reads every process on the machine
+        if now - self._listed_at > _LIST_EVERY:  # Listing reads every process on the machine.
             self._listed_at = now
             with suppress(self._psutil.Error):
                 self._children = self._root.children(recursive=True)

@@ -55,29 +55,26 @@ if sys.platform == "win32":
         assert isinstance(wire, _Pipe)
         try:
             return wire.connection.poll(within)
-        except BrokenPipeError:  # the end can be read too
+        except BrokenPipeError:  # The end of the stream can be read too.
             return True
 
-    def passable(descriptor: int) -> int:
-        return msvcrt.get_osfhandle(descriptor)
-
-    def passed_for_reading(number: int) -> int:
-        os.set_handle_inheritable(number, False)
-        return msvcrt.open_osfhandle(number, os.O_RDONLY | os.O_NOINHERIT)
+    def send_some(wire: Wire, data: bytes) -> int:
+        """How many bytes could be sent without blocking. Any write to a pipe may block."""
+        return 0
 
     @contextmanager
     def handed_over(end: socket.socket) -> Iterator[tuple[int, Callable[[int], object]]]:
         """For a child that needs a real socket: what to pass it, and what to call with its process id."""
         reading, writing = os.pipe()
         with open(reading, "rb"), open(writing, "wb") as pipe:
-            yield passable(reading), lambda pid: pipe.write(end.share(pid))
+            yield msvcrt.get_osfhandle(reading), lambda pid: pipe.write(end.share(pid))
 
 else:
     import select
 
     def pair() -> tuple[Wire, Wire]:
         ours, theirs = socket.socketpair()
-        ours.setblocking(True)  # whatever `socket.setdefaulttimeout` the application has called
+        ours.setblocking(True)  # The application may have called `socket.setdefaulttimeout`.
         return ours, theirs
 
     def inherited(number: int) -> Wire:
@@ -93,12 +90,16 @@ else:
         poller.register(wire, select.POLLIN)
         return bool(poller.poll(within * 1000))
 
-    def passable(descriptor: int) -> int:
-        return descriptor
-
-    def passed_for_reading(number: int) -> int:
-        os.set_inheritable(number, False)
-        return number
+    def send_some(wire: Wire, data: bytes) -> int:
+        assert isinstance(wire, socket.socket)
+        if sys.platform == "darwin":  # There, a send may block in spite of MSG_DONTWAIT.
+            poller = select.poll()
+            poller.register(wire, select.POLLOUT)
+            return wire.send(data[: select.PIPE_BUF]) if poller.poll(0) else 0
+        try:
+            return wire.send(data, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return 0
 
     @contextmanager
     def handed_over(end: socket.socket) -> Iterator[tuple[int, Callable[[int], object]]]:

@@ -1,181 +1,186 @@
-"""What a worker process does: load handlers, and run the batches that it is sent."""
+"""What a worker process does: load handlers, and run the batches that it is sent.
+
+It has two channels. The main thread reads the first, imports handlers, and itself calls a plain handler that has the
+worker to itself. So whatever must be heard meanwhile comes down the second, which has a thread of its own.
+"""
 
 import os
-import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, TextIO
+from contextlib import AbstractContextManager, suppress
+from itertools import count
 
-from bide.execution.runners import wires
-from bide.execution.runners.frames import STOP, Assignment, Channel, Declined, Loaded
-from bide.execution.runners.handlers import Brief, Handler, Target, run_past_exits
-from bide.execution.runners.tail import Tail
+from bide.execution.runners import wires, worker_signals
+from bide.execution.runners.frames import (
+    Answer,
+    Assignment,
+    Began,
+    Channel,
+    Dismissal,
+    Load,
+    Loaded,
+    Order,
+    Question,
+    ToOwner,
+)
+from bide.execution.runners.handlers import Handler, Target
+from bide.execution.runners.logs import Forwarder
+from bide.execution.runners.output import Capture, Output
+from bide.execution.runners.shifts import Shift
+from bide.execution.runners.threads import ThreadRunner
 from bide.model.clock import Clock
 from bide.model.errors import BideError
-from bide.model.units import Millis
-from bide.model.work import Attempt, Cleaning, Commit, Committed, Outcome, Progressed
-
-_SHOW_OUTPUT_EVERY = 0.25
+from bide.model.work import Attempt, CommitRequest, Committed, Outcome, Report
 
 
-class _Tee:
-    """What a handler prints goes where the owner's output does, and its end is kept with the attempt."""
-
-    def __init__(self, stream: TextIO, keep: Callable[[str], None]) -> None:
-        self._stream, self._keep = stream, keep
-
-    def write(self, text: str) -> int:
-        with suppress(OSError):  # nobody reads the owner's output any more, which is no fault of the job's
-            self._stream.write(text)
-        self._keep(text)
-        return len(text)
-
-    def flush(self) -> None:
-        with suppress(OSError):
-            self._stream.flush()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
+class Undeclared(BideError):
+    """The handler's modules could be imported, but that did not declare it."""
 
 
-class WorkerLink:
-    brief: Brief
-    isolated = True
+class WorkerShift(Shift):
+    """It reports each outcome before it looks at the clock and starts the next attempt.
 
-    def __init__(self, channel: Channel, clock: Clock) -> None:
-        self._channel, self.now, self.awake = channel, clock.wall, clock.awake
-        self._pid = os.getpid()
-        self._recalled = self._stopped = 0  # the latest slot of each order, which can arrive before its assignment
-        self._ordered = threading.Condition()
-        self._committing = threading.Lock()
-        self._cancel: Callable[[], object] | None = None
-        self._loop: Any = None
-        self._run: int | None = None
-        self._tail: Tail | None = None
-        self._showing: threading.Timer | None = None
-        self._output_guard = threading.RLock()
+    So the owner knows which attempt a crash has cut short. And once a deadline has passed and there is nothing more to
+    read, the owner knows that the attempts still waiting will not start, even if this process is frozen.
+    """
 
-    @property
-    def stopping(self) -> bool:
-        return self._stopped == self.brief.slot
+    def __init__(self, assignment: Assignment, server: "Server") -> None:
+        super().__init__(assignment.brief, assignment.attempts, server.report, server.clock)
+        self.isolated = assignment.isolated
+        self._assignment = assignment
+        self._server = server
+        self._output = Output(assignment.brief.slot)
 
-    def sleep(self, length: Millis) -> None:
-        with self._ordered:
-            self._ordered.wait_for(lambda: self.stopping, length / 1000)
+    def _begin(self) -> Attempt | None:
+        assignment = self._assignment
+        if assignment.announced:
+            self._server.send(Began(self.brief.slot))
+        if assignment.begin_by is not None and time.monotonic() > assignment.begin_by:
+            self.stop()
+        if attempt := super()._begin():
+            self._output.run = attempt.run
+            self._server.capture.direct_to(self._output, self.isolated)
+        return attempt
 
-    def tell(self, news: Cleaning | Progressed) -> None:
-        if isinstance(news, Cleaning):
-            self._recalled = self.brief.slot
-        if self._run == (news.outcome.run if isinstance(news, Cleaning) else news.run):
-            self._channel.send(news)
+    def _next(self, outcome: Outcome) -> Attempt | None:
+        if os.getpid() != self._server.pid:  # The handler forked, and its child has come back here.
+            os._exit(0)
+        if printed := self._server.capture.take(self._output):
+            outcome.output = printed + (outcome.output or "")
+        with self._guard:
+            attempt = super()._next(outcome)
+            if attempt is None:
+                return None
+            self._report_outcomes()
+            if time.monotonic() > self._assignment.start_by:
+                self.release()
+                return None
+        self._output.run = attempt.run
+        return attempt
 
-    def commit(self, commit: Commit) -> Committed:
-        with self._committing:
-            self._channel.send(commit)
-            answer = self._channel.receive_one()
-        assert isinstance(answer, Committed)
-        return answer
+    def output_not_kept(self) -> AbstractContextManager[None]:
+        return self._server.capture.muted()
 
-    def obey(self, orders: TextIO) -> None:
-        for line in orders:
-            order, slot = line.split()
-            with self._ordered:
-                self._recalled = int(slot)
-                if order == STOP:
-                    self._stopped = int(slot)
-                    if self._cancel and self.stopping:
-                        self._cancel()
-                self._ordered.notify_all()
-        os._exit(1)  # the owner has gone
 
-    def work(self, assignment: Assignment, handler: Handler) -> None:
-        self.brief = assignment.brief
-        for index, attempt in enumerate(assignment.attempts):
-            if index and (self._recalled == self.brief.slot or time.monotonic() > assignment.start_by):
-                self._channel.send(Declined())
+class Server:
+    def __init__(self, channel: Channel, load: Callable[[Target], Handler], clock: Clock) -> None:
+        self.clock = clock
+        self.pid = os.getpid()
+        self.capture = Capture(self.send)
+        self._channel = channel
+        self._find = load
+        self._handlers: dict[str, Handler] = {}
+        self._runner = ThreadRunner()
+        self._forwarder = Forwarder(self.send, self.capture.keep)
+        self._questions: dict[int, Callable[[Committed], None]] = {}
+        self._question_ids = count()
+        self._guard = threading.Lock()
+        self._isolated: WorkerShift | None = None
+        self._missed: Order | None = None  # An order can overtake an assignment that takes the other channel.
+
+    def send(self, frame: ToOwner) -> None:
+        with suppress(OSError):  # The owner has gone, which ends this process, or this is a child that it has forked.
+            if os.getpid() == self.pid:
+                self._channel.send(frame)
+
+    def report(self, report: Report) -> None:
+        if isinstance(report, CommitRequest):
+            id = next(self._question_ids)
+            self._questions[id] = report.answer
+            self.send(Question(id, report.commit))
+        else:
+            self.send(report)
+
+    def serve(self) -> None:
+        for frame in self._channel:
+            if isinstance(frame, Assignment):
+                self._run_isolated(frame)
+            elif isinstance(frame, Load):
+                self.send(self._load(frame))
+            elif isinstance(frame, Dismissal):
+                self._runner.end_lifespan_here()
+                self._channel.close()
+                if frame.to_be_killed:  # Until then, the owner can find this process's children by their parent.
+                    threading.Event().wait()
                 return
-            self._run = attempt.run
-            outcome = self._call_async(handler, attempt) if handler.is_async else handler.call(attempt, self)
-            if os.getpid() != self._pid:  # the handler forked, and its child has come back here
-                os._exit(0)
-            self._run = None
-            if self._tail:
-                self._attach_output(outcome)
-            self._channel.send(outcome)
 
-    def _call_async(self, handler: Handler, attempt: Attempt) -> Outcome:
-        import asyncio
+    def obey(self, control: Channel) -> None:
+        for frame in control:
+            if isinstance(frame, Assignment):
+                self._runner.start(WorkerShift(frame, self), self._handlers[frame.brief.handler])
+            elif isinstance(frame, Answer):
+                self._questions.pop(frame.id)(frame.committed)
+            elif isinstance(frame, Order):
+                self._follow(frame)
+        os._exit(1)  # The owner has gone.
 
-        async def call() -> Outcome:
-            task, loop = asyncio.current_task(), asyncio.get_running_loop()
-            assert task is not None
-            with self._ordered:
-                self._cancel = lambda: loop.call_soon_threadsafe(task.cancel)
-                if self.stopping:
-                    self._cancel()
-            try:
-                return await handler.call_async(attempt, self)
-            finally:
-                self._cancel = None
+    def _follow(self, order: Order) -> None:
+        with self._guard:
+            shift = self._runner.shifts.get(order.slot) or self._isolated
+            if shift is None or shift.brief.slot != order.slot:
+                self._missed = order
+                return
+        getattr(shift, order.method)()
 
-        # One for the worker's life, as clients are bound to their loop.
-        self._loop = self._loop or asyncio.Runner().get_loop()
-        return run_past_exits(self._loop, call())
+    def _run_isolated(self, assignment: Assignment) -> None:
+        shift, handler = WorkerShift(assignment, self), self._handlers[assignment.brief.handler]
+        with self._guard:
+            self._isolated = shift
+            if self._missed and self._missed.slot == assignment.brief.slot:
+                getattr(shift, self._missed.method)()
+        if handler.is_async:
+            self._runner.start(shift, handler)
+        else:
+            self._runner.run_here(shift, handler)
 
-    def keep_output(self, text: str) -> None:
-        if self._run is None or os.getpid() != self._pid:
-            return
-        with self._output_guard:
-            self._tail = self._tail or Tail()
-            self._tail.add(text.encode(errors="replace"))
-            if self._showing is None:
-                self._showing = threading.Timer(_SHOW_OUTPUT_EVERY, self._show_output)
-                self._showing.daemon = True
-                self._showing.start()
-
-    def _show_output(self) -> None:
-        with self._output_guard:
-            self._showing = None
-            if self._tail and (run := self._run) is not None:
-                self._channel.send(Progressed(self.brief.slot, run, output=self._tail.text()))
-
-    def _attach_output(self, outcome: Outcome) -> None:
-        with self._output_guard:
-            tail, self._tail = self._tail, None
-        outcome.output = ((tail and tail.text()) or "") + (outcome.output or "")
+    def _load(self, load: Load) -> Loaded:
+        name = load.target.handler
+        try:
+            with self._forwarder.aside(load.log_levels):
+                self._handlers[name] = self._find(load.target)
+        except Undeclared as error:
+            return Loaded(name, str(error), undeclared=True)
+        except BaseException as error:
+            return Loaded(name, f"a worker could not import it ({_fault(error)})")
+        finally:
+            worker_signals.leave_to_the_owner()  # The app's module may have set handlers meant for its main process.
+        return Loaded(name)
 
 
 def _fault(error: BaseException) -> str:
-    """Its kind and place. The words of the app's own error may quote a secret, and this is shown and logged."""
+    """Its kind and place. The words of the app's own error may quote a secret, and this is shown and stored."""
     if isinstance(error, BideError | ImportError | SyntaxError):
         return f"{type(error).__name__}: {error}"
     place = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__} in {os.path.basename(place.filename)}, line {place.lineno}"
 
 
-def serve(socket_number: int, orders_number: int, load: Callable[[Target], Handler], clock: Clock) -> None:
-    channel, orders_number = Channel(wires.inherited(socket_number)), wires.passed_for_reading(orders_number)
-    link = WorkerLink(channel, clock)
-    threading.Thread(target=link.obey, args=(os.fdopen(orders_number),), daemon=True).start()
-    for name in ("stdout", "stderr"):
-        if stream := getattr(sys, name):
-            stream.reconfigure(line_buffering=True, errors="backslashreplace")
-            setattr(sys, name, _Tee(stream, link.keep_output))
-    handlers: dict[str, Handler] = {}
-    while True:
-        try:
-            frame = channel.receive_one()
-        except (EOFError, OSError):
-            return
-        if isinstance(frame, Assignment):
-            link.work(frame, handlers[frame.brief.handler])
-        elif isinstance(frame, Target):
-            try:
-                handlers[frame.handler] = load(frame)
-            except BaseException as error:
-                channel.send(Loaded(f"a worker could not import it ({_fault(error)})"))
-            else:
-                channel.send(Loaded())
+def serve(channel_number: int, control_number: int, load: Callable[[Target], Handler], clock: Clock) -> None:
+    worker_signals.leave_to_the_owner()
+    server = Server(Channel(wires.inherited(channel_number)), load, clock)
+    control = Channel(wires.inherited(control_number))
+    threading.Thread(target=server.obey, args=(control,), name="bide-control", daemon=True).start()
+    server.capture.install()
+    server.serve()

@@ -1,227 +1,304 @@
-"""Warm worker processes, from the owner's side. Each has a thread that talks to it."""
+"""One worker from the owner's side: what it has been given, and the thread that listens to it."""
 
+import logging
 import threading
 import time
-from collections import deque
-from collections.abc import Mapping
-from contextlib import suppress
-from queue import Empty, SimpleQueue
+from functools import partial
+from typing import Protocol
 
-from bide.execution.runners.frames import RECALL, STOP, Assignment, Declined, Frame
-from bide.execution.runners.handlers import Brief, Handler
+from bide.execution.lifespan import EXIT_PATIENCE
+from bide.execution.runners import logs
+from bide.execution.runners.assignments import Method, WorkerExecution
+from bide.execution.runners.frames import Answer, Began, Dismissal, Frame, Load, Loaded, Order, Question
 from bide.execution.runners.trees import SAMPLE_EVERY, Guardian, Meter, describe_exit
-from bide.execution.runners.worker_process import Worker
-from bide.model.clock import Clock
-from bide.model.errors import ErrorClass
+from bide.execution.runners.worker_process import WorkerProcess
+from bide.model.limits import Workers
 from bide.model.states import Ending
-from bide.model.units import Millis
-from bide.model.work import (
-    RESERVATION,
-    Batch,
-    Cleaning,
-    Commit,
-    CommitRequest,
-    Committed,
-    Ended,
-    Outcome,
-    Progressed,
-    Reporter,
-)
+from bide.model.work import Cleaning, CommitRequest, Committed, Ended, Progressed
 
-_GATHER = 0.0005  # results of a batch are read together, not one wakeup each
+_GATHER = 0.0005  # The outcomes of a batch are read together, and not with one wakeup each.
+_LOAD_PATIENCE = 120.0
+_LOOK_EVERY = 1.0
+_LINGER = (5.0, 60.0)  # An idle worker stays for between these many seconds: the longer, the more it cost to start.
 
 
-class WorkerExecution:
-    def __init__(self, batch: Batch, handler: Handler, report: Reporter, clock: Clock) -> None:
-        self.began_at: Millis | None = None
-        self.batch, self._handler, self._report, self._clock = batch, handler, report, clock
-        self._open = deque(batch.attempts)  # the first is the one that may be executing
-        self._outcomes: list[Outcome] = []
-        self._worker: Worker | None = None
-        self._guard = threading.Lock()
-        self._stopping = False
-        self._started_at = 0
-        self._output: str | None = None
+class Pool(Protocol):
+    guard: threading.RLock
+    guardian: Guardian
+    settings: Workers
+    undeclared: set[str]
 
-    def recall(self) -> None:
-        with self._guard:
-            if self.began_at is None:
-                self._release_reservations()
-            elif self._worker:
-                self._worker.order(RECALL, self.batch.slot)
+    def has_room_again(self) -> None: ...
 
-    def stop(self) -> None:
-        self.recall()
-        with self._guard:
-            self._stopping = True
-            if self._worker and self.began_at is None:
-                self._worker.tree.kill_soon()
-            elif self._worker:
-                self._worker.order(STOP, self.batch.slot)
+    def remove(self, worker: "Worker") -> None: ...
 
-    def kill(self) -> bool:
-        with self._guard:
-            if self._worker:
-                self._worker.tree.kill_soon()
-        return True
 
-    def run(self, worker: Worker) -> bool:
-        """See the batch through, all but its last report. Returns whether the worker is fit for another."""
-        self._worker, ending, error = worker, Ending.DIED, None
+class Worker:
+    """The pool's guard is held for every public call, and taken by the thread whenever it changes anything."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.executions: dict[int, WorkerExecution] = {}  # They are keyed by slot.
+        self.accepting = True
+        self.isolated = False  # What it was last given has it to itself.
+        self.thread = threading.Thread(target=self._run, name="bide-worker", daemon=True)
+        self._pool = pool
+        self._process: WorkerProcess | None = None
+        self._loaded: set[str] = set()
+        self._loading: dict[str, float] = {}  # Each handler has the time at which it was asked for.
+        self._watched: set[WorkerExecution] = set()  # These may have a deadline.
+        self._metered: tuple[WorkerExecution, Meter] | None = None
+        self._runs = 0
+        self._linger = _LINGER[0]
+        self._idle_since = time.monotonic()
+        self._dismissed_at: float | None = None
+        self._to_be_killed = False
+        self._had_stop = False  # An attempt has ended after a stop, and may have left children.
+
+    def take(self, execution: WorkerExecution) -> None:
+        self.executions[execution.slot] = execution
+        self.isolated = execution.isolated
+        if (max_runs := self._pool.settings.max_runs) is not None:
+            execution.release_reservations(keep=max_runs - self._runs)
+            self._runs += len(execution.open)
+            self.accepting = self._runs < max_runs
+        if execution.needs_fresh_worker:
+            self.accepting = False
+        self._send(execution)
+
+    def order(self, execution: WorkerExecution, method: Method) -> None:
+        if execution.assignment is None and method == "recall":
+            execution.release_reservations()
+        elif execution.assignment is None:
+            self._finish(execution)
+        elif self._process:
+            if method == "kill":
+                execution.killed = True
+                self.retire(kill=True)
+            self._process.control.post(Order(execution.slot, method))
+
+    def retire(self, *, kill: bool = False) -> None:
+        """Take no more, and end once the attempts in hand have. `kill` is for what they may have left running."""
+        self.accepting = False
+        self._to_be_killed |= kill
+        self._end_if_due()
+
+    def _end_if_due(self) -> None:
+        if self.accepting or self._process is None:
+            return
+        unfinished = [execution for execution in self.executions.values() if execution.open]
+        if any(not execution.killed for execution in unfinished):
+            return
+        if unfinished or self._loading:
+            self._process.tree.kill_soon()
+        elif self._dismissed_at is None:
+            self._dismissed_at = time.monotonic()
+            self._process.channel.post(Dismissal(self._to_be_killed))
+
+    def _send(self, execution: WorkerExecution) -> None:
+        process, name = self._process, execution.handler_name
+        if process is None or name in self._loading:
+            return
+        if name not in self._loaded:
+            self._loading[name] = time.monotonic()
+            process.channel.post(Load(execution.handler.target(), logs.levels()))
+            return
+        assignment = execution.assign()
+        if assignment.announced:
+            self._watched.add(execution)
+        if not (process.channel if execution.isolated else process.control).post(assignment):
+            self.accepting = False  # It died while idle, which is no fault of this run.
+            self._finish(execution)
+
+    def _finish(
+        self,
+        execution: WorkerExecution,
+        ending: Ending = Ending.RELEASED,
+        error: str | None = None,
+        may_pass: bool = False,
+    ) -> None:
+        del self.executions[execution.slot]
+        self._watched.discard(execution)
+        if self._metered and self._metered[0] is execution:
+            self._metered = None
+        self._idle_since = time.monotonic()
+        execution.finish(ending, error, may_pass)
+        self._end_if_due()
+        self._pool.has_room_again()
+
+    # The rest runs in the worker's thread.
+
+    def _run(self) -> None:
         try:
-            if self._handler_name not in worker.loaded and (error := worker.load(self._handler)):
-                ending = Ending.UNAVAILABLE
-            elif error := self._converse(worker):
-                ending = Ending.OVER_BUDGET
+            process = WorkerProcess(self._pool.guardian)
+        except OSError as error:
+            self._lose(Ending.UNAVAILABLE, f"no worker could be started: {error}")
+            return
+        with self._pool.guard:
+            self._process = process
+            for execution in list(self.executions.values()):
+                self._send(execution)
+            self._end_if_due()
+        ending, problem = Ending.DIED, None
+        try:
+            ending, problem = self._listen(process)
         except (EOFError, OSError):
             pass
-        except Exception as fault:  # whatever it was, the engine must hear that the batch is over
-            error = f"its worker failed: {fault!r}"
-        with self._guard:
-            self._worker = None
-        if not self._open and not self._stopping:
-            return True
-        code = worker.end(kill=True)  # after a stop too, since the handler may have left children
-        if self.began_at is None and ending is Ending.DIED:
-            fresh = self._handler_name not in worker.loaded and not self._stopping
-            self.abandon(Ending.UNAVAILABLE if fresh else Ending.RELEASED, f"its worker {describe_exit(code)}", True)
-        self.abandon(ending, error or f"its worker {describe_exit(code)}")
-        return False
+        except Exception as fault:  # Whatever it was, the engine must hear that the batches are over.
+            problem = f"its worker failed: {fault!r}"
+        with self._pool.guard:
+            self.accepting = False
+            self._process = None
+        code = process.end(kill=self._to_be_killed or self._dismissed_at is None)
+        self._lose(ending, problem or f"its worker {describe_exit(code)}")
 
-    def abandon(self, ending: Ending, error: str, may_pass: bool = False) -> None:
-        with self._guard:
-            if self._open:
-                run, now = self._open.popleft().run, self._clock.wall()
-                kind = ErrorClass.INTERNAL if may_pass else None
-                self._outcomes.append(Outcome(run, ending, self._started_at, now, None, self._output, error, kind))
-            self._outcomes += (Outcome(attempt.run, Ending.RELEASED) for attempt in self._open)
-            self._open.clear()
+    def _lose(self, ending: Ending, problem: str) -> None:
+        """The process and its children are gone, so whatever it had may now run elsewhere."""
+        with self._pool.guard:
+            self.accepting = False
+            for execution in list(self.executions.values()):
+                if execution.began_at is not None:
+                    self._finish(
+                        execution, Ending.OVER_BUDGET if ending is Ending.OVER_BUDGET else Ending.DIED, problem
+                    )
+                elif execution.handler_name in self._loaded:
+                    self._finish(execution)
+                else:
+                    self._finish(execution, Ending.UNAVAILABLE, problem, may_pass=True)
+            self._pool.remove(self)
 
-    def finish(self) -> None:
-        self._report(Ended(self.batch.slot, self._outcomes, last=True))
-
-    @property
-    def _handler_name(self) -> str:
-        return str(self.batch.spec.handler)
-
-    def _converse(self, worker: Worker) -> str | None:
-        """Returns the overrun, if the budget ended it."""
-        budget = self.batch.spec.budget
-        meter = Meter(worker.tree, budget) if budget.metered else None
-        with self._guard:
-            if self._stopping:
-                return None
-            self.began_at, self._started_at = self._clock.awake(), self._clock.wall()
-        start_by = time.monotonic() + RESERVATION / 1000
-        worker.channel.send(Assignment(Brief.of(self.batch), start_by, list(self._open)))
-        # The worker writes each outcome before it looks at the clock. So once that time has passed and there is
-        # nothing more to read, it will start nothing after the attempt that it may be in.
-        while len(self._open) > 1 or (self._open and self._outcomes):
-            time.sleep(_GATHER)
-            left = start_by - time.monotonic()
-            if worker.has_news(left):
-                self._take(worker, worker.channel.receive())
-            elif left < 0:
-                self._release_reservations()
-        while self._open:
-            if meter and (overrun := meter.overrun()):
-                return overrun
-            if meter is None or worker.has_news(SAMPLE_EVERY):
-                self._take(worker, worker.channel.receive())
-        return None
-
-    def _take(self, worker: Worker, frames: list[Frame]) -> None:
-        for frame in frames:
-            if isinstance(frame, Outcome) and self._open and frame.run == self._open[0].run:
-                self._open.popleft()
-                self._outcomes.append(frame)
-                self._started_at, self._output = frame.finished_at, None
-            elif isinstance(frame, Declined):
-                self._outcomes += (Outcome(attempt.run, Ending.RELEASED) for attempt in self._open)
-                self._open.clear()
-            elif isinstance(frame, Commit):
-                answers: SimpleQueue[Committed] = SimpleQueue()
-                self._report(CommitRequest(frame, answers.put))
-                worker.channel.send(answers.get())
-            elif isinstance(frame, Progressed):
-                self._output = frame.output or self._output
-                self._report(frame)
-            elif isinstance(frame, Cleaning):
-                self._release_reservations()
-                self._report(frame)
+    def _listen(self, process: WorkerProcess) -> tuple[Ending, str | None]:
+        """Returns if the worker is to be killed, and raises EOFError if it has gone."""
+        while True:
+            now = time.monotonic()
+            if self._metered and (overrun := self._metered[1].overrun()):
+                return Ending.OVER_BUDGET, overrun
+            if self._watched and any(len(execution.open) > 1 for execution in self._watched.copy()):
+                time.sleep(_GATHER)
+            if process.channel.has_news(self._patience(now)):
+                self._take_frames(process, process.channel.receive())
+            elif self._loading and now > min(self._loading.copy().values()) + _LOAD_PATIENCE:
+                return Ending.UNAVAILABLE, f"a worker did not import it within {_LOAD_PATIENCE:.0f} s"
+            elif self._dismissed_at is not None and now > self._dismissed_at + EXIT_PATIENCE:
+                return Ending.DIED, None
             else:
-                raise EOFError
+                self._after_silence(now)
 
-    def _release_reservations(self) -> None:
-        outcomes, self._outcomes = self._outcomes, []
-        while len(self._open) > 1:
-            outcomes.append(Outcome(self._open.pop().run, Ending.RELEASED))
-        if outcomes:
-            self._report(Ended(self.batch.slot, outcomes, last=False))
+    def _patience(self, now: float) -> float:
+        """Other threads send assignments meanwhile, so a worker that could miss one is looked at now and then."""
+        if self._metered:
+            return SAMPLE_EVERY
+        longest = self._linger if self.isolated and not self._loading else _LOOK_EVERY
+        if not self._watched:
+            return longest
+        deadlines = (execution.deadline() for execution in self._watched.copy())
+        return min([longest, *(deadline - now for deadline in deadlines if deadline is not None)])
 
+    def _after_silence(self, since: float) -> None:
+        """There was nothing to read after `since`, so the worker has missed each deadline before it."""
+        with self._pool.guard:
+            for execution in list(self._watched):
+                deadline = execution.deadline()
+                if deadline is None:
+                    self._watched.discard(execution)
+                elif deadline < since and (len(execution.open) > 1 or execution.began_at is not None):
+                    execution.release_reservations()
+                elif deadline < since:
+                    self._release_unbegun(execution, since)
+            if not self.executions and time.monotonic() >= self._idle_since + self._linger:
+                self.retire()
 
-class WorkerRunner:
-    def __init__(self, handlers: Mapping[str, Handler], clock: Clock, guardian: Guardian) -> None:
-        self._handlers, self._clock, self._guardian = handlers, clock, guardian
-        self._idle: list[SimpleQueue[WorkerExecution | None]] = []
-        self._threads: list[threading.Thread] = []
-        self._guard = threading.Lock()
-        self._closed = False
+    def _release_unbegun(self, execution: WorkerExecution, since: float) -> None:
+        assert execution.assignment is not None
+        execution.release_reservations()
+        if (execution.assignment.begin_by or since) < since:  # A handler is blocking the whole process, or its loop.
+            self.accepting = False
+            self._finish(execution)
 
-    def start(self, batch: Batch, report: Reporter) -> WorkerExecution:
-        execution = WorkerExecution(batch, self._handlers[str(batch.spec.handler)], report, self._clock)
-        with self._guard:
-            if self._idle and not _solitary(batch):
-                self._idle.pop().put(execution)
-                return execution
-        thread = threading.Thread(target=self._serve, args=(execution,), name="bide-worker", daemon=True)
-        self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
-        thread.start()
-        return execution
+    def _take_frames(self, process: WorkerProcess, frames: list[Frame]) -> None:
+        max_memory = self._pool.settings.max_memory
+        has_ending = max_memory and any(isinstance(frame, Ended) for frame in frames)
+        if max_memory and has_ending and process.resident_memory() > max_memory:
+            self.accepting = False
+        for frame in frames:
+            if isinstance(frame, logs.Logged):
+                _deliver(frame)
+            else:
+                with self._pool.guard:
+                    self._take_frame(process, frame)
+        if self._had_stop:
+            self._had_stop = False
+            if process.has_children():
+                with self._pool.guard:
+                    self.retire(kill=True)
 
-    def _serve(self, execution: WorkerExecution | None) -> None:
-        assert execution is not None
-        try:
-            worker = Worker(self._guardian)
-        except OSError as error:
-            execution.abandon(Ending.UNAVAILABLE, f"no worker could be started: {error}", may_pass=True)
-            execution.finish()
+    def _take_frame(self, process: WorkerProcess, frame: Frame) -> None:
+        if isinstance(frame, Ended | Began | Progressed | Cleaning):
+            if execution := self.executions.get(frame.slot):  # Otherwise it has been released, or is over.
+                self._take_news(process, execution, frame)
+        elif isinstance(frame, Question):
+            answer = partial(_answer, process, frame.id)
+            if execution := self.executions.get(frame.commit.slot):
+                execution.report(CommitRequest(frame.commit, answer))
+            else:
+                answer(Committed(error="Cancelled"))
+        elif isinstance(frame, Loaded):
+            self._take_loaded(frame)
+        else:
+            raise EOFError
+
+    def _take_news(
+        self, process: WorkerProcess, execution: WorkerExecution, news: Ended | Began | Progressed | Cleaning
+    ) -> None:
+        if isinstance(news, Ended):
+            execution.take(news.outcomes)
+            if execution.open:
+                return
+            if execution.stopping and execution.isolated:  # It is reported once any children that it left are gone.
+                self._watched.discard(execution)
+                self.retire(kill=True)
+            else:
+                self._had_stop |= execution.stopping
+                self._finish(execution)
+        elif isinstance(news, Began):
+            execution.begin()
+            if execution.deadline() is None:
+                self._watched.discard(execution)
+            if execution.batch.spec.budget.metered:
+                self._metered = (execution, Meter(process.tree, execution.batch.spec.budget))
+        else:
+            if isinstance(news, Cleaning):
+                execution.release_reservations()
+            elif news.output and news.run in execution.open:
+                execution.output = news.output
+            execution.report(news)
+
+    def _take_loaded(self, loaded: Loaded) -> None:
+        took = time.monotonic() - self._loading.pop(loaded.handler)
+        self._linger = max(self._linger, min(_LINGER[1], 30 * took))
+        waiting = [each for each in self.executions.values() if each.handler_name == loaded.handler]
+        if loaded.error is None:
+            self._loaded.add(loaded.handler)
+            for execution in waiting:
+                self._send(execution)
             return
-        orders: SimpleQueue[WorkerExecution | None] = SimpleQueue()
-        while execution is not None:
-            if worker.loaded and worker.has_news(0):  # it died while idle, which is no fault of this run
-                worker.end(kill=True)
-                self._serve(execution)
-                return
-            if not execution.run(worker):
-                execution.finish()
-                return
-            with self._guard:  # before the report, so that the next claim finds this worker warm
-                stays = not self._closed and not _solitary(execution.batch)
-                if stays:
-                    self._idle.append(orders)
-            execution.finish()
-            execution = self._await_work(orders, worker.linger) if stays else None
-        worker.end(kill=False)
-
-    def _await_work(self, orders: SimpleQueue[WorkerExecution | None], linger: float) -> WorkerExecution | None:
-        with suppress(Empty):
-            return orders.get(timeout=linger)
-        with self._guard:
-            if orders in self._idle:
-                self._idle.remove(orders)
-                return None
-        return orders.get()
-
-    def close(self) -> None:
-        with self._guard:
-            self._closed = True
-            while self._idle:
-                self._idle.pop().put(None)
-        for thread in self._threads:
-            thread.join(10)
+        if loaded.undeclared:
+            self._pool.undeclared.add(loaded.handler)
+        else:
+            self.accepting = False  # A module may be half imported.
+        for execution in waiting:
+            if loaded.undeclared and not execution.batch.spec.needs_worker:
+                self._finish(execution)  # It will run in one of the owner's threads instead.
+            else:
+                self._finish(execution, Ending.UNAVAILABLE, loaded.error)
+        self._end_if_due()
 
 
-def _solitary(batch: Batch) -> bool:
-    """A fresh worker, so that neither a death nor memory left by another job is laid at this run's door."""
-    return batch.alone or batch.spec.budget.memory is not None
+def _answer(process: WorkerProcess, id: int, committed: Committed) -> None:
+    process.control.post(Answer(id, committed))
+
+
+def _deliver(logged: logs.Logged) -> None:
+    try:
+        logs.deliver(logged)
+    except Exception:  # A fault in the host's logging must not cost the worker its attempts.
+        logging.getLogger("bide").debug("a worker's log record could not be handled", exc_info=True)

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import select
 import stat
 import sys
 import threading
@@ -48,7 +49,9 @@ class Listener:
         self._thread.start()
 
     def _listen(self, received: Callable[[bytes], None]) -> None:
-        while (messages := os.read(self._descriptor, 65536)) and not self._closed:
+        poller = select.poll()  # Under gevent this thread is a greenlet, and only a poll lets the others go on.
+        poller.register(self._descriptor, select.POLLIN)
+        while poller.poll() and (messages := os.read(self._descriptor, 65536)) and not self._closed:
             received(messages)
 
     def close(self) -> None:

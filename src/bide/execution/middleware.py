@@ -1,0 +1,114 @@
+"""An app's hooks: middleware around each enqueue and each attempt, and the lifespans of its processes."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import (
+    AbstractContextManager,
+    AsyncExitStack,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+)
+from typing import Any
+
+import msgspec
+
+from bide.execution.loops import EventLoop
+from bide.model.errors import InvalidInput
+from bide.model.units import format_size
+from bide.model.work import NewRun
+
+MAX_METADATA = 4096
+Hook = Callable[..., Any]
+"""It returns a context manager, plain or async."""
+
+_NO_MIDDLEWARE = nullcontext()
+
+
+class Enqueue:
+    """Runs of one job that are about to be stored. What middleware puts in `metadata` is stored with each."""
+
+    def __init__(self, runs: Sequence[NewRun]) -> None:
+        self.job = runs[0].job
+        self.count = len(runs)
+        self.metadata: dict[str, str] = {}
+
+
+class Hooks:
+    """In each list, the hook that was added first is the outermost."""
+
+    def __init__(self) -> None:
+        self.around_enqueue: list[Hook] = []
+        self.around_attempt: list[Hook] = []
+        self.lifespans: list[Hook] = []
+
+    @property
+    def has_async_lifespan(self) -> bool:
+        return any(inspect.isasyncgenfunction(inspect.unwrap(hook)) for hook in self.lifespans)
+
+    def enqueueing(self, runs: Sequence[NewRun]) -> AbstractContextManager[None]:
+        """The runs are to be stored within this block, which first gives them their metadata."""
+        return self._enqueueing(runs) if self.around_enqueue and runs else _NO_MIDDLEWARE
+
+    @contextmanager
+    def _enqueueing(self, runs: Sequence[NewRun]) -> Iterator[None]:
+        enqueue, refusal = Enqueue(runs), None
+        with ExitStack() as stack:
+            for hook in self.around_enqueue:
+                stack.enter_context(hook(enqueue))
+            metadata = _encoded(enqueue.metadata)
+            for run in runs:
+                run.metadata = metadata
+            try:
+                yield
+            except BaseException as error:
+                refusal = error
+                raise
+        if refusal:  # Middleware has swallowed it, but the caller must learn that nothing was stored.
+            raise refusal
+
+    def attempt(self, ctx: object, loop: EventLoop, call: Callable[[], object]) -> object:
+        """Call a plain handler within the middleware. Async middleware runs on `loop` meanwhile."""
+        if not self.around_attempt:
+            return call()
+        with ExitStack() as stack:
+            for hook in self.around_attempt:
+                stack.enter_context(loop.as_plain(hook(ctx)))
+            return call()
+        return None  # Middleware has swallowed the handler's exception.
+
+    async def attempt_async(self, ctx: object, call: Callable[[], Awaitable[object]]) -> object:
+        if not self.around_attempt:
+            return await call()
+        async with AsyncExitStack() as stack:
+            for hook in self.around_attempt:
+                manager = hook(ctx)
+                if hasattr(manager, "__aenter__"):
+                    await stack.enter_async_context(manager)
+                else:
+                    stack.enter_context(manager)
+            return await call()
+        return None
+
+
+def as_hook(function: Callable[..., Any], what: str, *, may_be_async: bool = True) -> Hook:
+    """From a generator function that yields once, plain or async, or a function that returns a context manager."""
+    if not callable(function) or inspect.iscoroutinefunction(function):
+        raise InvalidInput(f"{what} takes a function that yields once, and {function!r} does not: add a `yield`")
+    if not may_be_async and inspect.isasyncgenfunction(inspect.unwrap(function)):
+        raise InvalidInput(f"{what} takes a plain function, which serves async callers too: drop its `async`")
+    if inspect.isasyncgenfunction(function):
+        return asynccontextmanager(function)
+    return contextmanager(function) if inspect.isgeneratorfunction(function) else function
+
+
+def _encoded(metadata: dict[str, str]) -> str | None:
+    if not metadata:
+        return None
+    for name, value in metadata.items():
+        if not isinstance(name, str) or not isinstance(value, str):
+            raise InvalidInput(f"metadata maps text to text, but {name!r} has a {type(value).__name__}: use str()")
+    if sum(len(name) + len(value) for name, value in metadata.items()) > MAX_METADATA:
+        raise InvalidInput(f"a run's metadata may be {format_size(MAX_METADATA)}: pass more than that as an argument")
+    return msgspec.json.encode(metadata).decode()
