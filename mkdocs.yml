@@ -23,6 +23,7 @@ nav:
       - guides/extension-hosts.md
       - guides/extension-authors.md
       - guides/policy.md
+      - guides/backups.md
       - guides/troubleshooting.md
   - Concepts:
       - concepts/glossary.md

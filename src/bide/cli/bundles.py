@@ -1,4 +1,4 @@
-"""`bide export`, `import`, `recover` and `approve`."""
+"""`bide export`, `import` and `approve`."""
 
 import shlex
 
@@ -23,19 +23,10 @@ def export(target: Target, file: str) -> None:
 @pass_target
 def import_(target: Target, file: str) -> None:
     """Add the jobs and extensions of an exported file. None runs until you have reviewed it."""
-    _tell(target, target.app.import_bundle(file), "Imported")
+    tell_arrivals(target, target.app.import_bundle(file), "Imported")
 
 
-@click.command()
-@pass_target
-def recover(target: Target) -> None:
-    """After restoring from a copy, or recovering an account: void grants and policies, and hold pending runs."""
-    _tell(target, target.app.recover(), "Recovered")
-    if not target.app.privacy.read().anonymous:
-        say(f"It is in standard mode. If it should not be: {target.hint('bide privacy anonymous')}")
-
-
-def _tell(target: Target, arrivals: bide.Arrivals, done: str) -> None:
+def tell_arrivals(target: Target, arrivals: bide.Arrivals, done: str) -> None:
     say(f"{done}." + (" These wait for you:" if arrivals.jobs or arrivals.extensions else " Nothing needs review."))
     for command, names in (("approve", arrivals.jobs), ("ext enable", arrivals.extensions)):
         for name in names:

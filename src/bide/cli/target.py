@@ -11,6 +11,7 @@ import click
 
 from bide import App, BideError, InvalidInput
 from bide.runtime.client import Runtime
+from bide.runtime.location import without_passwords
 
 OWN_APP = "bide.cli.default_app:app"
 
@@ -40,14 +41,10 @@ class Target:
 
     def hint(self, command: str) -> str:
         """A `bide` command, with the options that make it work on this same store."""
-        store = self._store and re.sub(r"(://[^:/@]*):.*@|[?&]password=[^&]*", _without_password, self._store)
+        store = self._store and without_passwords(self._store)
         given = {"--app": self._import_path, "--data-dir": self._data_dir, "--store": store, "--tenant": self._tenant}
         options = "".join(f"{option} {shlex.quote(value)} " for option, value in given.items() if value)
         return f"bide {options}{command.removeprefix('bide ')}"
-
-
-def _without_password(match: re.Match[str]) -> str:
-    return f"{match[1]}@" if match[1] else match[0][0]
 
 
 pass_target = click.make_pass_decorator(Target)

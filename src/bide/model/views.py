@@ -262,3 +262,5 @@ class Arrivals(msgspec.Struct, frozen=True):
     jobs: list[str]
     extensions: list[str]
     skipped: list[str]
+    kept: str | None = None
+    """After a restore, the file that holds what was replaced."""

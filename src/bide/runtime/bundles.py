@@ -1,4 +1,4 @@
-"""Carrying definitions and history to another store, and making a restored store safe."""
+"""Carrying definitions and history to another store."""
 
 import hashlib
 import os
@@ -137,27 +137,3 @@ def import_(runtime: Runtime, path: str | os.PathLike[str]) -> Arrivals:
     return arrivals
 
 
-def recover(runtime: Runtime) -> Arrivals:
-    arrivals = Arrivals([], [], [])
-    with runtime.authority() as db:
-        for grant in extensions.grants(db).values():
-            if grant.standing != "revoked":
-                grant_changes.void(db, runtime.witness, grant, "needs_consent")  # its jobs stay, for their runs' review
-                arrivals.extensions.append(grant.id)
-        _void_policies(db, runtime)
-        for job in jobs.current(db):
-            # Such a run may have been done since the copy was made.
-            if history.newest(db, [job.id], ACTIVE, 1):
-                jobs.set_review(db, job.id, db.now())
-                arrivals.jobs.append(job.spec.name)
-        db.notify()
-    return arrivals
-
-
-def _void_policies(db: Connection, runtime: Runtime) -> None:
-    """The keys stay pinned. A later policy may have been lost with the rest, so only one signed from now on will do."""
-    if layers := {
-        name: replace(layer, signed=None, not_before=db.now()) for name, layer in meta.settings(db).layers.items()
-    }:
-        runtime.witness.note(db, Seen(layers=layers))
-        meta.change_settings(db, layers=layers)

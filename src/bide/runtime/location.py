@@ -83,3 +83,10 @@ def open_store(url: str, app: str, clock: Clock, lease: Millis, tenant: str | No
             if not os.listdir(folder):  # made for us; one that holds other things keeps its mode
                 os.chmod(folder, os.stat(folder).st_mode & 0o700)
     return SqliteStore(path, app, clock, _PATIENCE_OWN if name == _FILE else _PATIENCE_SHARED)
+
+
+def without_passwords(text: str) -> str:
+    """The text with any password left out of the addresses in it, whichever form they have."""
+    text = re.sub(r"(://[^:/@\s]*):\S*@", r"\1@", text)
+    text = re.sub(r"(?<=[?&])(ssl)?password=[^&\s]*", "", text)
+    return re.sub(r"\b(ssl)?password\s*=\s*('(\\.|[^'\\])*'|(\\.|\S)*)", "", text)

@@ -19,8 +19,10 @@ _REMEDIES = {
     sqlite3.SQLITE_CANTOPEN: "cannot be opened: check that it is a file, and that you may write to it and its folder",
     sqlite3.SQLITE_PERM: "cannot be opened: check its permissions",
     sqlite3.SQLITE_IOERR: "cannot be read or written: check that its disk is healthy and not full",
-    sqlite3.SQLITE_CORRUPT: "is damaged: restore it from a backup, or salvage it with the sqlite3 shell's .recover",
-    sqlite3.SQLITE_NOTADB: "is damaged, or is not a SQLite database: restore it from a backup, or move it aside",
+    sqlite3.SQLITE_CORRUPT: "is damaged: restore it from a backup with `bide restore FILE`, or"
+    " salvage it with the sqlite3 shell's .recover",
+    sqlite3.SQLITE_NOTADB: "is damaged, or is not a SQLite database: restore it from a backup with "
+    "`bide restore FILE`, or move it aside",
 }
 _WRITES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE, sqlite3.SQLITE_DROP_TABLE)
 _FEW = 8
