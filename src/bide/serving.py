@@ -3,7 +3,6 @@
 import importlib
 import logging
 import os
-import re
 import signal
 import sys
 import time
@@ -20,6 +19,7 @@ from bide.model.units import SECOND, Millis
 from bide.runtime import service_intent as intents
 from bide.runtime.client import Runtime
 from bide.runtime.driver import Session
+from bide.runtime.location import without_passwords
 from bide.runtime.service_intent import Intent
 from bide.service import schedulers
 from bide.service.headless import Headless
@@ -51,11 +51,7 @@ class _Stopper:
 
 class _Lines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return _without_passwords(super().format(record))
-
-
-def _without_passwords(text: str) -> str:
-    return re.sub(r"(://[^:/@\s]*:)\S*@|(password=)[^&\s]*", lambda found: found[2] or f"{found[1]}@", text)
+        return without_passwords(super().format(record))
 
 
 def serve(folder: str, form: Form, began: float) -> int:
@@ -114,7 +110,7 @@ def _load(intent: Intent) -> App:
 
 def _cause(error: BaseException) -> str:
     text = str(error) if isinstance(error, BideError) else f"{type(error).__name__}: {error}"
-    return _without_passwords(" ".join(text.split()))
+    return without_passwords(" ".join(text.split()))
 
 
 def main() -> int | str:

@@ -49,7 +49,7 @@ def test_restore_holds_pending_runs_and_keeps_what_it_replaces(app, job, tmp_pat
         restored = app.restore(tmp_path / "backup.db")
         assert [run.state for run in onlooker.runs()] == ["ready"]
     app.drain()
-    assert (restored.jobs, app.why("job").codes, app.run(1).state) == (["job"], ["needs_review", "no_owner"], "ready")
+    assert (restored.jobs, app.why("job").codes, app.run(1).state) == (["job"], ["no_owner", "needs_review"], "ready")
     app.approve("job")
     app.drain()
     assert (app.run(1).state, (tmp_path / "backup.db").read_bytes()) == ("succeeded", before)

@@ -180,6 +180,9 @@ def test_an_owner_whose_listen_fails_says_so_and_polls(postgres, open_app, caplo
 
 def test_a_command_that_is_offered_leaves_out_the_password_of_a_list_of_keys(postgres, project):
     database = postgres.new_database().rpartition("/")[2]
-    project.options = ["--store", f"host=127.0.0.1 password = '{PASSWORD}' port={postgres.port} user=bide dbname={database}"]
+    project.options = [
+        "--store",
+        f"host=127.0.0.1 password = '{PASSWORD}' port={postgres.port} user=bide dbname={database}",
+    ]
     project.bide("migrate")
     assert f"--store 'host=127.0.0.1  port={postgres.port} user=bide dbname={database}' run" in project.bide("status")

@@ -293,9 +293,21 @@ class App:
 
     def recover(self) -> Arrivals:
         """For a store restored from a copy: void all grants and signed policies, and hold pending runs for review."""
-        from bide.runtime import bundles
+        from bide.runtime import backups
 
-        return bundles.recover(self._runtime)
+        return backups.recover(self._runtime)
+
+    def backup(self, path: str | os.PathLike[str]) -> None:
+        """Copy a SQLite store, with the host's tables, as it is at one instant. An owner may be running."""
+        from bide.runtime import backups
+
+        backups.backup(self._runtime, path)
+
+    def restore(self, path: str | os.PathLike[str]) -> Arrivals:
+        """Replace a SQLite store with a backup, keep what it replaces, and `recover`. No owner may be running."""
+        from bide.runtime import backups
+
+        return backups.restore(self._runtime, path)
 
     def emit(self, event: str, *, scope: str | None = None) -> int:
         """Store that an event has happened, and return how many triggers listen for it."""

@@ -2,7 +2,6 @@
 
 import importlib
 import os
-import re
 import shlex
 import sys
 from functools import cached_property

@@ -5,24 +5,21 @@ import os
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from bide.engine.definitions import define
-from bide.extensions import grant_changes
 from bide.extensions.files import read_limited, write_new
 from bide.extensions.manifests import read_manifest
 from bide.extensions.packages import Package
-from bide.extensions.witness import Seen
 from bide.model.command import Command
 from bide.model.errors import Conflict, InvalidInput
 from bide.model.grants import Grant
 from bide.model.spec import JobSpec
-from bide.model.states import ACTIVE, ENDED, State
+from bide.model.states import ENDED, State
 from bide.model.triggers import Timed, Trigger
 from bide.model.value import from_json
 from bide.model.views import Arrivals
 from bide.runtime.client import Runtime
-from bide.store import extensions, history, jobs, meta, timers
+from bide.store import extensions, history, jobs, timers
 from bide.store.base import Connection
 from bide.store.history import PastRun
 
@@ -135,5 +132,3 @@ def import_(runtime: Runtime, path: str | os.PathLike[str]) -> Arrivals:
                 history.add_past_runs(db, job.id, runs)
         db.notify()
     return arrivals
-
-

@@ -93,6 +93,10 @@ class Runtime:
         self.close()
         self.placed_at = None if data_dir is store is None else location.store_url(self.name, data_dir, store)
         self._store = None
+        self.forget_contents()
+
+    def forget_contents(self) -> None:
+        """Drop what is known of the store, which is now another or has been restored."""
         self._stored_name: str | None = None
         self._tables_in_store: Mapping[str, Sequence[str]] = {}
         self._in_store: Mapping[str, JobSpec] | None = None

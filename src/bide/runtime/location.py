@@ -88,5 +88,5 @@ def open_store(url: str, app: str, clock: Clock, lease: Millis, tenant: str | No
 def without_passwords(text: str) -> str:
     """The text with any password left out of the addresses in it, whichever form they have."""
     text = re.sub(r"(://[^:/@\s]*):\S*@", r"\1@", text)
-    text = re.sub(r"(?<=[?&])(ssl)?password=[^&\s]*", "", text)
+    text = re.sub(r"(?<=[?&])(ssl)?password=[^&\s]*&?", "", text)
     return re.sub(r"\b(ssl)?password\s*=\s*('(\\.|[^'\\])*'|(\\.|\S)*)", "", text)
