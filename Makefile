@@ -56,6 +56,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python bench/runtime.py
 	$(BIN)/python bench/waiting.py
 	$(BIN)/python bench/scale.py
+	$(BIN)/python bench/many.py
 	$(BIN)/python bench/workflows.py
 	$(BIN)/python bench/extensions.py
 	$(BIN)/python bench/headless.py

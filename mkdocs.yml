@@ -13,6 +13,7 @@ nav:
       - guides/command-line.md
       - guides/triggers.md
       - guides/conditions.md
+      - guides/queues-and-partitions.md
       - guides/workflows.md
       - guides/testing.md
       - guides/dashboard.md

@@ -20,6 +20,7 @@ PUBLIC = """
     ServiceError ServiceForm ServiceStatus
     Arrivals Denied ExtensionInfo PolicyInfo Review RouteDown Step StepInfo Workflow
     Counters Upcoming Enqueue Workers
+    Partition QueueInfo
     Weekly Why find_zone local_zone formats parse_schedule
 """
 

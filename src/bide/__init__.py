@@ -37,7 +37,7 @@ from bide.model.errors import (
     StoreError,
 )
 from bide.model.graphs import Step
-from bide.model.limits import Breaker, Budget, Group, Pool, Rate, Wakeups, Workers
+from bide.model.limits import Breaker, Budget, Group, Partition, Pool, Rate, Wakeups, Workers
 from bide.model.records import Alert, Cause
 from bide.model.retry import Continue, Defer, Delays, Exponential, Fail, Fixed, Retry
 from bide.model.service import ServiceForm, ServiceStatus
@@ -66,6 +66,7 @@ from bide.model.views import (
     ExtensionInfo,
     JobInfo,
     PolicyInfo,
+    QueueInfo,
     Receipt,
     Review,
     RunInfo,
@@ -131,10 +132,12 @@ __all__ = [
     "OnAlert",
     "Once",
     "Online",
+    "Partition",
     "PolicyInfo",
     "Pool",
     "Progress",
     "QueueFull",
+    "QueueInfo",
     "Rate",
     "Reading",
     "Receipt",

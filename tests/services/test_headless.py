@@ -124,3 +124,21 @@ def test_beside_an_owner_it_only_watches_for_that_owners_death(declare, visit, s
     declare().options(delay="1m").enqueue()
     owners = app.status().owners
     assert (visit(), app.status().owners) == (timedelta(minutes=5), owners)
+
+
+@pytest.mark.parametrize(("commits", "state", "alerts"), [(False, "failed", ["failed"]), (True, "ready", [])])
+def test_a_run_that_never_fits_and_has_no_checkpoint_is_not_restarted_for_ever(app, visit, commits, state, alerts):
+    heard = []
+    app.job(name="listener", on=bide.OnAlert(), idempotent=True)(lambda ctx: heard.append(ctx.alert.kind))
+
+    @app.job(idempotent=True)
+    def long(ctx):
+        if commits:
+            ctx.commit()
+        ctx.sleep("10m")
+
+    run = long.enqueue()
+    for _ in range(5):
+        visit()
+    assert (run.state, heard) == (state, alerts)
+    assert ("outlasted a headless run 3 times with no checkpoint" in run.info().error) == (not commits)

@@ -4,12 +4,15 @@ import re
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 import bide
+from bide.engine import decision
 from bide.store.sqlite.dialect import SqliteConnection
 
 # Each has one row, or a row for each thing that is in hand.
 SMALL = {"bide_store", "bide_extensions", "bide_requests", "bide_owners", "json_each", "CONSTANT"}
-SMALL |= {"due", "last", "heads"}  # subqueries
+SMALL |= {"last", "heads", "first"}  # subqueries
 
 
 def test_every_statement_of_a_busy_owner_uses_an_index(app, simulate, monkeypatch):
@@ -23,12 +26,15 @@ def test_every_statement_of_a_busy_owner_uses_an_index(app, simulate, monkeypatc
     pool, breaker = bide.Pool("p", concurrency=1, rate=bide.Rate(9, "1s")), bide.Breaker("b", failures=1)
     failing = app.job(name="failing", retry=bide.Fixed(), pool=pool, breaker=breaker, expires="15s")(lambda ctx: 1 / 0)
     app.job(name="ticking", on=[bide.Every("1h"), bide.Event("e"), bide.OnAlert()])(lambda ctx: ctx.enqueue(quick))
+    partition = bide.Partition("key", ordered=True, rate=bide.Rate(2, "1m"))
+    ordered = app.job(name="ordered", partition=partition)(lambda ctx, key: None)
     sim.run()
     for connection in connections:
         connection.set_trace_callback(statements.add)
     quick.enqueue_many([{}] * 300)
     quick.options(unique="a", delay="1m").enqueue().cancel()
     failing.enqueue()
+    ordered.options(queue="mail").enqueue_many([{"key": 1}] * 3)
     app.emit("e")
     sim.advance("8d")
 
@@ -41,15 +47,7 @@ def test_every_statement_of_a_busy_owner_uses_an_index(app, simulate, monkeypatc
                 assert "TEMP B-TREE" not in step or "bide_jobs" in sql or "DISTINCT" in step, (sql, step)
 
 
-def test_a_step_does_the_same_work_however_many_runs_are_held(app, simulate, monkeypatch):
-    instructions = [0]
-    original = SqliteConnection.__init__
-
-    def counting(db, raw, *rest):
-        raw.set_progress_handler(lambda: instructions.__setitem__(0, instructions[0] + 1), 1)
-        original(db, raw, *rest)
-
-    monkeypatch.setattr(SqliteConnection, "__init__", counting)
+def test_a_step_does_the_same_work_however_many_runs_are_held(app, simulate, instructions):
     sim, costs = simulate(app), []
     held, other = (
         app.job(name=name, when=when)(lambda ctx: None) for name, when in (("held", [bide.Mains()]), ("other", []))
@@ -61,6 +59,56 @@ def test_a_step_does_the_same_work_however_many_runs_are_held(app, simulate, mon
         sim.run()
         before = instructions[0]
         other.enqueue()
+        sim.run()
+        costs.append(instructions[0] - before)
+    assert costs[1] == costs[2] > 0
+
+
+@pytest.fixture
+def instructions(monkeypatch):
+    """How many instructions SQLite has executed so far, in a list of one."""
+    counted, original = [0], SqliteConnection.__init__
+
+    def counting(db, raw, *rest):
+        raw.set_progress_handler(lambda: counted.__setitem__(0, counted[0] + 1), 1)
+        original(db, raw, *rest)
+
+    monkeypatch.setattr(SqliteConnection, "__init__", counting)
+    return counted
+
+
+@pytest.mark.parametrize(
+    "options", [{"when": bide.Mains()}, {"pool": bide.Pool("full", concurrency=1)}], ids=["held", "in a full pool"]
+)
+def test_a_run_and_an_add_do_the_same_work_however_many_jobs_wait(app, simulate, instructions, monkeypatch, options):
+    decisions, decide = [], decision.reasons
+    monkeypatch.setattr(decision, "reasons", lambda *given, **named: decisions.append(1) or decide(*given, **named))
+    sim, costs = simulate(app), []
+    template = app.job(name="template", template=True)(lambda ctx: ctx.sleep("1h"))
+    other = app.job(name="other")(lambda ctx: None)
+    sim.set(power="battery")
+    for count in (10, 11, 300):
+        for number in range(count):
+            app.add(f"job {count} {number}", template, **options).enqueue()
+        sim.run()
+        before = (instructions[0], len(decisions))
+        app.add(f"added {count}", template, **options)
+        other.enqueue()
+        sim.run()
+        costs.append((instructions[0] - before[0], len(decisions) - before[1]))
+    assert costs[1] == costs[2] > (0, 0)
+
+
+def test_a_run_does_the_same_work_however_many_partitions_and_queues_are_held(app, simulate, instructions):
+    sim, costs = simulate(app), []
+    job = app.job(name="job", partition=bide.Partition("key", ordered=True))(lambda ctx, key: key == "good" or 1 / 0)
+    app.pause(queue="paused")
+    for count in (2, 3, 300):
+        job.enqueue_many([{"key": f"{count} {number}"} for number in range(count)] * 2)
+        job.options(queue="paused").enqueue_many([{"key": "elsewhere"}] * count)
+        sim.run()
+        before = instructions[0]
+        job.enqueue(key="good")
         sim.run()
         costs.append(instructions[0] - before)
     assert costs[1] == costs[2] > 0

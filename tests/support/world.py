@@ -36,14 +36,23 @@ CREATE TRIGGER moved AFTER UPDATE OF state ON bide_runs WHEN old.state <> new.st
 BEGIN INSERT INTO moves VALUES (old.state, new.state); END;
 CREATE TABLE effects (key TEXT, job TEXT, run INTEGER, flow INTEGER);
 """
+ORDERED = bide.Partition("key", ordered=True, on_failure="continue", name="ordered")
+ABOUT_OTHER_RUNS = ("running", "delayed", "retry_scheduled", "failed", "last_failed", "unknown")
+HARMLESS = ("healthy", "poisonous", "odd")
 CONDITIONS = {bide.Mains: ("power", "mains"), bide.Online: ("online", True), bide.Idle: ("idle", True)}
+
+
+def locked():
+    error = sqlite3.OperationalError("database is locked")
+    error.sqlite_errorcode = sqlite3.SQLITE_BUSY
+    return error
 
 
 class World(Simulator):
     def __init__(self, seed, folder):
         self.chance, self.seed, self.steps = random.Random(seed), seed, 0
         self.calm, self.broken, self.error_rate = False, [], 0
-        self.accepted, self.unsettled = [], set()
+        self.accepted, self.unsettled, self.locked_runs = [], set(), set()
         self.extension = Path(folder, "extension")
         self.extension.mkdir()
         (self.extension / "bide-extension.toml").write_text(MANIFEST)
@@ -55,6 +64,9 @@ class World(Simulator):
         self._inject_errors(self._runtime.store)
         self.jobs = [self._random_job(f"job{number}") for number in range(self.chance.randint(2, 6))]
         self.flow = self._random_workflow()
+        self.healthy = app.job(name="healthy", idempotent=True, essential=True, priority="security")(self._be_healthy)
+        self.poisonous = app.job(name="poisonous", idempotent=True, isolation="process")(self._be_poisonous)
+        self.template = app.job(name="template", template=True, idempotent=True)(self._be_healthy)
         app.policy.set_built_in(children=2, depth=2)
         self.install()
 
@@ -74,6 +86,8 @@ class World(Simulator):
             "expires": pick([None, None, "2h"]) if triggered else None,
             "pool": pick([None, None, bide.Pool("pool", concurrency=2, rate=bide.Rate(20, "1m"))]),
             "breaker": pick([None, None, bide.Breaker("breaker")]),
+            "queue": pick([None, "mail"]),
+            "partition": pick([None, None, bide.Partition("key", concurrency=2), ORDERED]),
         }
         return self.app.job(name=name, timeout="2m", on_commit=self._record, **options)(self._work)
 
@@ -85,7 +99,14 @@ class World(Simulator):
             steps.append(flow.step(self._random_job(f"step{number}", triggered=False), after=after, compensate=undo))
         return flow
 
-    def _work(self, ctx):
+    def _be_healthy(self, ctx):
+        """It has no effect, and gives no trouble."""
+
+    def _be_poisonous(self, ctx, poison: bool = False):
+        if poison:
+            self.die()
+
+    def _work(self, ctx, key: int = 0):
         spec = self._engine._catalog.named[ctx.job].spec
         self._check_start(ctx, spec)
         self.unsettled.add(ctx.key)
@@ -119,6 +140,16 @@ class World(Simulator):
 
     def _record(self, sql, effect):
         key, job, run, attempt, parent = effect
+        trouble = None if self.calm else self.chance.choice([*[None] * 12, "slow", "refused", "retry", "locked"])
+        if trouble == "slow":
+            self._clock.now += 1200
+            self._clock.waked += 1200
+        elif trouble == "locked":
+            self.locked_runs.add(run)
+        elif trouble:
+            raise ValueError if trouble == "refused" else bide.Retry(after="10s")
+        if run in self.locked_runs and not self.calm:
+            raise locked()
         held = sql.execute("SELECT state, attempts FROM bide_runs WHERE id = ?", [run]).fetchone()
         self.must(held == ("running", attempt), "an attempt committed without holding its fencing token")
         self.must(
@@ -209,6 +240,10 @@ class World(Simulator):
             self.must(
                 all(attempt.spent < spec.max_attempts for attempt in slot.open.values()), "a run had too many attempts"
             )
+        parts = Counter(attempt.part for slot in slots for attempt in slot.open.values() if attempt.part)
+        self.must(
+            all(count <= (1 if "ordered" in part else 2) for part, count in parts.items()), "a partition overflowed"
+        )
         pools = Counter(slot.job.spec.pool.name for slot in slots if slot.job.spec.pool)
         self.must(pools["pool"] <= 2 and pools["ext/extension"] <= 1, "a pool overflowed")
         assert not self.broken, f"seed {self.seed}, step {self.steps}: {self.broken[0]}"
@@ -225,8 +260,43 @@ class World(Simulator):
             [{}, {}, {"delay": "5m"}, {"unique": "a"}, {"unique": "b", "if_exists": "replace", "delay": "1m"}]
         )
         many = not options and job in self.jobs and self.chance.random() < 0.2
-        runs = job.enqueue_many([{}] * 12) if many else [job.options(**options).enqueue()]
+        runs = job.enqueue_many([{"key": n % 3} for n in range(12)]) if many else [job.options(**options).enqueue()]
         self.accepted += runs if job.name != "ext/plain" else []  # an extension keeps only its last status
+
+    def poison(self):
+        self.accepted += self.poisonous.enqueue_many([{"poison": True}, {}])
+
+    def damage_a_definition(self):
+        """As if a newer release had stored it."""
+        self.accepted.append(self.app.add("odd", self.template, replace=True).enqueue())
+        self.db.execute("UPDATE bide_store SET revision = revision + 1")
+        self.db.execute("""UPDATE bide_jobs SET spec = json_set(spec, '$.colour', 'blue'),
+            revision = (SELECT revision FROM bide_store) WHERE name = 'odd'""")
+
+    def stop_gracefully(self):
+        """An ordinary stop leaves no run unknown. A timeout or a crash during it still may."""
+        self.run()
+        self.stop()
+        query = """SELECT count(*) FROM bide_runs AS run JOIN bide_attempts ON run_id = id AND number = attempts
+            WHERE state = 'unknown' AND run.error = 'its owner shut down'"""
+        self.must(self.db.execute(query).fetchone() == (0,), "an ordinary stop left a run unknown")
+        self.restart()
+
+    def check_that_healthy_work_finishes(self):
+        """Whatever the other jobs are doing, and with no help but a new owner for one that has died."""
+        run = self.healthy.now()
+        for _ in range(40):
+            if self._engine is None:
+                self.restart()
+            self.run()
+            if run.state == "succeeded":
+                break
+            self.advance("30s")
+        self.must(run.state == "succeeded", "healthy work did not finish")
+        for job in self.app.status().jobs if self._engine else ():
+            if job.counts.get("ready") and not job.held:
+                waits = [why for why in self.app.why(job.name).reasons if why.code not in ABOUT_OTHER_RUNS]
+                self.must(waits, f"{job.name} has a due run that nothing holds, and the engine has left it")
 
     def steer(self):
         run = self.app.run(self.chance.choice(self.app.runs(limit=30) or [None]).id) if self.accepted else None
@@ -280,7 +350,12 @@ class World(Simulator):
             (6, lambda: app.resume(pick([name, None]))),
             (6, self.restart),
             (1, self.crash),
-            (1, self.stop),
+            (2, self.stop_gracefully),
+            (2, self.poison),
+            (1, self.damage_a_definition),
+            (4, self.check_that_healthy_work_finishes),
+            (1, lambda: app.pause(queue="mail")),
+            (3, lambda: app.resume(queue="mail")),
             (2, self.freeze_and_thaw),
             (2, lambda: self.suspend(pick(["1m", "9h"]))),
             (2, lambda: self.set_clock(self.now + timedelta(minutes=pick([-3000, -2, 7, 90_000])))),
@@ -303,6 +378,8 @@ class World(Simulator):
         self.set(power="mains", battery=100, online=True, idle=True, energy_saver=False)
         self.renew_grant()
         app.resume()
+        app.resume(queue="mail")
+        app.add("odd", self.template, replace=True)
         newest = self.db.execute("SELECT coalesce(max(id), 0) FROM bide_runs").fetchone()[0]
         for _ in range(30):
             for job in app.status().jobs:
@@ -328,7 +405,9 @@ class World(Simulator):
             )
         }
         self.must({run.id for run in self.accepted} <= hosts, "an accepted run is gone")
-        done = {run.id for run in runs.values() if run.state == "succeeded" and run.job != "flow"} & hosts
+        done = {
+            run.id for run in runs.values() if run.state == "succeeded" and run.job not in ("flow", *HARMLESS)
+        } & hosts
         self.must(done <= {run for run, _, _ in effects}, "a run succeeded without its effect")
         for flow in (run for run in runs.values() if run.job == "flow" and run.started_at):
             steps = self.app.run(flow.id).steps()

@@ -28,11 +28,12 @@ from bide.model.states import State
 from bide.model.triggers import OnAlert, valid_scope
 from bide.model.units import SECOND, Duration, DurationLike, one_of, to_datetime, valid_name, whole_number
 from bide.model.value import instance_of
-from bide.model.views import Arrivals, Counters, Explanation, RunInfo, Status, Upcoming
+from bide.model.views import Arrivals, Counters, Explanation, QueueInfo, RunInfo, Status, Upcoming
 from bide.runtime import overview
+from bide.runtime import queues as queue_states
 from bide.runtime.client import Runtime
 from bide.runtime.location import valid_tenant
-from bide.runtime.owners import OwnerControl, Running
+from bide.runtime.owners import EVERY_QUEUE, OwnerControl, Running, Served
 from bide.runtime.status import Explainer
 from bide.store import history, jobs, meta
 
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
+QueuesLike = str | Iterable[str] | Mapping[str, int | None]
 _AroundEnqueue = TypeVar("_AroundEnqueue", bound=Callable[[Enqueue], object])
 _AroundAttempt = TypeVar("_AroundAttempt", bound=Callable[[Context], object])
 _Lifespan = TypeVar("_Lifespan", bound=Callable[[], object])
@@ -257,20 +259,26 @@ class App:
         """Rename a job that `add` stored. Its pending runs, deadlines and history stay with it."""
         declarations.rename(self._runtime, old, new)
 
-    def pause(self, name: str | None = None) -> None:
-        """Start no more runs of a job, or of any job, except manual ones. Running attempts finish, daemons aside."""
+    def pause(self, name: str | None = None, *, queue: str | None = None) -> None:
+        """Start no more runs of a job, a queue or any job, bar manual ones. Running attempts finish, daemons aside."""
+        _refuse_both(name, queue)
         with self._runtime.write() as db:
             if name is not None:
                 jobs.pause(db, jobs.named(db, name).id, db.now())
+            elif queue is not None:
+                queue_states.set_paused(db, valid_name(queue, "queue"), True)
             else:
                 meta.change_settings(db, paused_at=meta.settings(db).paused_at or db.now())
             db.notify()
 
-    def resume(self, name: str | None = None) -> None:
-        """Lift a job's pause and quarantine, or the pause of all jobs."""
+    def resume(self, name: str | None = None, *, queue: str | None = None) -> None:
+        """Lift a job's pause and quarantine, or the pause of a queue or of all jobs."""
+        _refuse_both(name, queue)
         with self._runtime.write() as db:
             if name is not None:
                 jobs.resume(db, jobs.named(db, name).id)
+            elif queue is not None:
+                queue_states.set_paused(db, valid_name(queue, "queue"), False)
             else:
                 meta.change_settings(db, paused_at=None)
             db.notify()
@@ -326,16 +334,31 @@ class App:
             self.remove(alerts.JOB)
 
     def running(
-        self, *, workers: bool | Workers = False, concurrency: int | None = None, grace: DurationLike | None = None
+        self,
+        *,
+        workers: bool | Workers = False,
+        concurrency: int | None = None,
+        grace: DurationLike | None = None,
+        queues: QueuesLike | None = None,
     ) -> Running:
-        """Run jobs in the background for the length of a `with` block, in threads or in worker processes."""
-        return Running(self._control, workers, _concurrency(concurrency), Duration.optional(grace, "grace"))
+        """Run jobs in the background for the length of a `with` block, in threads or in worker processes.
+
+        With `queues`, only the runs in those are served. A mapping gives each the most that may run at once.
+        """
+        return Running(
+            self._control, workers, _concurrency(concurrency), Duration.optional(grace, "grace"), _served(queues)
+        )
 
     def drain(
-        self, *, workers: bool | Workers = False, concurrency: int | None = None, grace: DurationLike | None = None
+        self,
+        *,
+        workers: bool | Workers = False,
+        concurrency: int | None = None,
+        grace: DurationLike | None = None,
+        queues: QueuesLike | None = None,
     ) -> None:
         """Run jobs, or wait on the owner that does, until nothing is running and nothing may start now."""
-        self._control.drain(workers, _concurrency(concurrency), Duration.optional(grace, "grace"))
+        self._control.drain(workers, _concurrency(concurrency), Duration.optional(grace, "grace"), _served(queues))
 
     def finish(
         self,
@@ -381,6 +404,10 @@ class App:
         """The owners, and where each job stands, or `only` some. Each count stops at `count_to`, if that is given."""
         return Explainer(self._runtime, _count_to(count_to)).status(only)
 
+    def queues(self, *, count_to: int | None = None) -> list[QueueInfo]:
+        """Each queue's depth and longest wait, by name. Each depth stops at `count_to`, if that is given."""
+        return Explainer(self._runtime, _count_to(count_to)).queues()
+
     def why(self, name: str, *, count_to: int | None = None, discreet: bool = False) -> Explanation:
         """Every reason why the job is not running now. If `discreet`, it gives only the gist of each error."""
         return Explainer(self._runtime, _count_to(count_to)).why(name, discreet)
@@ -409,6 +436,25 @@ class App:
 
 def _concurrency(given: int | None) -> int | None:
     return None if given is None else whole_number(given, "concurrency", most=MOST_CONCURRENCY)
+
+
+def _served(given: QueuesLike | None) -> Served:
+    if given is None:
+        return EVERY_QUEUE
+    limits = given if isinstance(given, Mapping) else dict.fromkeys([given] if isinstance(given, str) else given)
+    if not limits:
+        raise InvalidInput("queues is empty, so the owner would serve nothing: name a queue, or leave it out")
+    return {
+        valid_name(name, "queue"): None
+        if limit is None
+        else whole_number(limit, f"the limit of the queue {name!r}", most=MOST_CONCURRENCY)
+        for name, limit in limits.items()
+    }
+
+
+def _refuse_both(job: str | None, queue: str | None) -> None:
+    if job is not None and queue is not None:
+        raise InvalidInput("give either a job or a queue, not both")
 
 
 def _count_to(given: int | None) -> int | None:

@@ -3,7 +3,6 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from itertools import product
 from typing import Any, TypedDict
 
 from bide.api.job import Job
@@ -21,6 +20,7 @@ from bide.model.triggers import Once
 from bide.model.units import did_you_mean, valid_name
 from bide.runtime.client import Runtime
 from bide.runtime.owners import OwnerControl
+from bide.runtime.registry import shared_by
 from bide.store import jobs, timers
 from bide.store.base import Connection
 
@@ -76,6 +76,7 @@ def declare(control: OwnerControl, function: Callable[..., Any], given: Function
     reconciler = f"{name}.reconcile" if reconcile else None
     spec = JobSpec(name, name, declared=True, version=code.get("version", 1), reconciler=reconciler, **options)
     handler = Handler(name, function, runtime, **code)
+    spec = _with_partition_checked(spec, handler)
     if required := handler.signature.required:
         if spec.on and not template:
             raise InvalidInput(f"{name} has a trigger, which cannot supply {required[0]!r}: give it a default")
@@ -86,6 +87,20 @@ def declare(control: OwnerControl, function: Callable[..., Any], given: Function
     for session in control.sessions.copy():
         session.notify()
     return Job(control, spec, handler)
+
+
+def _with_partition_checked(spec: JobSpec, handler: Handler | None) -> JobSpec:
+    """A stored payload leaves out defaults, so the one that decides a run's partition is kept in the definition."""
+    if spec.partition is None:
+        return spec
+    if handler is None:
+        raise InvalidInput(f"{spec.name} cannot have a partition, since a command has no arguments")
+    argument, names = spec.partition.argument, handler.signature.names
+    if argument not in names:
+        raise InvalidInput(
+            f"{spec.name} is partitioned by {argument!r}, which it does not take{did_you_mean(argument, names)}"
+        )
+    return spec.replace(partition_default=handler.signature.encoded_default(argument))
 
 
 def _declare_reconciler(
@@ -104,7 +119,7 @@ def _declare_reconciler(
         return checked_verdict(await reconcile(ctx, **arguments))
 
     name, function = str(spec.reconciler), awaiting if inspect.iscoroutinefunction(reconcile) else plain
-    shared = {key: getattr(spec, key) for key in ("version", "when", "retry", "timeout", "isolation", "group")}
+    shared = {key: getattr(spec, key) for key in ("version", "when", "retry", "timeout", "isolation", "group", "queue")}
     handler = Handler(name, function, runtime, **code)
     its = handler.signature
     for misfit in set(takes.names).difference(its.names) | set(its.required).difference(takes.required):
@@ -134,6 +149,7 @@ def add(
         spec = work.spec.replace(**{"on": None if work.name in runtime.registry.declared else work.spec.on, **changes})
     else:
         raise InvalidInput("add takes a bide.Command, or a job of this app together with its args")
+    spec = _with_partition_checked(spec, handler)
     runtime.registry.check_scope(spec)
     with runtime.write() as db:
         db.exclusive()
@@ -173,12 +189,10 @@ def _work_of(spec: JobSpec) -> object:
 
 
 def _refuse_other_sizes(db: Connection, spec: JobSpec) -> None:
-    ours = [shared for shared in (spec.pool, spec.group, spec.breaker) if shared]
-    for other in jobs.current(db) if ours else ():
-        theirs = (other.spec.pool, other.spec.group, other.spec.breaker)
-        for mine, its in product(ours, theirs if other.spec.name != spec.name else ()):
-            if its and type(its) is type(mine) and its.name == mine.name and its != mine:
-                raise Conflict(f"job {other.spec.name!r} has {its!r}, and this one {mine!r}: give both the same")
+    for (kind, name), ours in shared_by(spec).items():
+        other = jobs.another_sharing(db, kind, name, spec.name)
+        if other and (theirs := shared_by(other.spec).get((kind, name), ours)) != ours:
+            raise Conflict(f"job {other.spec.name!r} has {theirs!r}, and this one {ours!r}: give both the same")
 
 
 def workflow(control: OwnerControl, name: str, options: JobOptions) -> Workflow:

@@ -13,7 +13,7 @@ from bide.execution.payloads import to_plain_json
 from bide.model.errors import Conflict, InvalidInput
 from bide.model.spec import JobSpec, PriorityName
 from bide.model.states import Origin, Priority
-from bide.model.units import Duration, DurationLike, Millis, one_of, to_millis
+from bide.model.units import Duration, DurationLike, Millis, one_of, to_millis, valid_name
 from bide.model.views import JobInfo
 from bide.model.work import NewRun
 from bide.runtime.owners import OwnerControl
@@ -95,6 +95,7 @@ class Job(Enqueuer[P, R]):
         expires: DurationLike | None = None,
         start_by: datetime | None = None,
         finish_by: datetime | None = None,
+        queue: str | None = None,
         connection: object = None,
     ) -> Enqueuer[P, R]:
         """Say when, how urgently and how often the next runs are to be done. See docs/reference/settings.md."""
@@ -116,6 +117,7 @@ class Job(Enqueuer[P, R]):
             "expires": _length(expires, "expires", 1),
             "start_by": _instant(start_by, "start_by"),
             "finish_by": _instant(finish_by, "finish_by"),
+            "queue": None if queue is None else valid_name(queue, "queue"),
         }
         given = {name: value for name, value in options.items() if value is not None}
         return Enqueuer(self._control, self, given, connection)
@@ -124,7 +126,10 @@ class Job(Enqueuer[P, R]):
         """Ask for a manual run. It ignores the schedule, pauses and energy saving; with `force`, the conditions too.
 
         It merges with a triggered or manual run that has not started. `App.finish` sees it done with no owner running.
+        If conditions hold runs of the job already, `force` acts on those and returns the first, making no new one.
         """
+        if force and (forced := self.force()):
+            return forced[0]
         spec = self.spec
         if not spec.payload:
             raise InvalidInput(f"{spec.name} needs arguments, so it can only be enqueued from Python")
@@ -132,6 +137,10 @@ class Job(Enqueuer[P, R]):
         run = NewRun(spec.name, spec.payload, spec.version, priority, origin, unique=NEXT_RUN)
         (id,), admission = self._control.runtime.admit(spec, (run,))
         return Run(self._control, id, admission)
+
+    def force(self) -> list[Run[R]]:
+        """Let the job's due runs start that wait for a condition, the device policy or a breaker. Returns them."""
+        return [Run(self._control, id) for id in Explainer(self._control.runtime).force(self.name)]
 
     def encode_arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
         """The payload that a run with these arguments would be stored with."""

@@ -107,6 +107,12 @@ class Run(Generic[R]):
         with self._control.runtime.store.read() as db:
             if obstacle := _obstacle_to_retry(db, self.info()):
                 raise Conflict(f"run {self.id} cannot be retried: {obstacle}")
+            if state not in PENDING:
+                job, awaiting = (
+                    jobs.by_id(db, history.job_of(db, self.id) or 0),
+                    int(history.run(db, self.id).needs_attention),
+                )
+                self._control.runtime.admitter.check_room_for_retry(db, job.id, job.spec, awaiting, 1 - awaiting)
         return self._control.request("retry", self.id, True)
 
     def resolve(self, verdict: Verdict) -> bool:

@@ -18,25 +18,36 @@ def _owned(target: Target) -> bool:
 
 @click.command()
 @click.argument("job", required=False, shell_complete=complete_job)
+@click.option("--queue", help="Pause this queue, in place of a job.")
 @pass_target
-def pause(target: Target, job: str | None) -> None:
-    """Pause a job, or all jobs. Running attempts finish, daemons aside, and `bide now` still works."""
-    target.app.pause(job)
-    again = target.hint(f"bide resume {shlex.quote(job)}" if job else "bide resume")
-    say(f"Paused {job or 'all jobs'}. What falls due meanwhile runs once after: {again}")
+def pause(target: Target, job: str | None, queue: str | None) -> None:
+    """Pause a job, a queue or all jobs. Running attempts finish, daemons aside, and `bide now` still works."""
+    known = [each.name for each in target.app.queues(count_to=1)] if queue else []
+    target.app.pause(job, queue=queue)
+    again = target.hint(shlex.join(["bide", "resume", *(["--queue", queue] if queue else [job] if job else [])]))
+    say(f"Paused {_subject(job, queue)}. What falls due meanwhile runs once after: {again}")
+    if queue and queue not in known:
+        say(f"No job or run is in that queue yet. The queues are: {', '.join(known)}", "yellow")
+
+
+def _subject(job: str | None, queue: str | None) -> str:
+    return f"the queue {queue}" if queue else job or "all jobs"
 
 
 @click.command()
 @click.argument("job", required=False, shell_complete=complete_job)
+@click.option("--queue", help="Resume this queue, in place of a job.")
 @pass_target
-def resume(target: Target, job: str | None) -> None:
-    """Lift a job's pause or quarantine, or the pause of all jobs."""
-    target.app.resume(job)
-    status = target.app.status()
-    say(f"Resumed {job or 'all jobs'}.")
+def resume(target: Target, job: str | None, queue: str | None) -> None:
+    """Lift a job's pause or quarantine, or the pause of a queue or of all jobs."""
+    target.app.resume(job, queue=queue)
+    status = target.app.status(only=() if job or queue else None)
+    say(f"Resumed {_subject(job, queue)}.")
+    if paused := [each.name for each in status.queues if each.paused]:
+        say(f"These queues must be resumed with --queue: {', '.join(paused)}", "yellow")
     if status.paused:
         say(f"All jobs are still paused. Resume them with: {target.hint('bide resume')}", "yellow")
-    if job is None and (still := [info.name for info in status.jobs if info.paused or info.quarantined]):
+    if still := [info.name for info in status.jobs if info.paused or info.quarantined]:
         say(f"These must be resumed by name: {', '.join(still)}", "yellow")
 
 

@@ -39,7 +39,15 @@ def interrupt_on_termination() -> None:
 
 @click.command()
 @click.option("--until-idle", is_flag=True, help="Exit once nothing is running and nothing may start now.")
-@click.option("--concurrency", metavar="N", type=int, help="How many attempts may run at once. Default: 4.")
+@click.option(
+    "--concurrency",
+    metavar="N",
+    type=int,
+    help="How many attempts may run at once. Default: 4 functions and 64 commands.",
+)
+@click.option(
+    "--queue", "queues", metavar="NAME[:N]", multiple=True, help="Serve only this queue, N at once. Repeatable."
+)
 @click.option("--processes", metavar="N", type=int, help="How many worker processes they share. Default: 4.")
 @click.option("--max-runs", metavar="N", type=int, help="Replace a worker after this many attempts.")
 @click.option("--max-memory", metavar="SIZE", help="Replace a worker that holds more than this, between attempts.")
@@ -56,6 +64,7 @@ def run(
     target: Target,
     until_idle: bool,
     concurrency: int | None,
+    queues: tuple[str, ...],
     processes: int | None,
     max_runs: int | None,
     max_memory: str | None,
@@ -77,9 +86,9 @@ def run(
     interrupt_on_termination()
     with suppress(KeyboardInterrupt):
         if until_idle:
-            app.drain(workers=workers, concurrency=concurrency, grace=grace)
+            app.drain(workers=workers, concurrency=concurrency, grace=grace, queues=_served(queues))
             return
-        with app.running(workers=workers, concurrency=concurrency, grace=grace) as owner:
+        with app.running(workers=workers, concurrency=concurrency, grace=grace, queues=_served(queues)) as owner:
             with suppress(KeyboardInterrupt):
                 doing = "another owner runs; standing by for" if owner.standing_by else "running"
                 log.info("%s the jobs of %s", doing, app.name)
@@ -88,37 +97,48 @@ def run(
             log.info("stopping; %s (interrupt again to stop them now)", patience)
 
 
+def _served(given: tuple[str, ...]) -> dict[str, int | None] | None:
+    served: dict[str, int | None] = {}
+    for text in given:
+        name, _, limit = text.rpartition(":")
+        queue, most = (name, int(limit)) if name and limit.isdecimal() else (text, None)
+        if served.setdefault(queue, most) != most:
+            raise bide.InvalidInput(f"the queue {queue!r} is given twice, with different limits: give it once")
+    return served or None
+
+
 @click.command()
 @click.argument("job", shell_complete=complete_job)
 @click.option("--detach", is_flag=True, help="Queue the run and return.")
-@click.option("--force", is_flag=True, help="Do not wait for the job's conditions.")
+@click.option("--force", is_flag=True, help="Start the job's held runs without their conditions, or else a new one.")
 @pass_target
 def now(target: Target, job: str, detach: bool, force: bool) -> None:
     """Run a job now, and wait for it. Exits with 0 if it succeeds, 1 if not, and 75 if it is held."""
     app, found = target.app, target.app.get(job)
-    started, status = found.now(force=force), app.status(only=())
-    owners, owned = status.owners, status.owned
+    runs = (found.force() if force else []) or [found.now(force=force)]
+    status = app.status(only=())
+    owned = status.owned
     if detach:
-        say(f"Queued run {started.id} of {job}.")
+        say(f"Queued run {runs[0].id} of {job}{f', and {len(runs) - 1:,} more' if runs[1:] else ''}.")
         if not owned:
             say_who_runs(target, "No owner is running, so it waits.", job)
         return
-    if owners and not owned:
-        say(
-            f"Process {owners[0].pid} is a temporary owner, busy with other work, so this may wait.", "yellow", err=True
-        )
     show_log(logging.ERROR)
     logging.getLogger("bide.extensions.output").setLevel(logging.DEBUG)  # it is not stored, so show it to its author
     interrupt_on_termination()
     try:
-        (info,) = app.finish([started], workers=True, on_change=_tell_of_retries)
+        infos = app.finish(runs, workers=True, on_change=None if runs[1:] else _tell_of_retries)
     except KeyboardInterrupt:
+        started = runs[0]
         say(
             f"Interrupted. Run {started.id} is {started.state}: {target.hint(f'bide why {shlex.quote(job)}')}", err=True
         )
         sys.exit(1)
-    if info.finished_at is None:
-        was_owner = not owners and status.app == app.name
+    for run, info in zip(runs, infos, strict=True):
+        if info.finished_at is not None:
+            _report(run, info, shown_already=not owned and found.spec.command is None)
+    for info in (info for info in infos if info.finished_at is None):
+        was_owner = not owned and status.app == app.name
         why = app.why(job)
         say(f"Run {info.id} of {job} is held. It stays queued, and an owner will start it when it may.", "yellow")
         if was_owner and why.lacks_only_an_owner:
@@ -126,8 +146,7 @@ def now(target: Target, job: str, detach: bool, force: bool) -> None:
         else:
             print_reasons(target, why.holds)
         sys.exit(HELD)
-    _report(started, info, shown_already=not owned and found.info().spec.command is None)
-    sys.exit(0 if info.state is bide.State.SUCCEEDED else 1)
+    sys.exit(0 if all(info.state is bide.State.SUCCEEDED for info in infos) else 1)
 
 
 def _tell_of_retries(runs: list[bide.RunInfo]) -> None:

@@ -46,6 +46,17 @@ def status(target: Target, as_json: bool) -> None:
         print_table(("JOB", "RUNS", "NEXT", "LAST", "NOW"), (_job_row(job, now) for job in found.jobs))
     else:
         say(f"There are no jobs. Add one with: {target.hint('bide add NAME --daily 02:30 -- PROGRAM ARGS')}")
+    if len(found.queues) > 1 or found.queues[0].paused:
+        say("")
+        print_table(
+            ("QUEUE", "DUE", "RUNNING", "LONGEST WAIT", "NOW"), (_queue_row(each, now) for each in found.queues)
+        )
+
+
+def _queue_row(queue: bide.QueueInfo, now: datetime) -> Sequence[Cell]:
+    trouble = "paused" if queue.paused else None if queue.served else "no owner serves it"
+    wait = span(now - queue.waiting_since) if queue.waiting_since else "-"
+    return queue.name, f"{queue.depth:,}", f"{queue.running:,}", wait, (trouble or "-", "yellow" if trouble else None)
 
 
 def _job_json(job: bide.JobInfo) -> dict[str, object]:
@@ -59,6 +70,7 @@ def _job_json(job: bide.JobInfo) -> dict[str, object]:
         "timeout": str(spec.timeout),
         "max_attempts": spec.max_attempts,
         "priority": spec.priority,
+        "queue": spec.queue or "default",
     }
 
 

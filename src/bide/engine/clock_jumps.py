@@ -29,7 +29,8 @@ def trusted_time(timeline: Timeline, now: Millis) -> Millis:
 
 
 class JumpDetector:
-    def __init__(self) -> None:
+    def __init__(self, temporary: bool) -> None:
+        self._temporary = temporary
         self._offset: Millis | None = None
         self._started = False
         self._newest_run = 0
@@ -58,8 +59,8 @@ class JumpDetector:
         if jump:
             way = "forward" if jump > 0 else "back"
             work.log(logging.WARNING, "the clock jumped %s by %s", way, roughly(abs(jump)))
-        if work.db.shared and len(meta.owners(work.db)) > 1:
-            jump = 0  # each would move the deadlines again, so they are only kept from being too far off
+        if (work.db.shared or self._temporary) and len(meta.owners(work.db)) > 1:
+            jump = 0  # Each owner would move the deadlines again, so they are only kept from being too far off.
         for timer in timers.every(work.db):
             if (moved := after_jump(timer, work.now, jump)) is not timer:
                 timers.save(work.db, moved)

@@ -15,17 +15,23 @@ from bide.model.clock import Clock
 from bide.model.errors import StoreError
 from bide.model.records import OwnerInfo
 from bide.model.states import Ending
-from bide.model.units import Millis
+from bide.model.units import SECOND, Millis
 from bide.store import meta
 from bide.store.base import Store, as_json
 
 _LOST = "its owner could not renew its lease"
+_LOOK_AT_COMPANY = SECOND
+"""Where there are no leases, nothing tells an owner that one beside it has finished a run, or died."""
 
 
 class Lease:
     def __init__(self, store: Store, slots: Slots, clock: Clock, lease: Millis) -> None:
         self._store, self._slots, self._clock, self._lease = store, slots, clock, lease
         self.id: int | None = None
+        self.may_have_company = (
+            False  # On a store with no leases, a temporary owner works beside this one, or this is one.
+        )
+        self.others_stuck: list[int] = []
         self._published: OwnerInfo | None = None
         self._renewed_at: Millis | None = None  # in awake time, from before the step that renewed it
         self._until: Millis | None = None
@@ -59,13 +65,18 @@ class Lease:
         work.afterwards.append(lambda: setattr(self, "id", owner))
         return True
 
-    def dead(self, work: Work) -> list[int]:
+    def dead(self, work: Work, presence: str) -> list[int]:
         db = work.db
         others = [owner for owner in meta.owners(db) if owner.id != work.owner]
-        if not db.shared:
-            return [owner.id for owner in others]  # we hold the lock
-        living = {owner.id for owner in self._store.living(db, others)}
-        return meta.lock_unleased(db, [owner.id for owner in others if owner.id not in living], work.now)
+        gone = self._store.gone(db, others, presence)
+        if db.shared:
+            return meta.lock_unleased(db, gone, work.now)
+        beside = [owner for owner in others if owner.id not in gone]
+        self.may_have_company = bool(presence or beside)
+        self.others_stuck = [run for owner in beside for run in owner.info.stuck]
+        if self.may_have_company:
+            work.wake_by(work.now + _LOOK_AT_COMPANY)
+        return gone
 
     def publish(self, work: Work, info: OwnerInfo) -> None:
         if info != self._published:

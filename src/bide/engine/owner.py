@@ -50,18 +50,23 @@ class Owner:
         goal: Goal | None,
         notifies_service: bool = True,
         previous: "Owner | None" = None,
+        temporary: bool = False,
     ) -> None:
         """If this process's `previous` owner keeps the store only for its stuck threads, this one takes both over."""
         self._notifies_service = notifies_service
         self._store, self._build, self._watch_clock, self._goal = store, build, watch_clock, goal
         self._lingering: Engine | None = None
         self._bequeathed, self._leaving = False, threading.Lock()
-        self._inherited = previous._bequeath() if previous and previous._store is store else None
+        self._temporary = temporary
+        # A temporary owner's right is not enough for an owner that is to run everything.
+        inherits = previous is not None and previous._store is store and (temporary or not previous._temporary)
+        self._inherited = previous._bequeath() if previous and inherits else None
         if previous and self._inherited:
             self._ownership: Ownership = previous._ownership
             self._notifier: _Notifier = previous._notifier
         else:
-            self._ownership, self._notifier = store.ownership(), _Notifier()
+            self._ownership = store.temporary_ownership() if temporary else store.ownership()
+            self._notifier = _Notifier()
         self._thread = threading.Thread(target=self._run, name="bide-owner", daemon=True)
         self._stopping = False
         self._grace: Millis | None = None

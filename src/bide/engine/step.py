@@ -61,7 +61,11 @@ class Engine:
         self.slots = self.inbox.slots
         self.lease = Lease(store, self.slots, around.clock, limits.lease)
         self._claimer = Claimer(purpose.only)
-        self._jumps, self._retention, self._planner = JumpDetector(), Retention(limits), Planner(limits.wakeups)
+        self._jumps, self._retention, self._planner = (
+            JumpDetector(purpose.only is not None),
+            Retention(limits),
+            Planner(limits.wakeups),
+        )
         self._conditions = Conditions(around.sensors, self.slots, around.device, notify)
         self._watches = Watches(around.files, around.clock, notify)
         self._shutdown = Shutdown(self.slots, purpose.lifespan, around.clock.awake())
@@ -105,7 +109,6 @@ class Engine:
 
     def _decide(self, work: Work, awake: Millis, elapsed: Millis) -> tuple[list[Claim], bool]:
         """The stages of a step, all in its one transaction."""
-        work.stuck = self.slots.stuck.values()
         outlook = self._catch_up(work, awake, elapsed)
         for policy in self._policies:
             policy.on_step(work, self.slots, awake)
@@ -185,7 +188,7 @@ class Engine:
 
     def _answer_drains(self, work: Work, drains: list[int]) -> None:
         """An owner that is about to leave lets the clients that wait take over, and do what is left themselves."""
-        leaving = self._purpose.lifespan is not None or (self._info.stopping and not work.stuck)
+        leaving = self._purpose.lifespan is not None or (self._info.stopping and not self.slots.stuck)
         if not self._info.temporary and not leaving:
             for request in drains:
                 meta.remove_request(work.db, request)
@@ -203,8 +206,9 @@ class Engine:
         if outlook.revision != self._catalog.revision:
             self._reload(work, outlook.revision)
         lapsed = outlook.lease_until is not None and outlook.lease_until <= work.now
-        if joined or lapsed:
-            recovery.recover(work, self.lease.dead(work))
+        if joined or lapsed or self.lease.may_have_company:
+            recovery.recover(work, self.lease.dead(work, self._info.presence))
+        work.stuck = [*self.slots.stuck.values(), *self.lease.others_stuck]
         moved = self._jumps.observe(work, elapsed, read_by, outlook.newest_run or 0)
         work.changed_everything |= moved
         if first:
@@ -299,7 +303,7 @@ class Engine:
         return self._claimer.claim(work, facts)
 
     def _note_troubles(self, work: Work, awake: Millis) -> None:
-        stuck, unloadable = list(work.stuck), self.inbox.unloadable
+        stuck, unloadable = list(self.slots.stuck.values()), self.inbox.unloadable
         if (retry_in := unloadable.forgive(awake)) is not None:
             work.wake_by(work.now + retry_in)
         if stuck != self._info.stuck or unloadable.problems != self._info.broken:

@@ -181,6 +181,10 @@ class Signature:
     def required(self) -> list[str]:
         return [parameter.name for parameter in self._named if parameter.default is _Kind.empty]
 
+    def encoded_default(self, name: str) -> str | None:
+        default = next(parameter.default for parameter in self._named if parameter.name == name)
+        return None if default is _Kind.empty else to_json(default, f"the default of {name} in {self._job}")
+
     @cached_property
     def _types(self) -> dict[str, Any]:
         """Resolved at first use, when the types that the module defines further down exist."""

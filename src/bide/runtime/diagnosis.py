@@ -29,8 +29,7 @@ def unseen_on_demand(job: JobRecord) -> Iterator[Reason]:
 def only_temporary(reason: Reason, owner: OwnerRecord) -> Reason:
     if reason.code != "no_owner":
         return reason
-    message = f"the only owner, process {owner.info.pid}, is temporary and runs nothing else"
-    return replace(reason, message=message, release="another owner, once that process has ended", override=None)
+    return replace(reason, message=f"the only owner, process {owner.info.pid}, is temporary and runs nothing else")
 
 
 def orphaned(db: Connection, job: JobRecord, living: list[OwnerRecord]) -> list[int]:

@@ -92,7 +92,9 @@ class RealDriver:
             return Engine(runtime.store, around, limits, purpose, notify, heir_to)
 
         previous = next((owner for owner in list(self._owners) if owner.lingers), None)
-        owner = Owner(runtime.store, build, watch_clock, goal, purpose.lifespan is None, previous)
+        owner = Owner(
+            runtime.store, build, watch_clock, goal, purpose.lifespan is None, previous, purpose.only is not None
+        )
         self._owners.add(owner)
         owner.start()
         return owner

@@ -64,17 +64,18 @@ class HoldFinder:
         holds = self._holds(db, job, own_lane, owners if could_own else residents(owners))
         return any(not hold.passing and not (could_own and hold.code in _OWNER_CODES) for hold in holds)
 
-    def force(self, db: Connection, name: str) -> list[int]:
+    def force(self, name: str) -> list[int]:
         """Let those of the job's due runs start that a condition, the device policy or a breaker holds."""
-        self._load(db)
-        db.exclusive()
-        job, owners = jobs.named(db, name), residents(self._runtime.owners(db))
-        held = [
-            lane
-            for lane in lanes.heads(db, job.id)
-            if any(hold.forcible for hold in self._holds(db, job, [lane], owners))
-        ]
-        return sorted(run for lane in held for run in pending.force(db, lane, db.now()))
+        with self._runtime.store.read() as db:  # Sensors are read here, so that no writer waits for them.
+            self._load(db)
+            job, owners = jobs.find(db, name), residents(self._runtime.owners(db))
+            judged = [(lane, self._holds(db, job, [lane], owners)) for lane in lanes.heads(db, job.id)] if job else []
+        held = [lane for lane, holds in judged if any(hold.forcible for hold in holds)]
+        if not held:
+            return []
+        with self._runtime.write() as db:
+            db.notify()
+            return sorted(run for lane in held for run in pending.force(db, lane, db.now()))
 
     def _load(self, db: Connection) -> None:
         self._catalog.load(db)

@@ -1,6 +1,6 @@
 """The ways in which an app becomes an owner: for a while, until it is idle, or just for some runs."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Self
 
 from bide.engine.ports import Purpose
@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from bide.runtime.driver import Driver, Session
 
 _REQUEST_PATIENCE = 30 * SECOND
+Served = Mapping[str, int | None]
+"""The queues that an owner serves, each with its limit if it has one."""
+EVERY_QUEUE: Served = {}
 
 
 class OwnerControl:
@@ -45,7 +48,9 @@ class OwnerControl:
     def driver(self, driver: "Driver | None") -> None:
         self._driver = driver
 
-    def purpose(self, only: Collection[int] | None = None, draining: bool = False) -> Purpose:
+    def purpose(
+        self, only: Collection[int] | None = None, draining: bool = False, queues: Served = EVERY_QUEUE
+    ) -> Purpose:
         self.runtime.refuse_while_importing()
         try:
             self.runtime.store_declarations()
@@ -54,9 +59,9 @@ class OwnerControl:
         except StoreBusy:
             if draining or only is not None:
                 raise  # an owner that has come to stay waits for the store
-        return Purpose(None if only is None else frozenset(only), draining, self.runtime.import_path)
+        return Purpose(None if only is None else frozenset(only), draining, self.runtime.import_path, queues=queues)
 
-    def drain(self, workers: bool | Workers, concurrency: int | None, grace: Millis | None) -> None:
+    def drain(self, workers: bool | Workers, concurrency: int | None, grace: Millis | None, queues: Served) -> None:
         from bide.runtime.driver import see_out
 
         runtime, request = self.runtime, list[int]()
@@ -71,7 +76,7 @@ class OwnerControl:
             with runtime.store.read() as db:
                 return not meta.has_request(db, request[0])
 
-        see_out(self.driver.start(self.purpose(draining=True), idle, workers, concurrency), grace)
+        see_out(self.driver.start(self.purpose(draining=True, queues=queues), idle, workers, concurrency), grace)
 
     def finish(
         self,
@@ -165,9 +170,15 @@ class Running:
     """An owner at work in the background, or standing by to take over. Use it with `with` or `async with`."""
 
     def __init__(
-        self, control: OwnerControl, workers: bool | Workers, concurrency: int | None, grace: Millis | None
+        self,
+        control: OwnerControl,
+        workers: bool | Workers,
+        concurrency: int | None,
+        grace: Millis | None,
+        queues: Served,
     ) -> None:
         self._control, self._workers, self._concurrency, self._grace = control, workers, concurrency, grace
+        self._queues = queues
         self._started: Session | None = None
 
     @property
@@ -191,7 +202,8 @@ class Running:
 
     def _start(self, loop: "asyncio.AbstractEventLoop | None") -> Self:
         control = self._control
-        self._started = session = control.driver.start(control.purpose(), None, self._workers, self._concurrency, loop)
+        purpose = control.purpose(queues=self._queues)
+        self._started = session = control.driver.start(purpose, None, self._workers, self._concurrency, loop)
         session.wait(0)  # raises what kept it from starting
         control.sessions.add(session)
         return self

@@ -8,6 +8,7 @@ from bide.execution.handler import Handler
 from bide.execution.payloads import defining
 from bide.model.errors import InvalidInput
 from bide.model.spec import JobSpec
+from bide.model.value import Value
 from bide.store.base import HostSql
 
 
@@ -27,8 +28,8 @@ class Registry:
             self.check_scope(spec)
         if known and _origin(known) != _origin(handler):  # the same function again is a module being reloaded
             raise InvalidInput(f"two functions claim the job name {handler.name!r}: give one of them name=...")
-        for shared in (spec.pool, spec.group, spec.breaker) if spec else ():
-            if shared and self._shared.setdefault((type(shared).__name__, shared.name), shared) != shared and not known:
+        for key, shared in shared_by(spec).items() if spec else ():
+            if self._shared.setdefault(key, shared) != shared and not known:
                 raise InvalidInput(f"{shared!r} differs from an earlier one of that name: share one value")
         with self._changing:
             self.handlers[handler.name] = handler
@@ -66,6 +67,15 @@ class Registry:
 
     def on_commit(self, handler: str, sql: HostSql, batch: bytes) -> bytes:
         return self.handlers[handler].commit(sql, batch)
+
+
+def shared_by(spec: JobSpec) -> dict[tuple[str, str], Value]:
+    """What the job has in common with others, by kind and name. They must all give the same value."""
+    named = {"pool": spec.pool, "group": spec.group, "breaker": spec.breaker}
+    found: dict[tuple[str, str], Value] = {(kind, each.name): each for kind, each in named.items() if each}
+    if spec.partition and spec.partition.name:
+        found["partition", spec.partition.name] = spec.partition.limits
+    return found
 
 
 def _origin(handler: Handler) -> tuple[object, ...]:

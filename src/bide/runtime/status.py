@@ -11,7 +11,7 @@ from bide.model.records import JobRecord, Lane, Reason, Timer
 from bide.model.states import INACTIVE, Origin, State
 from bide.model.triggers import Timed
 from bide.model.units import Millis, optional_datetime, to_datetime, to_millis
-from bide.model.views import Explanation, JobInfo, Owner, RunInfo, Status, StepInfo, Why
+from bide.model.views import Explanation, JobInfo, Owner, QueueInfo, RunInfo, Status, StepInfo, Why
 from bide.rules import schedule
 from bide.runtime import diagnosis, queues
 from bide.runtime.client import Runtime
@@ -44,6 +44,10 @@ class Explainer(HoldFinder):
                 jobs=[self._info(db, job, owners) for job in sorted(chosen, key=lambda job: job.spec.name)],
                 queues=queues.describe(db, residents(owners), self._count_to) if only is None else [],
             )
+
+    def queues(self) -> list[QueueInfo]:
+        with self._runtime.read() as db:
+            return queues.describe(db, residents(self._runtime.owners(db)), self._count_to)
 
     def info(self, name: str) -> JobInfo:
         with self._runtime.read() as db:

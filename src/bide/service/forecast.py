@@ -33,9 +33,10 @@ class Forecast(NamedTuple):
     owned: bool  # another owner is at work, and could die without a word
 
 
-def has_local_owner(runtime: Runtime, db: Connection) -> bool:
+def has_local_owner(runtime: Runtime, db: Connection, or_temporary: bool = False) -> bool:
     """Those on a shared store's other devices do not run this one's commands."""
-    return any(not db.shared or owner.info.device == runtime.device for owner in runtime.owners(db))
+    local = (owner.info for owner in runtime.owners(db) if not db.shared or owner.info.device == runtime.device)
+    return any(or_temporary or not info.temporary for info in local)
 
 
 class Forecaster(HoldFinder):
@@ -64,7 +65,7 @@ class Forecaster(HoldFinder):
             earliest(Planner(runtime.limits.wakeups).plan(work, outlook, on_mains=eager), *times)
             for eager in (True, False)
         )
-        return Forecast(now, opens_at, wake_at, frozenset(awaited), has_local_owner(runtime, db))
+        return Forecast(now, opens_at, wake_at, frozenset(awaited), has_local_owner(runtime, db, or_temporary=True))
 
     def _watches(self) -> list[Watch]:
         """Nothing watches files between headless runs. Each run looks for what has changed since the last."""

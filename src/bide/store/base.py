@@ -190,6 +190,10 @@ class Store(ABC):
     @abstractmethod
     def ownership(self) -> Ownership: ...
 
+    def temporary_ownership(self) -> Ownership:
+        """For an owner that runs only some runs, and must not keep other owners from the rest."""
+        return self.ownership()
+
     @abstractmethod
     def follow(self, changed: Callable[[], None]) -> Stop:
         """Call `changed`, from another thread, whenever an owner has made a change, or a client makes one."""
@@ -197,6 +201,11 @@ class Store(ABC):
     @abstractmethod
     def living(self, db: Connection, owners: Sequence["OwnerRecord"]) -> list["OwnerRecord"]:
         """Those of the recorded owners that are still running."""
+
+    def gone(self, db: Connection, owners: Sequence["OwnerRecord"], presence: str) -> list[int]:
+        """Those of these owners that the one with this `presence` may take for dead, once their leases have run out."""
+        living = {owner.id for owner in self.living(db, owners)}
+        return [owner.id for owner in owners if owner.id not in living]
 
     @abstractmethod
     def check(self) -> list[str]:

@@ -10,6 +10,7 @@ from bide.store.base import Ownership
 from bide.store.sqlite import listeners, locks, standby
 from bide.system import descriptors
 
+LOCK = "lock"
 OWNER_LISTENER, FOLLOWER_PREFIX = "owner", "follower-"
 _CLIENTS_TURN = 0.003
 
@@ -46,7 +47,7 @@ class FileOwnership(Ownership):
         return self._lock
 
     def _open(self) -> int:
-        return locks.open_file(os.path.join(self._folder, "lock"))
+        return locks.open_file(os.path.join(self._folder, LOCK))
 
     def take(self) -> bool:
         if self._lock is None:
@@ -93,7 +94,7 @@ class FileOwnership(Ownership):
     def notify_followers(self) -> None:
         followers = self._followers
         if followers is None:
-            self._followers = followers = []  # first, so that a follower who comes meanwhile resets it
+            self._followers = followers = []  # It is set first, so that a follower who comes meanwhile resets it.
             followers += followers_in(self._folder)
         notify_all(followers)
 

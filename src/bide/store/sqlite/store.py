@@ -18,12 +18,14 @@ from bide.store.sqlite.dialect import SqliteConnection
 from bide.store.sqlite.guards import Guard, new_guard
 from bide.store.sqlite.ownership import (
     FOLLOWER_PREFIX,
+    LOCK,
     OWNER_LISTENER,
     FileOwnership,
     followers_in,
     notices_in,
     notify_all,
 )
+from bide.store.sqlite.temporary_ownership import TemporaryOwnership, any_in, is_locked, listener_path
 from bide.store.sqlite.transactions import Database, Transaction
 
 T = TypeVar("T")
@@ -90,6 +92,10 @@ class SqliteStore(Store):
         self._make_listener_folder()
         return FileOwnership(self._folder)
 
+    def temporary_ownership(self) -> Ownership:
+        self._make_listener_folder()
+        return TemporaryOwnership(self._folder)
+
     def follow(self, changed: Callable[[], None]) -> Stop:
         self._make_listener_folder()
         with self._database.explained():
@@ -100,7 +106,22 @@ class SqliteStore(Store):
         return listener.close
 
     def living(self, db: Connection, owners: Sequence[OwnerRecord]) -> list[OwnerRecord]:
-        return list(owners[-1:]) if listeners.notify(self._owner_listener, b"") else []
+        holders = [owner for owner in owners if not owner.info.presence]
+        living = holders[-1:] if listeners.notify(self._owner_listener, b"") else []
+        for owner in owners:
+            if owner.info.presence and listeners.notify(listener_path(self._folder, owner.info.presence), b""):
+                living.append(owner)
+        return living
+
+    def gone(self, db: Connection, owners: Sequence[OwnerRecord], presence: str) -> list[int]:
+        """An owner with no `presence` holds the store's lock, so any other such owner that it finds is dead."""
+        living = {owner.id for owner in self.living(db, owners)}
+        return [
+            owner.id
+            for owner in owners
+            if not (presence or owner.info.presence)
+            or (owner.id not in living and not is_locked(self._folder, owner.info.presence or LOCK))
+        ]
 
     def check(self) -> list[str]:
         with self.read() as db:
@@ -136,7 +157,8 @@ class SqliteStore(Store):
             os.makedirs(os.path.dirname(self.location), 0o700, exist_ok=True)
             os.makedirs(self._folder, 0o700, exist_ok=True)
             ownership = FileOwnership(self._folder)
-            if not ownership.take():
+            if not ownership.take() or any_in(self._folder):
+                ownership.release()
                 raise Conflict(f"an owner is running on the store {self.location}: stop it, and then restore")
             stack.callback(ownership.notify_followers)
             stack.callback(ownership.notify_service)

@@ -1,0 +1,72 @@
+"""Owners choose what they serve by the names of queues."""
+
+from datetime import timedelta
+
+import pytest
+
+import bide
+
+
+def test_an_owner_serves_only_the_queues_that_it_names(app, sim, declare):
+    mail, other = declare("mail", queue="mail"), declare("other")
+    runs = [
+        mail.enqueue(),
+        other.options(queue="mail").enqueue(),
+        other.enqueue(),
+        mail.options(queue="default").enqueue(),
+    ]
+    with app.running(queues=["mail"]):
+        sim.run()
+        assert [run.state for run in runs] == ["succeeded", "succeeded", "ready", "ready"]
+        reason = app.why("other").reasons[0]
+        assert (reason.code, reason.override) == ("queue_unserved", "bide run --queue default")
+    sim.restart()
+    assert [(run.state, run.info().queue) for run in runs[1:3]] == [("succeeded", "mail"), ("succeeded", "default")]
+
+
+def test_a_queues_limit_holds_within_the_owner_and_may_be_above_the_usual_concurrency(app, sim, declare):
+    for queue in ("mail", "video"):
+        declare(queue, lambda ctx: ctx.sleep("1s"), queue=queue).enqueue_many([{}] * 20)
+    with app.running(queues={"mail": 10, "video": 1}):
+        sim.run()
+        assert [(queue.name, queue.running, queue.depth, queue.served) for queue in app.queues()] == [
+            ("default", 0, 0, False),
+            ("mail", 10, 10, True),
+            ("video", 1, 19, True),
+        ]
+        assert "queue_full" in app.why("video").codes
+
+
+def test_a_drain_ends_when_its_own_queues_are_idle(app, sim, declare):
+    mail, other = declare("mail", queue="mail").enqueue(), declare("other").enqueue()
+    sim.crash()
+    app.drain(queues="mail")
+    assert (mail.state, other.state) == ("succeeded", "ready")
+
+
+def test_a_paused_queue_holds_its_runs_and_shows_their_wait(app, sim, declare):
+    app.pause(queue="mail")
+    job, began = declare(), sim.now
+    held, free = job.options(queue="mail").enqueue(), job.enqueue()
+    sim.advance("1h")
+    queue = app.status().queues[1]
+    assert (held.state, free.state, app.why("job").codes) == ("ready", "succeeded", ["queue_paused"])
+    assert (queue.name, queue.paused, queue.depth, queue.waiting_since) == ("mail", True, 1, began)
+    app.resume(queue="mail")
+    sim.run()
+    assert held.info().started_at == began + timedelta(hours=1)
+
+
+def test_pending_runs_follow_their_job_to_another_queue(app, sim, declare):
+    app.pause(queue="old")
+    run = declare(queue="old").enqueue()
+    sim.run()
+    declare(queue="new")
+    sim.run()
+    assert run.state == "succeeded"
+
+
+@pytest.mark.parametrize("queues", [[], {"mail": 0}, ["no\nname"]], ids=str)
+def test_queues_that_make_no_sense_are_refused(app, queues):
+    with pytest.raises(bide.InvalidInput, match="queue"):
+        app.running(queues=queues)
