@@ -276,7 +276,8 @@ class World(Simulator):
     def stop_gracefully(self):
         """An ordinary stop leaves no run unknown. A timeout or a crash during it still may."""
         self.run()
-        self.stop()
+        with suppress(bide.StoreBusy):  # Signing off may meet a fault too.
+            self.stop()
         query = """SELECT count(*) FROM bide_runs AS run JOIN bide_attempts ON run_id = id AND number = attempts
             WHERE state = 'unknown' AND run.error = 'its owner shut down'"""
         self.must(self.db.execute(query).fetchone() == (0,), "an ordinary stop left a run unknown")
