@@ -37,6 +37,13 @@ def stopwatch(ctx: bide.Context, sent: float) -> float:
     return time.monotonic() - sent
 
 
+@app.job(idempotent=True)
+async def waiting(ctx: bide.Context, name: str = "") -> None:
+    with (FOLDER / "began").open("a") as file:
+        file.write(".")
+    await ctx.sleep_async("10m")
+
+
 @app.job(when=[bide.Mains()])
 def blocked(ctx: bide.Context) -> None:
     raise AssertionError("the benchmark sets the device to battery")

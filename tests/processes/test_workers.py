@@ -251,3 +251,23 @@ def test_a_default_socket_timeout_does_not_reach_a_workers_wire(project, where):
     """)
     socket.setdefaulttimeout(None)  # writing the module imported it here too
     assert (project.start("jobs.py").wait(60), project.notes()) == (0, ["True"])
+
+
+def test_quick_attempts_that_wait_in_one_worker_are_not_blamed_for_a_crash_or_held_by_a_hang(project):
+    jobs = project.write("""
+        @app.job
+        def job(ctx, number: int):
+            if number in (200, 401):
+                os.kill(os.getpid(), 9)
+            if number == 600:
+                import ctypes
+                ctypes.PyDLL(None).sleep(600)
+            os.write(effects, b"%d\\n" % number)
+
+        effects = os.open(os.path.join(os.path.dirname(__file__), "notes"), os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    """)
+    runs = jobs.job.enqueue_many({"number": n} for n in range(800))
+    project.start_owner("--quiet")
+    eventually(lambda: jobs.job.info().counts == {"running": 1, "unknown": 2})
+    assert [runs[n].state for n in (200, 401, 600)] == ["unknown", "unknown", "running"]
+    assert sorted(map(int, project.notes())) == sorted(set(range(800)) - {200, 401, 600})

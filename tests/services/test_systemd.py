@@ -118,3 +118,40 @@ def resident(folder):
 
 def test_the_resident_form_runs_from_login_and_a_foreign_unit_is_left_alone(tmp_path):
     run_with_systemd(resident, tmp_path)
+
+
+def busy(folder):
+    project, _, name, _ = begin(folder)
+    source = f"""{JOBS}
+@app.job
+def backup(ctx):
+    note(os.getpid(), "began")
+    while not os.path.exists(os.path.join(os.path.dirname(__file__), f"done {{ctx.run_id}}")):
+        ctx.sleep("50ms")
+"""
+    jobs = project.write(source)
+    with systemd.logged_in():
+        project.bide("service", "install")
+        first = jobs.backup.enqueue()
+        eventually(lambda: project.notes("began"))
+        project.write(source.replace("note(text)", "note('new code')"))
+        assert "finishing its attempts" in project.bide("service", "install")
+        assert (first.state, systemctl("show", "--value", "-p", "TimeoutStopUSec", f"{name}.service")) == (
+            "running",
+            "1w",
+        )
+        (project.folder / f"done {first.id}").touch()
+        jobs.mark.enqueue()
+        assert eventually(project.notes) == ["new code"]
+        assert (first.state, jobs.app.service.status().resident.problem) == ("succeeded", None)
+
+        second = jobs.backup.enqueue()
+        eventually(lambda: len(project.notes("began")) == 2)
+        assert (jobs.app.service.uninstall().resident.state, unit_files()) == ("off", [])
+        (project.folder / f"done {second.id}").touch()
+        assert second.wait("30s").state == "succeeded"
+        eventually(lambda: not bide_processes())
+
+
+def test_installing_and_uninstalling_let_a_running_backup_finish(tmp_path):
+    run_with_systemd(busy, tmp_path)

@@ -110,7 +110,9 @@ class Workers(Value):
     A worker is replaced, between attempts, after `max_runs` of them or once it holds more than `max_memory`.
     """
 
-    def __init__(self, *, processes: int = 4, max_runs: int | None = None, max_memory: int | str | None = None) -> None:
-        self.processes = whole_number(processes, "processes", most=1000)
+    def __init__(
+        self, *, processes: int | None = None, max_runs: int | None = None, max_memory: int | str | None = None
+    ) -> None:
+        self.processes = None if processes is None else whole_number(processes, "processes", most=1000)
         self.max_runs = _optional_number(max_runs, "max_runs")
         self.max_memory = None if max_memory is None else parse_size(max_memory, "max_memory")

@@ -36,6 +36,7 @@ class WorkerExecution:
         self.report = report
         self.began_at: Millis | None = None
         self.assignment: Assignment | None = None  # It is set once it has been sent.
+        self.queued = False  # It was sent to wait in its worker for the attempt before it.
         self.stopping = False
         self.killed = False
         self.output: str | None = None
@@ -60,15 +61,24 @@ class WorkerExecution:
         """So that neither a death nor memory left by another job is laid at this run's door."""
         return self.batch.alone or self.batch.spec.budget.memory is not None
 
+    @property
+    def may_queue(self) -> bool:
+        """Whether it is one plain call, which its worker's main thread makes before it reads the next assignment."""
+        batch = self.batch
+        is_plain = not (self.handler.is_async or batch.alone or batch.spec.budget.metered)
+        return is_plain and self.isolated and len(batch.attempts) == 1
+
     def assign(self) -> Assignment:
-        """A lone attempt in a worker of its own begins at once, so it is spared the announcement."""
+        """A lone attempt in a worker of its own is spared the announcement, since the owner knows when it begins."""
         now = time.monotonic()
         announced = not self.isolated or len(self.open) > 1 or self.batch.spec.budget.metered
         begin_by = None if self.isolated else now + BEGIN_PATIENCE
         attempts = list(self.open.values())
         start_by = now + RESERVATION / 1000
+        if self.queued:
+            begin_by = start_by
         self.assignment = Assignment(Brief.of(self.batch), attempts, self.isolated, announced, begin_by, start_by)
-        if self.isolated:
+        if self.isolated and not self.queued:
             self.begin()
         return self.assignment
 

@@ -1,5 +1,6 @@
 """The framed protocol between an owner and a worker: a kind, a length, and MessagePack."""
 
+import os
 import struct
 import threading
 from collections import deque
@@ -92,9 +93,13 @@ class Channel:
         self._received = bytearray()
         self._sending = threading.RLock()
         self._backlog: deque[bytes] = deque()
+        self._pid = os.getpid()
+        self.has_news = wires.readiness(wire)
 
     def send(self, frame: Frame) -> None:
         """Once this has returned, the other side can read the frame, even if this process dies."""
+        if os.getpid() != self._pid:  # A forked child may have been born with the lock taken.
+            return
         packed = _packed(frame)
         with self._sending:
             self._wire.sendall(packed)
@@ -123,9 +128,6 @@ class Channel:
                 self._backlog.popleft()
                 if not self._backlog:
                     return
-
-    def has_news(self, within: float) -> bool:
-        return wires.is_readable(self._wire, max(0.0, within))
 
     def receive(self) -> list[Frame]:
         """The whole frames that one read brings. Raises EOFError if the other side has gone or makes no sense."""

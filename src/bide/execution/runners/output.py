@@ -70,10 +70,12 @@ class Capture:
 
     def take(self, output: Output) -> str:
         """What the attempt has printed. Nothing more is kept for it."""
+        output.run = None
+        if output.tail is None:
+            return ""
         with self._guard:
-            tail = output.tail
-            output.run = output.tail = None
-        return (tail and tail.text()) or ""
+            tail, output.tail = output.tail, None
+        return tail.text() or ""
 
     def _show_all(self) -> None:
         with self._guard:

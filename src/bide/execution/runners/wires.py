@@ -51,12 +51,17 @@ if sys.platform == "win32":
         os.set_handle_inheritable(number, False)
         return _Pipe(PipeConnection(number))
 
-    def is_readable(wire: Wire, within: float) -> bool:
+    def readiness(wire: Wire) -> Callable[[float], bool]:
+        """A function that waits for so many seconds until there is something to read."""
         assert isinstance(wire, _Pipe)
-        try:
-            return wire.connection.poll(within)
-        except BrokenPipeError:  # The end of the stream can be read too.
-            return True
+
+        def is_readable(within: float) -> bool:
+            try:
+                return wire.connection.poll(max(0.0, within))
+            except BrokenPipeError:  # The end of the stream can be read too.
+                return True
+
+        return is_readable
 
     def send_some(wire: Wire, data: bytes) -> int:
         """How many bytes could be sent without blocking. Any write to a pipe may block."""
@@ -85,10 +90,10 @@ else:
         os.register_at_fork(after_in_child=wire.close)
         return wire
 
-    def is_readable(wire: Wire, within: float) -> bool:
+    def readiness(wire: Wire) -> Callable[[float], bool]:
         poller = select.poll()
         poller.register(wire, select.POLLIN)
-        return bool(poller.poll(within * 1000))
+        return lambda within: bool(poller.poll(max(0.0, within) * 1000))
 
     def send_some(wire: Wire, data: bytes) -> int:
         assert isinstance(wire, socket.socket)

@@ -13,6 +13,9 @@ from bide.model.clock import Clock
 from bide.model.limits import Workers
 from bide.model.work import Batch, Reporter
 
+USUAL_PROCESSES = 4
+USUAL_PROCESSES_FOR_ASYNC = 2
+"""Async attempts that share workers mostly wait, so more processes would cost memory and gain little."""
 SPARE_PROCESSES = 8
 """So many workers may be finishing their last attempts, and at least so many may each serve an isolated attempt."""
 
@@ -29,9 +32,11 @@ class WorkerPool:
         self.undeclared: set[str] = set()  # No import declares these handlers, so no worker can have them.
         self._handlers = handlers
         self._clock = clock
-        self._shares = concurrency > settings.processes
-        self._most_isolated = max(settings.processes, SPARE_PROCESSES)
-        self._most_workers = settings.processes + self._most_isolated + SPARE_PROCESSES
+        self._processes = settings.processes or USUAL_PROCESSES
+        self._processes_for_async = settings.processes or USUAL_PROCESSES_FOR_ASYNC
+        self._shares = concurrency > self._processes
+        self._most_isolated = max(self._processes, SPARE_PROCESSES)
+        self._most_workers = self._processes + self._most_isolated + SPARE_PROCESSES
         self._workers: list[Worker] = []
         self._waiting: dict[bool, deque[WorkerExecution]] = {False: deque(), True: deque()}  # They are kept by kind.
         self._placing = False
@@ -47,16 +52,24 @@ class WorkerPool:
 
     def _place(self, execution: WorkerExecution) -> bool:
         """False if it must wait until another attempt or a worker has ended."""
-        if execution.isolated:
-            has_room = not self._shares or len(self._busy(isolated=True)) < self._most_isolated
-            worker = self._unused_worker(execution.needs_fresh_worker) if has_room else None
-        else:
-            serving = [worker for worker in self._busy(isolated=False) if worker.accepting]
-            worker = self._unused_worker(fresh=False) if len(serving) < self.settings.processes else None
-            worker = worker or min(serving, key=lambda each: len(each.executions), default=None)
+        worker = self._own_worker(execution) if execution.isolated else self._shared_worker(execution)
         if worker is not None:
             worker.take(execution)
         return worker is not None
+
+    def _own_worker(self, execution: WorkerExecution) -> Worker | None:
+        if execution.may_queue and self.settings.max_memory is None:
+            for worker in self._workers:
+                if worker.is_about_to_finish(execution.handler_name):
+                    return worker
+        has_room = not self._shares or len(self._busy(isolated=True)) < self._most_isolated
+        return self._unused_worker(execution.needs_fresh_worker) if has_room else None
+
+    def _shared_worker(self, execution: WorkerExecution) -> Worker | None:
+        serving = [worker for worker in self._busy(isolated=False) if worker.accepting]
+        most = self._processes_for_async if execution.handler.is_async else self._processes
+        unused = self._unused_worker(fresh=False) if len(serving) < most else None
+        return unused or min(serving, key=lambda worker: len(worker.executions), default=None)
 
     def _busy(self, isolated: bool) -> list[Worker]:
         return [worker for worker in self._workers if worker.executions and worker.isolated == isolated]

@@ -8,8 +8,9 @@ import os
 import threading
 import time
 import traceback
+from collections import deque
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from itertools import count
 
 from bide.execution.runners import wires, worker_signals
@@ -33,6 +34,8 @@ from bide.execution.runners.threads import ThreadRunner
 from bide.model.clock import Clock
 from bide.model.errors import BideError
 from bide.model.work import Attempt, CommitRequest, Committed, Outcome, Report
+
+_MOST_MISSED = 32
 
 
 class Undeclared(BideError):
@@ -98,12 +101,13 @@ class Server:
         self._question_ids = count()
         self._guard = threading.Lock()
         self._isolated: WorkerShift | None = None
-        self._missed: Order | None = None  # An order can overtake an assignment that takes the other channel.
+        self._missed: deque[Order] = deque(maxlen=_MOST_MISSED)  # These may have overtaken their assignments.
 
     def send(self, frame: ToOwner) -> None:
-        with suppress(OSError):  # The owner has gone, which ends this process, or this is a child that it has forked.
-            if os.getpid() == self.pid:
-                self._channel.send(frame)
+        try:  # noqa: SIM105 - `suppress` would cost each attempt more than its frame does.
+            self._channel.send(frame)
+        except OSError:  # The owner has gone, which ends this process.
+            pass
 
     def report(self, report: Report) -> None:
         if isinstance(report, CommitRequest):
@@ -140,7 +144,7 @@ class Server:
         with self._guard:
             shift = self._runner.shifts.get(order.slot) or self._isolated
             if shift is None or shift.brief.slot != order.slot:
-                self._missed = order
+                self._missed.append(order)
                 return
         getattr(shift, order.method)()
 
@@ -148,8 +152,9 @@ class Server:
         shift, handler = WorkerShift(assignment, self), self._handlers[assignment.brief.handler]
         with self._guard:
             self._isolated = shift
-            if self._missed and self._missed.slot == assignment.brief.slot:
-                getattr(shift, self._missed.method)()
+            for order in self._missed:
+                if order.slot == assignment.brief.slot:
+                    getattr(shift, order.method)()
         if handler.is_async:
             self._runner.start(shift, handler)
         else:

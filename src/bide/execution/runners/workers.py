@@ -14,11 +14,15 @@ from bide.execution.runners.trees import SAMPLE_EVERY, Guardian, Meter, describe
 from bide.execution.runners.worker_process import WorkerProcess
 from bide.model.limits import Workers
 from bide.model.states import Ending
-from bide.model.work import Cleaning, CommitRequest, Committed, Ended, Progressed
+from bide.model.work import RESERVATION, Cleaning, CommitRequest, Committed, Ended, Outcome, Progressed
 
 _GATHER = 0.0005  # The outcomes of a batch are read together, and not with one wakeup each.
 _LOAD_PATIENCE = 120.0
 _LOOK_EVERY = 1.0
+_QUICK = 0.25  # A handler is quick if its attempts take fewer milliseconds than this, on average.
+_MOST_QUEUED = 8
+_JUST_NOW = 0.002
+_ALERT = 0.1  # For so many seconds after an attempt, others may be queued, and the thread must notice their deadlines.
 _LINGER = (5.0, 60.0)  # An idle worker stays for between these many seconds: the longer, the more it cost to start.
 
 
@@ -47,7 +51,10 @@ class Worker:
         self._loading: dict[str, float] = {}  # Each handler has the time at which it was asked for.
         self._watched: set[WorkerExecution] = set()  # These may have a deadline.
         self._metered: tuple[WorkerExecution, Meter] | None = None
+        self._unreported: list[WorkerExecution] = []  # These have ended, and wait for those queued behind them.
         self._runs = 0
+        self._paced: str | None = None
+        self._pace = 1.0  # That handler's attempts take about so many milliseconds.
         self._linger = _LINGER[0]
         self._idle_since = time.monotonic()
         self._dismissed_at: float | None = None
@@ -55,6 +62,7 @@ class Worker:
         self._had_stop = False  # An attempt has ended after a stop, and may have left children.
 
     def take(self, execution: WorkerExecution) -> None:
+        execution.queued = execution.isolated and bool(self.executions)
         self.executions[execution.slot] = execution
         self.isolated = execution.isolated
         if (max_runs := self._pool.settings.max_runs) is not None:
@@ -64,6 +72,19 @@ class Worker:
         if execution.needs_fresh_worker:
             self.accepting = False
         self._send(execution)
+
+    def is_about_to_finish(self, handler: str) -> bool:
+        """Whether it has just been given quick attempts of this handler, so that one more should wait behind them.
+
+        That saves waking another process, which costs more than such an attempt does.
+        """
+        if not (self.accepting and self._pace < _QUICK and 0 < len(self.executions) < _MOST_QUEUED):
+            return False
+        first, now = next(iter(self.executions.values())), time.monotonic()
+        if first.handler_name != handler or handler != self._paced or not first.may_queue or not first.assignment:
+            return False
+        sent_at = first.assignment.start_by - RESERVATION / 1000
+        return now < sent_at + _JUST_NOW and now < self._idle_since + _ALERT / 2
 
     def order(self, execution: WorkerExecution, method: Method) -> None:
         if execution.assignment is None and method == "recall":
@@ -103,7 +124,7 @@ class Worker:
             process.channel.post(Load(execution.handler.target(), logs.levels()))
             return
         assignment = execution.assign()
-        if assignment.announced:
+        if assignment.announced or execution.queued:
             self._watched.add(execution)
         if not (process.channel if execution.isolated else process.control).post(assignment):
             self.accepting = False  # It died while idle, which is no fault of this run.
@@ -121,6 +142,7 @@ class Worker:
         if self._metered and self._metered[0] is execution:
             self._metered = None
         self._idle_since = time.monotonic()
+        self._report_ended()
         execution.finish(ending, error, may_pass)
         self._end_if_due()
         self._pool.has_room_again()
@@ -155,6 +177,7 @@ class Worker:
         """The process and its children are gone, so whatever it had may now run elsewhere."""
         with self._pool.guard:
             self.accepting = False
+            self._report_ended()
             for execution in list(self.executions.values()):
                 if execution.began_at is not None:
                     self._finish(
@@ -188,6 +211,8 @@ class Worker:
         if self._metered:
             return SAMPLE_EVERY
         longest = self._linger if self.isolated and not self._loading else _LOOK_EVERY
+        if self._unreported or (self._pace < _QUICK and now < self._idle_since + _ALERT):
+            longest = RESERVATION / 1000
         if not self._watched:
             return longest
         deadlines = (execution.deadline() for execution in self._watched.copy())
@@ -196,6 +221,7 @@ class Worker:
     def _after_silence(self, since: float) -> None:
         """There was nothing to read after `since`, so the worker has missed each deadline before it."""
         with self._pool.guard:
+            self._report_ended()
             for execution in list(self._watched):
                 deadline = execution.deadline()
                 if deadline is None:
@@ -210,7 +236,10 @@ class Worker:
     def _release_unbegun(self, execution: WorkerExecution, since: float) -> None:
         assert execution.assignment is not None
         execution.release_reservations()
-        if (execution.assignment.begin_by or since) < since:  # A handler is blocking the whole process, or its loop.
+        if execution.queued:  # The attempt before it has proved slow.
+            self._pace = 1.0
+            self._finish(execution)
+        elif (execution.assignment.begin_by or since) < since:  # A handler is blocking the whole process, or its loop.
             self.accepting = False
             self._finish(execution)
 
@@ -219,12 +248,14 @@ class Worker:
         has_ending = max_memory and any(isinstance(frame, Ended) for frame in frames)
         if max_memory and has_ending and process.resident_memory() > max_memory:
             self.accepting = False
-        for frame in frames:
+        for frame in frames:  # These go first and without the guard, since the host's log handlers may be slow.
             if isinstance(frame, logs.Logged):
                 _deliver(frame)
-            else:
-                with self._pool.guard:
-                    self._take_frame(process, frame)
+        with self._pool.guard:
+            for frame in frames:
+                if not isinstance(frame, Ended):  # An attempt with other news may talk for long without a pause.
+                    self._report_ended()
+                self._take_frame(process, frame)
         if self._had_stop:
             self._had_stop = False
             if process.has_children():
@@ -232,7 +263,7 @@ class Worker:
                     self.retire(kill=True)
 
     def _take_frame(self, process: WorkerProcess, frame: Frame) -> None:
-        if isinstance(frame, Ended | Began | Progressed | Cleaning):
+        if isinstance(frame, (Ended, Began, Progressed, Cleaning)):
             if execution := self.executions.get(frame.slot):  # Otherwise it has been released, or is over.
                 self._take_news(process, execution, frame)
         elif isinstance(frame, Question):
@@ -243,7 +274,7 @@ class Worker:
                 answer(Committed(error="Cancelled"))
         elif isinstance(frame, Loaded):
             self._take_loaded(frame)
-        else:
+        elif not isinstance(frame, logs.Logged):
             raise EOFError
 
     def _take_news(
@@ -251,14 +282,8 @@ class Worker:
     ) -> None:
         if isinstance(news, Ended):
             execution.take(news.outcomes)
-            if execution.open:
-                return
-            if execution.stopping and execution.isolated:  # It is reported once any children that it left are gone.
-                self._watched.discard(execution)
-                self.retire(kill=True)
-            else:
-                self._had_stop |= execution.stopping
-                self._finish(execution)
+            if not execution.open:
+                self._take_end(execution, news.outcomes[-1])
         elif isinstance(news, Began):
             execution.begin()
             if execution.deadline() is None:
@@ -271,6 +296,33 @@ class Worker:
             elif news.output and news.run in execution.open:
                 execution.output = news.output
             execution.report(news)
+
+    def _take_end(self, execution: WorkerExecution, last: Outcome) -> None:
+        following = None
+        if execution.isolated:
+            self._note_pace(execution.handler_name, last)
+            # The next that is queued begins at once, and from now on a crash is laid at its door.
+            if following := next((each for each in self.executions.values() if each.open), None):
+                following.begin()
+        if execution.stopping and execution.isolated:  # It is reported once any children that it left are gone.
+            self._watched.discard(execution)
+            self.retire(kill=True)
+        elif following:  # Reported together, they share one step of the engine, and its sync.
+            self._watched.discard(execution)
+            self._unreported.append(self.executions.pop(execution.slot))
+        else:
+            self._had_stop |= execution.stopping
+            self._finish(execution)
+
+    def _report_ended(self) -> None:
+        while self._unreported:
+            self._unreported.pop(0).finish()
+
+    def _note_pace(self, handler: str, outcome: Outcome) -> None:
+        if handler != self._paced or outcome.ending is not Ending.SUCCEEDED:
+            self._paced, self._pace = handler, 1.0
+        else:
+            self._pace += (outcome.finished_at - outcome.started_at - self._pace) / 10
 
     def _take_loaded(self, loaded: Loaded) -> None:
         took = time.monotonic() - self._loading.pop(loaded.handler)
