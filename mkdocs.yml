@@ -21,6 +21,7 @@ nav:
       - guides/fleet.md
       - guides/android.md
       - guides/usage.md
+      - guides/coming-from-ccusage.md
       - guides/extension-hosts.md
       - guides/extension-authors.md
       - guides/policy.md

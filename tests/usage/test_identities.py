@@ -53,6 +53,14 @@ def test_new_calls_through_a_relay_count_after_the_old_ones_are_folded(collector
     assert collected(collector) == (3, 111)
 
 
+def test_a_call_counts_once_though_its_replay_was_folded_first(collector, sim, home):
+    collector.configure(retention="1d")
+    write(transcript(home, "question"), relayed("aside", 10, isSidechain=True))
+    collector.collect()
+    write(transcript(home), relayed("a", 10), relayed("another aside", 10, isSidechain=True))
+    assert collected(collector) == (1, 10)
+
+
 def test_codex_records_with_one_response_id_count_apart(collector, home):
     records = [logs.usage_record("resp_1", "a", output) for output in (1, 10, 100)]
     write(rollout(home, "a"), opening("a"), *records)

@@ -26,9 +26,9 @@ def bytes_read(monkeypatch):
     lengths, blocks = [], lines.blocks
 
     def counting(*arguments):
-        for kind, block in blocks(*arguments):
-            lengths.append(len(block))
-            yield kind, block
+        for block in blocks(*arguments):
+            lengths.append(len(block.data))
+            yield block
 
     monkeypatch.setattr(lines, "blocks", counting)
     return lengths
@@ -175,9 +175,9 @@ def test_unvisited_files_go_first_and_large_ones_take_turns(collector, home, mon
         write(transcript(home, name), *[prompt(1000)] * 150)
     order, visit_lines = [], file_visit.FileVisit.lines
 
-    def noting(visit, *arguments):
+    def noting(visit, *arguments, **options):
         order.append(os.path.basename(visit._path)[0])
-        return visit_lines(visit, *arguments)
+        return visit_lines(visit, *arguments, **options)
 
     monkeypatch.setattr(file_visit.FileVisit, "lines", noting)
     assert collected(collector) == (2, 3)
@@ -204,10 +204,19 @@ def test_mapping_a_file_gives_the_same_lines_as_reading_it(tmp_path, start):
     data = text(*(prompt(length) for length in [900] * 6000 + [70_000, 3, 5_000_000, 8])) + b'{"half'
     with write(tmp_path / "log", data).open("rb", buffering=0) as file:
         file.seek(start)
-        blocks = [(kind, bytes(block)) for kind, block in lines.mapped_blocks(file, lambda: None)]
+        blocks = [(kind, bytes(block)) for kind, block, _ in lines.mapped_blocks(file, lambda: None)]
     assert b"".join(block for _, block in blocks) == data[start:]
     assert blocks.pop() == ("unfinished", b'{"half')
     assert all(kind == "lines" and block.endswith(b"\n") for kind, block in blocks)
+
+
+def test_only_whole_long_lines_with_the_field_at_their_top_are_cut(tmp_path):
+    nested, late = {"type": "progress", "data": prompt(9000)}, {"pad": "x" * 9000, "type": "user"}
+    kept = text(prompt(50), nested, late, response("a", pad="x" * 9000)) + text(prompt(9000))[:-9] + b"\n"
+    with write(tmp_path / "log", *[prompt(9000), kept] * 30).open("rb", buffering=0) as file:
+        blocks = list(lines.mapped_blocks(file, lambda: None, b'"type":"user"'))
+    shortened = b"".join(piece for block in blocks for piece in block.pieces or [block.data])
+    assert shortened.replace(b'{"type":"user"}', b'{"type":"user"}\n') == (b'{"type":"user"}\n' + kept) * 30
 
 
 def test_odd_things_among_the_logs_do_no_harm(collector, home):

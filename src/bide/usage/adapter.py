@@ -88,8 +88,12 @@ class Visit(Protocol):
     state: dict[str, Any]
     """Plain JSON values that the next visit sees. They are dropped when the file is replaced. No text belongs here."""
 
-    def lines(self, kind: type[T], markers: tuple[bytes, ...]) -> Iterator[T]:
-        """The new lines of a JSONL file. One that does not fit `kind` is malformed only if it holds a marker."""
+    def lines(self, kind: type[T], markers: tuple[bytes, ...], cut_after: bytes | None = None) -> Iterator[T]:
+        """The new lines of a JSONL file. One that does not fit `kind` is malformed only if it holds a marker.
+
+        `cut_after` is a field, such as `b'"type":"user"'`, after which a line has nothing that the adapter needs. A
+        long line with that field may come without the rest.
+        """
 
     def document(self, kind: type[T]) -> T | None:
         """The whole file as one JSON value, or None if it is malformed."""

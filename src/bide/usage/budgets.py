@@ -92,7 +92,7 @@ def _cost_status(app: bide.App, budget: Budget) -> BudgetStatus:
     first, end = _period(str(budget.per), app.time().astimezone(zone).date())
     totals = report(app, None, (), (first, end - timedelta(days=1)), budget.only, zone).totals
     used, labels = totals.cost_usd or 0.0, "".join(f", {name} {value}" for name, value in budget.only.items())
-    amount = f"{'over ' if totals.unpriced_calls else ''}${used:,.2f} of ${allowed:,.2f}"
+    amount = f"{'at least ' if totals.unpriced_calls else ''}${used:,.2f} of ${allowed:,.2f}"
     resets_at = datetime.combine(end, time(), zone).astimezone(UTC)
     return BudgetStatus(budget, used, used >= allowed, resets_at, f"{amount} {_PERIOD_WORDS[str(budget.per)]}{labels}")
 
@@ -119,7 +119,11 @@ def _limit_status(app: bide.App, budget: Budget, name: str) -> BudgetStatus:
 def jobs_due(app: bide.App) -> Iterator[str]:
     """Those of the budgets that have been crossed, and have not yet raised their alert for it."""
     for budget in _awake(app, run=None):
-        if _status(app, budget).crossed:
+        try:
+            crossed = _status(app, budget).crossed
+        except bide.Conflict:  # The price list is not installed. Reports say so, and collection must go on.
+            continue
+        if crossed:
             yield job_of(budget.name)
 
 

@@ -160,7 +160,8 @@ class Configuration:
     def is_unattended(self) -> bool:
         if not schedules.is_automatic(self.settings()):
             return True
-        return not self.app.status(only=()).owned and not self.app.service.desired()
+        # A resident service that works is an owner, so only the other form can stand in for one.
+        return not self.app.status(only=()).owned and "on-demand" not in self.app.service.desired()
 
     def take_reminder(self) -> bool:
         with self.app.tables.read() as sql:

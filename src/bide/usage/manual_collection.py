@@ -1,6 +1,7 @@
 """A collection that the user has asked for, and where the sources stand."""
 
 import os
+import sys
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, cast
@@ -38,12 +39,13 @@ def collect(
     lags = _lags(config)
     if workers and sum(lag.size for lag in lags.values()) >= _WORTH_FORKS:
         lags = _read_backlog(config, lags, on_progress)
-    wanted = {source: lag for source, lag in lags.items() if not quick or not lag.settled}
+    wanted = {source: lag.size for source, lag in lags.items() if not quick or not lag.settled}
+    del lags  # They hold lists of files, which the jobs make again.
     unfinished = _run_jobs(config, wanted, quick, workers, on_progress, on_wait) if wanted else {}
     if all(run.state == "failed" for run in unfinished.values()):
         schedules.restart_global_interval(config, at_most_each="1m" if quick else "0s")
         _follow_up(config)
-    behind = {source.id: lag.size for source, lag in wanted.items() if source.job in unfinished}
+    behind = {source.id: size for source, size in wanted.items() if source.job in unfinished}
     return _views(config, behind, {job: _cause(config.app, run) for job, run in unfinished.items()})
 
 
@@ -51,24 +53,28 @@ def _read_backlog(
     config: Configuration, lags: dict[SourceRecord, _Lag], on_progress: OnProgress
 ) -> dict[SourceRecord, _Lag]:
     """Returns what is left for the jobs."""
-    from bide.usage.reader import backlog
+    if sys.platform == "linux":
+        from bide.usage.reader import backlog
 
-    if not backlog.is_possible(config.app):
-        return lags
-    surveys = {source: lag.first_part for source, lag in lags.items() if lag.first_part}
-    return _lags(config, leaving_out=backlog.read(config.app, config.adapters, surveys, on_progress))
+        if backlog.is_possible(config.app):
+            surveys = {source: lag.first_part for source, lag in lags.items() if lag.first_part}
+            caught_up = backlog.read(config.app, config.adapters, surveys, on_progress)
+            surveys.clear()
+            lags.clear()  # Otherwise the next survey's lists of files would be held beside these.
+            lags = _lags(config, leaving_out=caught_up)
+    return lags
 
 
 def _run_jobs(
     config: Configuration,
-    lags: Mapping[SourceRecord, _Lag],
+    sizes: Mapping[SourceRecord, int],
     quick: bool,
     workers: bool,
     on_progress: OnProgress,
     on_wait: OnWait,
 ) -> dict[str, bide.RunInfo]:
     """Returns the last run of each job, unless that succeeded."""
-    app, names = config.app, {source.job: source.name for source in lags}
+    app, names = config.app, {source.job: source.name for source in sizes}
     told: set[tuple[int, int]] = set()
 
     def tell(runs: list[bide.RunInfo]) -> None:
@@ -83,9 +89,9 @@ def _run_jobs(
                 on_wait(names[run.job], _cause(app, run))
 
     config.define_jobs()
-    longest_first = sorted(lags, key=lambda source: -lags[source].size)  # Both slots then end at about the same time.
+    longest_first = sorted(sizes, key=lambda source: -sizes[source])  # Both slots then end at about the same time.
     runs = [run for source in longest_first for run in schedules.request(app, source.job)]
-    large = sum(lag.size for lag in lags.values()) >= _WORTH_WORKERS
+    large = sum(sizes.values()) >= _WORTH_WORKERS
     waiting = None if quick else tell_of_waits
     ended = _finish(app, runs, waiting, workers=workers and large, on_change=tell, wait_for_retries=not quick)
     last = {run.job: run for run in ended}
@@ -169,7 +175,7 @@ def _lag(config: Configuration, source: SourceRecord) -> _Lag:
         for part in survey(config.app, config.adapters[source.agent], source):
             settled &= not part.gone and all(one.tried_in_vain for one in part.unread)
             size += part.unread_bytes
-            first_part = first_part or part
+            first_part = first_part or msgspec.structs.replace(part, unread=list(part.unread))
     except Exception:  # The source's run meets the same error, and stores it.
         return _Lag(False, size, None)
     return _Lag(settled, size, first_part)

@@ -92,7 +92,7 @@ class Claude:
         state = visit.state
         last: _Line | _Nested | None = None
         line, usage_is_missing, was_replay = None, False, False
-        for line in visit.lines(_Line, (b'"usage"',)):
+        for line in visit.lines(_Line, (b'"usage"',), cut_after=b'"type":"user"'):
             said: _Line | _Nested = line
             if line.type != "assistant":
                 if line.data is not None and line.type == "progress" and isinstance(line.data.message, _Nested):

@@ -101,7 +101,7 @@ class Codex:
 
     def read(self, file: File, visit: Visit) -> None:
         rollout, line = _Rollout(file, visit), None
-        for line in visit.lines(_Line, _MARKERS):
+        for line in visit.lines(_Line, _MARKERS, cut_after=b'"type":"response_item"'):
             if (kind := line.type) == "response_item" or (payload := line.payload) is None:
                 continue
             if kind == "event_msg":
@@ -113,7 +113,7 @@ class Codex:
             elif kind == "session_meta":
                 rollout.introduce(line.timestamp, payload)
         rollout.limits.hand_over()
-        if line is not None and line.payload is None and not visit.state:
+        if line is not None and line.payload is None and line.type != "response_item" and not visit.state:
             raise NotUnderstood("its lines are not those of any rollout that the collector knows")
 
 

@@ -48,7 +48,7 @@ def _edition() -> str:
     """It changes when genai-prices is upgraded, and is quicker to learn than the package's version."""
     spec = find_spec("genai_prices")
     if spec is None:
-        raise bide.BideError("costs need the price list: install Bide with its `usage` extra, as in '.[usage]'")
+        raise bide.Conflict("the price list needs Bide's `usage` extra: install it with pip install '.[usage]'")
     installed = os.stat(str(spec.origin))
     return f"{installed.st_size} {installed.st_mtime_ns}"
 

@@ -1,9 +1,10 @@
 """Parsing a large backlog in two forks of this process, which stores what they send.
 
 A fork starts at once, while a worker must first start Python. And both forks take files from one list, so they end
-together even if one source has most of the bytes.
+together even if one source has most of the bytes. It is for Linux alone, since macOS does not fork safely.
 """
 
+import gc
 import os
 import select
 import signal
@@ -14,6 +15,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from typing import NamedTuple, NoReturn
+
+assert sys.platform == "linux"
+
+import fcntl
 
 import msgspec
 
@@ -28,6 +33,7 @@ from bide.usage.storage.records import SourceRecord
 _PARSERS = 2
 _MOST_SHARES = 256
 """The number of a share is one byte, so that a read from a pipe takes exactly one."""
+_LAST_SHARES = 6
 _PIPE_SIZE = 1024 * 1024
 _LENGTH = struct.Struct("<Q")
 
@@ -47,8 +53,8 @@ class _Message(msgspec.Struct, array_like=True):
 
 
 def is_possible(app: bide.App) -> bool:
-    """Only Linux forks safely, and only with no other thread. An owner that is running does the collecting itself."""
-    return sys.platform == "linux" and threading.active_count() == 1 and not app.status(only=()).owners
+    """A fork is safe only with no other thread. An owner that is running does the collecting itself."""
+    return threading.active_count() == 1 and not app.status(only=()).owners
 
 
 def read(
@@ -58,15 +64,15 @@ def read(
     on_progress: Callable[[dict[str, bide.Progress]], None] | None,
 ) -> set[int]:
     """Returns the sources whose surveys have been read whole."""
-    assert sys.platform == "linux"
-    import fcntl
-
     with ExitStack() as stack:
-        lock = stack.enter_context(open(f"{schema.store_path(app)}-usage.lock", "wb"))
+        lock = os.open(os.path.dirname(str(schema.store_path(app))), os.O_RDONLY)  # The store's folder serves as one.
+        stack.callback(os.close, lock)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:  # Another command is at it. When it has finished, these surveys are out of date.
             fcntl.flock(lock, fcntl.LOCK_EX)
+            return set()
+        except OSError:  # Some file systems cannot lock a folder. The jobs need no such lock.
             return set()
         tasks = [
             _Task(adapters[source.agent], source.id, unread, survey.last_turn + 1)
@@ -113,9 +119,6 @@ def _shares(tasks: list[_Task]) -> list[list[_Task]]:
 
 def _start_parsers(app: bide.App, tasks: list[_Task], stack: ExitStack) -> list[int]:
     """Returns the pipes from them. If none can be started, the jobs do all the work."""
-    assert sys.platform == "linux"
-    import fcntl
-
     with app.tables.read() as sql:
         machine = records.own_machine(sql)
     shares, pipes = _shares(tasks), list[int]()
@@ -142,6 +145,7 @@ def _parse(machine: int, shares: list[list[_Task]], numbers: int, pipe: int, not
     try:
         for descriptor in not_its_own:  # Its writes then fail if the parent dies.
             os.close(descriptor)
+        gc.disable()  # Batches hold no cycles, and a search for some would copy every page that the parent shares.
         finished: list[tuple[int, int]] = []
         with open(pipe, "wb") as stream:
 
@@ -156,6 +160,8 @@ def _parse(machine: int, shares: list[list[_Task]], numbers: int, pipe: int, not
                 for task in shares[number[0]]:
                     if reader.read(*task):
                         finished.append((task.source, task.unread.size))
+                if number[0] >= len(shares) - _LAST_SHARES:  # Then little is left to store when the parsing ends.
+                    reader.flush()
             reader.flush()
             send(None)
     finally:
@@ -184,7 +190,6 @@ def _exactly(pipe: int, length: int) -> bytearray | None:
 
 
 def _end(parser: int) -> None:
-    assert sys.platform == "linux"
     with suppress(ProcessLookupError, ChildProcessError):  # A host that ignores SIGCHLD leaves none to wait for.
         os.kill(parser, signal.SIGKILL)
         os.waitpid(parser, 0)

@@ -13,7 +13,7 @@ import msgspec
 from bide.usage.adapter import Call, File, NotUnderstood
 from bide.usage.reader import documents, lines, zstandard
 from bide.usage.reader.call_buffer import CallBuffer
-from bide.usage.reader.lines import BAD_JSON, READ, Buffer, Kind, Stream
+from bide.usage.reader.lines import BAD_JSON, READ, Block, Buffer, Stream
 from bide.usage.reader.log_files import open_database, open_log
 from bide.usage.reader.survey import signature
 from bide.usage.storage.batch import Cursor
@@ -134,22 +134,22 @@ class FileVisit:
         moved = self._before.path != self._cursor.path
         return new.modified != old.modified or (new.changed != old.changed and not moved)
 
-    def lines(self, kind: type[T], markers: tuple[bytes, ...]) -> Iterator[T]:
+    def lines(self, kind: type[T], markers: tuple[bytes, ...], cut_after: bytes | None = None) -> Iterator[T]:
         if self._path.endswith(_OTHER_COMPRESSION):
             raise NotUnderstood("it is compressed in a way that the collector does not read: unpack it")
-        return chain.from_iterable(self._records(kind, markers))
+        return chain.from_iterable(self._records(kind, markers, cut_after))
 
-    def _records(self, kind: type[T], markers: tuple[bytes, ...]) -> Iterator[list[T]]:
+    def _records(self, kind: type[T], markers: tuple[bytes, ...], cut_after: bytes | None) -> Iterator[list[T]]:
         """When this resumes, the adapter has dealt with all that it was given, so its state fits the offset."""
         compressed, decode = self._path.endswith(".zst"), lines.decoder(kind).decode_lines
-        with self._opened(compressed) as blocks:
+        with self._opened(compressed, cut_after) as blocks:
             cursor = self._cursor
             window_end = cursor.offset + WINDOW
-            for what, block in blocks:
+            for what, block, pieces in blocks:
                 self._near = cursor.offset
                 if what == "lines" or what == "unfinished":
                     try:
-                        records = decode(block)
+                        records = list(chain.from_iterable(map(decode, pieces))) if pieces else decode(block)
                     except BAD_JSON:
                         if (salvaged := self._salvage(block, kind, markers, what == "unfinished")) is None:
                             return  # The agent may still be writing this line.
@@ -186,7 +186,7 @@ class FileVisit:
         return records
 
     @contextmanager
-    def _opened(self, compressed: bool) -> Iterator[Iterator[tuple[Kind, Buffer]]]:
+    def _opened(self, compressed: bool, cut_after: bytes | None) -> Iterator[Iterator[Block]]:
         with ExitStack() as stack:
             raw = stack.enter_context(open_log(self._path))
             offset = self._cursor.offset
@@ -202,7 +202,7 @@ class FileVisit:
             self._descriptor = raw.fileno()
             try:
                 mapped = self._may_map and not in_long_line
-                yield lines.mapped_blocks(raw, check) if mapped else lines.blocks(raw, in_long_line, check)
+                yield lines.mapped_blocks(raw, check, cut_after) if mapped else lines.blocks(raw, in_long_line, check)
                 self._cursor.anchor = _anchor(raw.fileno(), self._cursor.offset)
             finally:
                 self._descriptor = None

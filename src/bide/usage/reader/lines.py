@@ -5,14 +5,15 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from io import FileIO
-from typing import Literal, Protocol, TypeVar
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
 T = TypeVar("T")
 READ = 64 * 1024
 LONGEST_LINE = 64 * 1024 * 1024
-_MAPPED, _MAPPED_BLOCK = 4 * 1024 * 1024, 512 * 1024
+_MAPPED, _MAPPED_BLOCK = 4 * 1024 * 1024, 256 * 1024
+_LONG_LINE, _HEAD = 4096, 512
 BOM = b"\xef\xbb\xbf"
 BAD_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _SURROGATES = re.compile(rb"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
@@ -25,7 +26,15 @@ class Stream(Protocol):
     def read(self, size: int, /) -> bytes: ...
 
 
-def blocks(stream: Stream, in_long_line: bool, check: Callable[[], None]) -> Iterator[tuple[Kind, Buffer]]:
+class Block(NamedTuple):
+    """If it has `pieces`, they hold the same records as its `data`, but with some long lines cut short."""
+
+    kind: Kind
+    data: Buffer
+    pieces: list[Buffer] | None = None
+
+
+def blocks(stream: Stream, in_long_line: bool, check: Callable[[], None]) -> Iterator[Block]:
     """Every byte of the stream, once and in order. Only newly read bytes are searched for a newline."""
     pending = bytearray()
     while chunk := stream.read(READ):
@@ -35,19 +44,19 @@ def blocks(stream: Stream, in_long_line: bool, check: Callable[[], None]) -> Ite
             rest = chunk[:end] if end else chunk
             if in_long_line or len(pending) + len(rest) > LONGEST_LINE + len(b"\r\n"):
                 pending += rest
-                yield "more of it" if in_long_line else "too long", pending
+                yield Block("more of it" if in_long_line else "too long", pending)
                 pending, in_long_line, chunk = bytearray(), not end, chunk[len(rest) :]
         if end := chunk.rfind(b"\n") + 1:
             pending += memoryview(chunk)[:end]
-            yield "lines", pending
+            yield Block("lines", pending)
             pending = bytearray(chunk[end:])
         else:
             pending += chunk
     if pending:
-        yield "unfinished", pending
+        yield Block("unfinished", pending)
 
 
-def mapped_blocks(file: FileIO, check: Callable[[], None]) -> Iterator[tuple[Kind, Buffer]]:
+def mapped_blocks(file: FileIO, check: Callable[[], None], cut_after: bytes | None = None) -> Iterator[Block]:
     """`blocks`, but with no copy of the bytes for as long as the lines are short. It takes two fifths less time.
 
     If the file is truncated meanwhile, the process dies. So this is only for one that can afford to.
@@ -62,13 +71,35 @@ def mapped_blocks(file: FileIO, check: Callable[[], None]) -> Iterator[tuple[Kin
         start = first = position - base
         while end := mapping.rfind(b"\n", start, start + _MAPPED_BLOCK) + 1 or mapping.find(b"\n", start) + 1:
             check()
-            yield "lines", memoryview(mapping)[start:end]
+            yield Block(
+                "lines", memoryview(mapping)[start:end], _cut(mapping, start, end, cut_after) if cut_after else None
+            )
             start = end
         if start == first:
             break
         position = base + start
     file.seek(position)
     yield from blocks(file, False, check)
+
+
+def _cut(mapping: mmap.mmap, start: int, end: int, field: bytes) -> list[Buffer]:
+    """Long lines that have this field among their first are closed right after it.
+
+    Half of a typical log's bytes are in such lines, and finding a line's end is ten times quicker than decoding it.
+    """
+    find, rfind, view = mapping.find, mapping.rfind, memoryview(mapping)
+    pieces, at = list[Buffer](), start
+    while at + _LONG_LINE < end:
+        if after_short_lines := rfind(b"\n", at, at + _LONG_LINE) + 1:
+            at = after_short_lines
+            continue
+        line, at = at, find(b"\n", at + _LONG_LINE) + 1
+        found = find(field, line, line + _HEAD)
+        is_whole = mapping[at - 2] == ord("}")  # A line that was torn is left to be reported.
+        if found > 0 and is_whole and find(b"{", line + 1, found) < 0:
+            pieces += view[start:line], mapping[line : found + len(field)] + b"}"
+            start = at
+    return [*pieces, view[start:end]]
 
 
 def decoder(kind: type[T]) -> "msgspec.json.Decoder[T]":

@@ -117,6 +117,8 @@ class Scan:
                 return
             if not self._visit(unread):
                 unfinished.append(unread)
+            else:
+                unread.cursor = None  # The survey holds on to its files, and their cursors are the larger part.
         self._conclude(os.path.exists(self._source.root))
 
     def _surveyed(self) -> Iterator[Unread]:

@@ -89,7 +89,7 @@ def survey(
     while len(unread := _in_order(app, source, list(islice(changed, _IN_A_PART)))) == _IN_A_PART:
         yield Survey(unread, last_turn)
         is_whole = False
-        del unread
+        unread.clear()  # Otherwise the caller would hold two parts at a time.
     gone = []
     if any(visits.values()) and os.path.exists(source.root):  # A drive that is not mounted will be back.
         with app.tables.read() as sql:

@@ -16,7 +16,9 @@ def unpacked(packed: Any) -> IO[bytes]:
         try:
             from backports import zstd
         except ImportError:
-            raise NotUnderstood("it is compressed with Zstandard: install Bide's extra, as in '.[usage]'") from None
+            raise NotUnderstood(
+                "Zstandard needs Bide's `usage` extra: install it with pip install '.[usage]'"
+            ) from None
     stream: Any = zstd.ZstdFile(packed)
     return stream  # type: ignore[no-any-return]
 

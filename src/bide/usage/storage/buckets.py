@@ -76,8 +76,11 @@ class Changes:
         self._amounts[key].append([0, 0, *(sign * count for count in sums)])
 
     def save(self, sql: HostSql, *tables: Table) -> None:
+        if not self._amounts:
+            return
         rows, quarters = [], defaultdict[int, list[int]](list)
-        ids = {label: _label_id(sql, label) for label in {key[0] for key in self._amounts}}
+        query = "SELECT digest, usage_labels.id FROM json_each(?) CROSS JOIN usage_labels ON digest = value"
+        ids = dict(sql.execute(query, (str(list({key[0] for key in self._amounts})),)))
         for (label, quarter, *rest), amounts in self._amounts.items():
             sums = list(map(sum, zip(*amounts, strict=True)))[2:]
             if any(sums):
@@ -97,8 +100,3 @@ class Changes:
             [(min(seen), max(seen), label) for label, seen in quarters.items()],
         )
         self._amounts.clear()
-
-
-def _label_id(sql: HostSql, digest: int) -> int:
-    id: int = sql.execute("SELECT id FROM usage_labels WHERE digest = ?", (digest,)).fetchone()[0]
-    return id

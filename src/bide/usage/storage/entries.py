@@ -26,6 +26,7 @@ OLD_FORMAT = -1
 
 NO_COUNTERS: Counters = (0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
 NO_ORIGIN: Origin = (0, 0, 0, 0, 0)
+_OF_A_REPLAY: Origin = (1, 0, 0, 0, 0)
 LONGEST_LABEL = 500
 EARLIEST, LATEST = 946_684_800_000, 32_503_680_000_000  # These are the years 2000 and 3000.
 _BLANK = blake2s(digest_size=8)  # A copy of a hasher is quicker to make than a new one.
@@ -76,8 +77,11 @@ class Entry(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
         return self.origin[2]
 
     def folded(self) -> "Entry":
-        """The prompt's length stays, since a copy of the call under another variant is recognised by it."""
-        return Entry(self.id, self.family, self.variant, FOLDED, self.prompt if self.variant else 0)
+        """What tells it from other calls with its id stays: the prompt's length, and whether it was a replay."""
+        if self.variant == NO_VARIANT:
+            return Entry(self.id, self.family, NO_VARIANT, FOLDED)
+        origin = _OF_A_REPLAY if self.is_replay else NO_ORIGIN
+        return Entry(self.id, self.family, self.variant, FOLDED, self.prompt, origin=origin)
 
 
 def digest(text: str) -> int:

@@ -143,7 +143,7 @@ def _is_copy(one: Entry, other: Entry) -> bool:
     if not _is_named(one) or not _is_named(other) or one.is_replay != other.is_replay:
         return True
     if FOLDED in (one.kind, other.kind):
-        return False
+        return one.is_replay
     return one.output == other.output and (one.is_replay or one.at == other.at)
 
 
@@ -151,7 +151,7 @@ def _merged(known: Entry, sighting: Entry, shares_id: bool) -> Entry:
     best, other = sorted((known, sighting), key=_trust)
     if FOLDED in (known.kind, sighting.kind):
         folded = known if known.kind == FOLDED else sighting
-        if _is_bare(folded) and best.kind == CALL and best.variant > 0 and not best.is_replay:
+        if _is_bare(folded) and best.kind == CALL and best.variant > 0:
             return best.folded()  # From now on, other calls with this id can be told from it.
         return folded
     counters, origin = max(best.counters, other.counters), min(best.origin, other.origin)
