@@ -1,16 +1,23 @@
-"""Bide beside pgqueuer and DBOS, each with its default settings and one process, on one PostgreSQL that syncs."""
+"""Bide beside pgqueuer, Oban and DBOS, each in one process, on one PostgreSQL that syncs.
 
+Oban needs Python 3.12 or later: set OBAN_PYTHON to an interpreter that has it installed.
+"""
+
+import os
 import statistics
 import sys
 import time
 from contextlib import ExitStack
 
-from harness import HERE, Trial, at_rest, interleaved, run_parts, show, show_ratio
+from harness import HERE, ROUNDS, Trial, at_rest, interleaved, run_parts, show, show_ratio
 
 sys.path.append(str(HERE.parent / "tests"))
+from support.links import Link
 from support.postgres import Postgres
 
 RUNS, DBOS_RUNS = 20_000, 3000
+SHAPES = {"no-ops, 200 at once": (200, 0), "20 ms waits, 1,000 at once": (1000, 20)}
+PYTHONS = {"bide": sys.executable, "pgqueuer": sys.executable, "oban": os.environ.get("OBAN_PYTHON")}
 
 
 def fresh():
@@ -60,6 +67,31 @@ def drain():
     show("Single enqueue; enqueue_many", f"{rates['enqueue']:,.0f}/s; {rates['enqueue_many']:,.0f}/s")
 
 
+def async_drain(system, shape, delay):
+    """Runs a second, and CPU seconds for a run. `delay` seconds are added to each round trip."""
+    with Link(server.port, delay) as link:
+        url = server.new_database()
+        with Trial(BENCH_STORE=link.reroute(url) if delay else url) as trial:
+            return trial.run([PYTHONS[system], "async_drains.py", system, *map(str, (RUNS, *shape))])
+
+
+def tuned():
+    for delay, suffix, rounds in ((0, "", 3), (0.001, ", 1 ms away", 2)):
+        for name, shape in SHAPES.items():
+            figures = {system: [] for system, python in PYTHONS.items() if python}
+            for _ in range(min(rounds, ROUNDS)):
+                for system, its in figures.items():
+                    its.append(async_drain(system, shape, delay))
+            rates, costs = (
+                {system: statistics.median(figure[column] for figure in its) for system, its in figures.items()}
+                for column in (0, 1)
+            )
+            for peer in list(figures)[1:]:
+                least = 1.2 if peer == "pgqueuer" and not delay else None
+                show_ratio(f"Async {name}{suffix}", rates["bide"], rates[peer], peer, least)
+            show("  CPU for a run, in µs", ", ".join(f"{system} {cost * 1e6:.0f}" for system, cost in costs.items()))
+
+
 def latency():
     with fresh() as trial:
         trial.do("migrate")
@@ -86,4 +118,4 @@ def scale():
 
 if __name__ == "__main__":
     with Postgres() as server:
-        run_parts([drain, latency, scale])
+        run_parts([tuned, drain, latency, scale])

@@ -12,15 +12,18 @@ from bide.engine.ready_lanes import Entry, ReadyLanes
 from bide.engine.work import Work
 from bide.model.device import Reading, Signal
 from bide.model.records import JobRecord, Lane, OwnerInfo, Reason
+from bide.model.units import SECOND
 from bide.model.work import Attempt
 from bide.rules.admission import earliest
 from bide.rules.eligibility import free_slots
 from bide.rules.facts import Facts, load_keys
 from bide.rules.fairness import Shares
 from bide.store import claims, lanes
+from bide.store.base import Connection, Query
 
 _MANY_SLOTS = 16
 """With this many free, equals are given several slots at a turn, since each turn costs a statement."""
+_NEW_FOR = SECOND
 
 
 class Claim(NamedTuple):
@@ -42,6 +45,7 @@ class Claimer:
         self._owner: OwnerInfo | None = None
         self._readings: Mapping[Signal, Reading] = {}
         self._share: int | None = None
+        self._newly_seen: list[Entry] = []
 
     def forget(self) -> None:
         """Read and judge every lane again."""
@@ -52,6 +56,12 @@ class Claimer:
         if work.changed_everything:
             self.forget()
         work.changed_jobs, work.changed_everything = set(), False
+
+    def first_queries(self, db: Connection) -> list[Query]:
+        """What `refresh` will most likely ask of a shared store."""
+        if self._mark is None or self._only is not None:
+            return []
+        return [lanes.changes_query(db, self._mark, self._changed)]
 
     def refresh(self, work: Work, facts: Facts) -> set[int]:
         """Read again the lanes of each job for which something has changed. Returns the removed jobs among them."""
@@ -72,6 +82,7 @@ class Claimer:
         return self._replace(work, changed, lanes.of_runs(work.db, {*self._only, *within}))
 
     def _replace(self, work: Work, jobs: set[int], found: list[Lane]) -> set[int]:
+        self._newly_seen = []
         by_job, removed = defaultdict[int, list[Lane]](list), set[int]()
         for lane in found:
             by_job[lane.job_id].append(lane)
@@ -85,6 +96,8 @@ class Claimer:
                     needed = work.catalog.signals_needed
                     entries = [Entry(job, lane, needed(job.spec, lane.origin), work.now) for lane in its_lanes]
             self.ready.replace(id, entries)
+            if work.db.shared:
+                self._newly_seen += (entry for entry in entries if entry.unmoved_since == work.now)
         self._changed |= removed
         return removed
 
@@ -99,6 +112,9 @@ class Claimer:
             else:
                 claimed += self._take_turn(work, entry, facts)
         work.wake_by(self.ready.next_review())
+        # Only one owner is woken for a new run. If this one has to leave it, another may have room.
+        if any(entry.live and work.now - entry.lane.since < _NEW_FOR for entry in self._newly_seen):
+            work.db.notify_others()
         return claimed
 
     def _set_aside(self, work: Work, entry: Entry, holds: list[Reason]) -> None:

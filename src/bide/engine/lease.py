@@ -1,7 +1,8 @@
 """This owner's record in the store and, where there are many owners, its lease.
 
 An owner has a lease only while it holds runs, so an idle one sends no heartbeat. It renews after a quarter of the
-lease. If it cannot, it asks its attempts to stop at three quarters, and kills them before anyone may take them over.
+lease: in a step, or from a thread and a connection of its own if the step is slow or fails.
+If it cannot, it asks its attempts to stop at three quarters, and kills them before anyone may take them over.
 """
 
 import logging
@@ -15,11 +16,13 @@ from bide.model.clock import Clock
 from bide.model.errors import StoreError
 from bide.model.records import OwnerInfo
 from bide.model.states import Ending
-from bide.model.units import SECOND, Millis
+from bide.model.units import MINUTE, SECOND, Millis
 from bide.store import meta
 from bide.store.base import Store, as_json
 
 _LOST = "its owner could not renew its lease"
+_LONGEST_STEP = 2 * MINUTE
+"""An owner whose step hangs for longer lets its lease run out, so that another can take its runs over."""
 _LOOK_AT_COMPANY = SECOND
 """Where there are no leases, nothing tells an owner that one beside it has finished a run, or died."""
 
@@ -28,16 +31,16 @@ class Lease:
     def __init__(self, store: Store, slots: Slots, clock: Clock, lease: Millis) -> None:
         self._store, self._slots, self._clock, self._lease = store, slots, clock, lease
         self.id: int | None = None
-        self.may_have_company = (
-            False  # On a store with no leases, a temporary owner works beside this one, or this is one.
-        )
+        # On a store with no leases, a temporary owner may work beside this one, or this may be one.
+        self.may_have_company = False
         self.others_stuck: list[int] = []
         self._published: OwnerInfo | None = None
         self._renewed_at: Millis | None = None  # in awake time, from before the step that renewed it
         self._until: Millis | None = None
         self._sure = True
         self._lost: set[int] = set()
-        self._leased = threading.Event()
+        self._changed = threading.Condition()
+        self._attended_at: Millis = 0
 
     @property
     def winding_up(self) -> bool:
@@ -52,6 +55,7 @@ class Lease:
 
     def attend(self, work: Work, info: OwnerInfo, member: int | None, awake: Millis) -> bool:
         """Set `work.owner`, and return whether this owner has just joined."""
+        self._attended_at = awake
         if member is not None:
             work.owner = member
             return False
@@ -84,33 +88,44 @@ class Lease:
             self._published = info
 
     def keep_lease(self, work: Work, awake: Millis, needed: bool) -> None:
+        """`awake` is from before the step read the store's time."""
         if not work.db.shared:
             return
         quarter, held = self._lease // 4, self._until is not None
         age = 0 if self._until is None else work.now - (self._until - self._lease)
         if needed != held or not self._sure or not 0 <= age < quarter:
-            until, age = work.now + self._lease if needed else None, 0
-            meta.set_lease(work.db, work.owner, until)
-            if needed != held or not self._sure:  # the others watch over a lease, but must first hear of it
-                work.db.notify_others()
+            renewed_at, until, age = self._clock.awake(), work.now + self._lease, 0
+            # The time that the step has taken is added, or a slow one would store a lease that has already run out.
+            meta.set_lease(work.db, work.owner, until + renewed_at - awake if needed else None, self._lease)
+            if needed != held or not self._sure:  # The others watch over a lease, but must first hear of it.
+                work.db.notify_later()
 
             def remember() -> None:
-                self._until, self._renewed_at, self._sure = until, awake if needed else None, True
-                if needed != held:
-                    self._leased.set()
+                with self._changed:
+                    self._until, self._renewed_at = (until, renewed_at) if needed else (None, None)
+                    self._sure = True
+                    if needed != held:
+                        self._changed.notify_all()
 
             work.afterwards.append(remember)
         if needed:
             work.wake_by(work.now + quarter - age)
 
-    def rescue(self) -> None:
-        """A step has failed, perhaps on a row that a caller holds. That is no reason to lose the lease."""
-        awake, renewed_at = self._clock.awake(), self._renewed_at
-        if self.id is not None and renewed_at is not None and awake - renewed_at >= self._lease // 4:
+    def _renew_if_late(self) -> Millis | None:
+        """Renew a lease that the steps have not. Returns how soon to look again."""
+        renewed_at, awake = self._renewed_at, self._clock.awake()
+        if renewed_at is None or self.id is None:
+            return None
+        if awake < renewed_at + self._lease // 3:
+            return renewed_at + self._lease // 3 - awake
+        if awake - self._attended_at < max(_LONGEST_STEP, 4 * self._lease):
             with suppress(StoreError):
                 with self._store.step() as db:
-                    still_ours = meta.set_lease(db, self.id, db.now() + self._lease)
-                self._renewed_at = awake if still_ours else renewed_at
+                    still_ours = meta.renew_lease(db, self.id, db.now() + self._lease)
+                with self._changed:
+                    if still_ours and self._renewed_at is not None:
+                        self._renewed_at = max(self._renewed_at, awake)
+        return self._lease // 20
 
     def enforce(self) -> Millis | None:
         """Stop the attempts of a lease that is running out. Returns how soon to look again. Any thread may call it."""
@@ -128,22 +143,25 @@ class Lease:
         return kill_at - awake if awake < kill_at else None
 
     def keep_watch(self) -> Callable[[], None]:
-        """Enforce the lease from a thread, since a step can hang on a silent network. Returns how to stop."""
+        """Renew and enforce the lease, each from a thread, since a step or a renewal can hang. Returns how to stop."""
         ended = threading.Event()
 
-        def watch() -> None:
+        def repeat(duty: Callable[[], Millis | None]) -> None:
             while not ended.is_set():
-                wait = self.enforce()
-                if wait is None and self._renewed_at is not None:
-                    wait = self._lease // 4  # it ran out, and may yet be renewed
-                self._leased.wait(None if wait is None else wait / 1000)
-                self._leased.clear()
+                wait = duty()
+                with self._changed:
+                    if wait is None and self._renewed_at is not None:
+                        wait = self._lease // 4  # It has just been taken, or ran out and may yet be renewed.
+                    if not ended.is_set():
+                        self._changed.wait(None if wait is None else wait / 1000)
 
         def end() -> None:
-            ended.set()
-            self._leased.set()
+            with self._changed:
+                ended.set()
+                self._changed.notify_all()
 
-        threading.Thread(target=watch, name="bide-lease", daemon=True).start()
+        for duty in (self._renew_if_late, self.enforce):
+            threading.Thread(target=repeat, args=(duty,), name="bide-lease", daemon=True).start()
         return end
 
     def leave(self) -> None:

@@ -216,7 +216,6 @@ class Owner:
                     give_up_at = give_up_at or now + (_SILENT_PATIENCE if engine.slots.finished else 0)
                     if now >= give_up_at:
                         return None  # the next owner will recover what could not be completed
-                engine.lease.rescue()
                 self._started.set()
                 self._notifier.wait(min(_LONGEST_RETRY, 20 + round((now - began) * 200)))
                 continue

@@ -1,6 +1,6 @@
 """Doing what clients have asked: cancelling, retrying and resolving runs, and clearing up after removed jobs."""
 
-from bide.engine import completion
+from bide.engine import children, completion
 from bide.engine.slots import Slots
 from bide.engine.work import BATCH, Work
 from bide.model.records import JobRecord
@@ -16,11 +16,10 @@ REMOVED = "its job was removed"
 def apply(work: Work, slots: Slots, awake: Millis) -> list[int]:
     """Apply the requests, and return those of clients that wait for the owner to be idle."""
     work.db.exclusive()
-    drains, done = [], 0
+    done = 0
     requests = meta.requests(work.db, BATCH)
     for request in requests:
         if request.run is None:
-            drains.append(request.id)
             continue
         run = pending.find_unlocked(work.db, request.run)
         if run is None and history.job_of(work.db, request.run):
@@ -32,7 +31,8 @@ def apply(work: Work, slots: Slots, awake: Millis) -> list[int]:
         work.db.notify_others()
         done += 1
     work.again |= len(requests) == BATCH and done > 0
-    return drains
+    children.enqueue_waiting(work, [request for request in requests if request.kind == children.ENQUEUE])
+    return [request.id for request in requests if request.kind == DRAIN]
 
 
 def carry_out(work: Work, run: RunRef, kind: str, slots: Slots, awake: Millis) -> bool:

@@ -29,7 +29,7 @@ from bide.model.work import Batch
 from bide.rules.admission import earliest
 from bide.rules.facts import facts_at
 from bide.store import claims, counters, meta, pending
-from bide.store.base import Connection, Store
+from bide.store.base import Connection, Query, Store
 from bide.store.meta import Outlook
 
 GATHER: Millis = 1
@@ -95,7 +95,7 @@ class Engine:
     def _transact(self, awake: Millis) -> tuple[Work, list[Claim], bool]:
         work, elapsed = None, self._clock.elapsed()
         try:
-            with self._store.step() as db:
+            with self._store.step(self._first_queries) as db:
                 work = self._work(db)
                 claimed, idle = self._decide(work, awake, elapsed)
         except BaseException:
@@ -106,6 +106,9 @@ class Engine:
             raise
         self._unsure, self._skew = False, work.skew
         return work, claimed, idle
+
+    def _first_queries(self, db: Connection) -> list[Query]:
+        return [meta.outlook_query(self.lease.id), *self._claimer.first_queries(db)]
 
     def _decide(self, work: Work, awake: Millis, elapsed: Millis) -> tuple[list[Claim], bool]:
         """The stages of a step, all in its one transaction."""
@@ -125,6 +128,8 @@ class Engine:
         idle = not (claimed or self.slots.active or work.again or self._others_are_busy(work, outlook))
         if idle:
             self._answer_drains(work, drains)
+        elif self._purpose.draining and outlook.lease_until is not None and not self.slots.active:
+            work.look_again_soon()  # The others say that they have finished only after a while.
         self._claimer.note_changes(work)
         work.counted[counters.WAKEUPS] += bool(work.woken_for)
         counters.add(work.db, work.owner, work.counted)  # It comes last, so that its rows are locked only briefly.

@@ -1,13 +1,14 @@
 """What a database must supply. Everything else in this package is written once, for all of them.
 
-Statements use `?` for values, and three macros: `{ids}` is a set of integers passed as `db.ids(...)`,
-`{for_update}` locks the rows selected, and `{skip_locked}` also passes over those that another owner has locked.
+Statements use `?` for values, and four macros. `{ids}` is a set of integers passed as `db.ids(...)`. `{for_update}`
+locks the rows selected, and `{skip_locked}` also passes over those that another owner has locked. `{for_keeps}` lets
+others update the rows, but not delete them or lock them in those two ways.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -18,12 +19,26 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
+Query = tuple[str, Row]
+Ahead = Callable[["Connection"], Sequence[Query]]
 Stop = Callable[[], None]
 _encode = msgspec.json.Encoder().encode
 
 
 def as_json(value: object) -> str:
     return _encode(value).decode()
+
+
+class Arrival(NamedTuple):
+    """One new run, described so that the owners can tell which of them should wake for it."""
+
+    run: int
+    queue: str
+    handler: str
+
+
+class RowLocked(Exception):
+    """Another transaction holds something that a `without_waiting` block needs. The block has been undone."""
 
 
 class Connection(ABC):
@@ -34,7 +49,15 @@ class Connection(ABC):
     was_exclusive = False
 
     @abstractmethod
-    def run(self, sql: str, *values: object) -> int:
+    def run(self, sql: str, *values: object) -> None:
+        """Execute in order with the other statements. A server may be sent it, and fail, only with a later one."""
+
+    def run_aside(self, sql: str, *values: object) -> None:
+        """The same, for a write that does not change the answer to any query that was sent ahead."""
+        self.run(sql, *values)
+
+    @abstractmethod
+    def changed(self, sql: str, *values: object) -> int:
         """Execute, and return the number of rows changed."""
 
     @abstractmethod
@@ -53,10 +76,6 @@ class Connection(ABC):
     @abstractmethod
     def for_ids(self, sql: str, values: Row, ids: Sequence[int], test: str = "", test_values: Row = ()) -> None:
         """Execute `sql WHERE id IN ids test`, in whichever way is quickest for that many rows."""
-
-    @abstractmethod
-    def first_of_each(self, columns: str, first: int, last: int) -> list[Row]:
-        """The first ready run of each lane from `first` to `last`. `columns` starts with `lane`."""
 
     @abstractmethod
     def script(self, sql: str) -> None:
@@ -79,6 +98,14 @@ class Connection(ABC):
     @abstractmethod
     def for_host(self, deadline: Millis | None, read_only: bool = False) -> AbstractContextManager["HostSql"]:
         """The host's access to its own tables. It cannot end the transaction."""
+
+    def notify_one(self, arrival: Arrival) -> None:
+        """The same, where one owner that serves the run is enough."""
+        self.notify()
+
+    def notify_later(self) -> None:
+        """As an owner: the others should hear of this step within a second, and need not wake for it now."""
+        self.notify_others()
 
     def notify_others(self) -> None:
         """As an owner: this step leaves something that another may have to act on."""
@@ -107,6 +134,10 @@ class Connection(ABC):
                 self.run("RELEASE bide")
             raise
         self.run("RELEASE bide")
+
+    def without_waiting(self) -> AbstractContextManager[None]:
+        """Raise RowLocked from the block rather than wait for another transaction. With one writer there is none."""
+        return nullcontext()
 
     @abstractmethod
     def in_transaction(self) -> bool: ...
@@ -179,9 +210,16 @@ class Store(ABC):
     def write(self) -> AbstractContextManager[Connection]:
         """A client's transaction, synced when it commits."""
 
+    def write_at_once(self) -> AbstractContextManager[Connection]:
+        """The same, but it raises StoreBusy rather than wait for another writer's turn to end."""
+        return self.write()
+
     @abstractmethod
-    def step(self) -> AbstractContextManager[Connection]:
-        """An owner's transaction. It gives up soon if the store is busy, since the owner has attempts to watch."""
+    def step(self, ahead: Ahead | None = None) -> AbstractContextManager[Connection]:
+        """An owner's transaction. It gives up soon if the store is busy, since the owner has attempts to watch.
+
+        A server is sent the queries of `ahead` as it begins. Each answer serves once, if nothing else has been run.
+        """
 
     @abstractmethod
     def joined(self, connection: object) -> AbstractContextManager[Connection]:

@@ -1,6 +1,7 @@
 """Claiming runs and completing their attempts. Every write for an attempt names its fencing token."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Literal
 
 import msgspec
@@ -11,7 +12,7 @@ from bide.model.units import Millis
 from bide.model.work import MAX_EFFECTS, Attempt, Outcome
 from bide.rules.outcomes import Transition
 from bide.store import lanes
-from bide.store.base import Connection, Row, as_json
+from bide.store.base import Connection, Row, RowLocked, as_json
 from bide.store.pending import in_states, jobs_in_state
 
 RECEIPTS_KEPT = 100
@@ -56,13 +57,19 @@ def first_ready(db: Connection, lane: Lane, count: int) -> list[int]:
 
 def release(db: Connection, attempt: Attempt, owner: int) -> None:
     """Undo a claim whose handler was never called. The next claim has the same token, so this names the owner too."""
+    if attempt.unique is not None and attempt.number == 1:
+        # The run takes its unique name back, unless another has it, as one may in a caller's open transaction.
+        with suppress(RowLocked), db.without_waiting():
+            db.run(
+                f"""UPDATE bide_runs SET open_name = unique_name WHERE {_HELD} AND owner = ? AND NOT EXISTS (
+                    SELECT 1 FROM bide_runs AS other
+                    WHERE other.job_id = bide_runs.job_id AND other.open_name = bide_runs.unique_name
+                )""",
+                *(attempt.run, attempt.number, owner),
+            )
     db.run(
         f"""UPDATE bide_runs SET state = 'ready', attempts = attempts - 1, owner = NULL, {lanes.readied(db)},
-            started_at = CASE WHEN attempts > 1 THEN started_at END,
-            open_name = CASE WHEN attempts = 1 AND NOT EXISTS (
-                SELECT 1 FROM bide_runs AS other
-                WHERE other.job_id = bide_runs.job_id AND other.open_name = bide_runs.unique_name
-            ) THEN unique_name END
+            started_at = CASE WHEN attempts > 1 THEN started_at END
         WHERE {_HELD} AND owner = ?""",
         *(attempt.run, attempt.number, owner),
     )
@@ -77,7 +84,7 @@ def succeed_plainly(db: Connection, moments: Mapping[tuple[int, Millis, Millis],
     """Complete successes that left nothing to store, as most do. They are grouped by token, start and end."""
     if db.shared:
         columns = zip(*((run, *moment) for moment, runs in moments.items() for run in runs), strict=True)
-        db.run(
+        db.run_aside(
             f"""WITH done AS (
                 {_SUCCEED}, started_at = began, finished_at = ended
                 FROM unnest(?::bigint[], ?::bigint[], ?::bigint[], ?::bigint[]) AS outcome (run, token, began, ended)
@@ -93,6 +100,11 @@ def succeed_plainly(db: Connection, moments: Mapping[tuple[int, Millis, Millis],
             f"{_RECEIPT} SELECT id, attempts, owner, 'succeeded', ?, ?, commits, effects FROM bide_runs", *fenced
         )
         db.for_ids(f"{_SUCCEED}, started_at = ?, finished_at = ?", *fenced)
+
+
+def save_result(db: Connection, attempt: Attempt, result: str) -> None:
+    """For an attempt that is about to succeed plainly."""
+    db.run_aside(f"UPDATE bide_runs SET result = ? WHERE {_HELD}", result, attempt.run, attempt.number)
 
 
 def holds(db: Connection, attempt: Attempt) -> int | None:

@@ -203,6 +203,6 @@ def forget_data(db: Connection, id: int) -> None:
 
 
 def delete(db: Connection, ids: Collection[int]) -> None:
-    if db.run("DELETE FROM bide_flows WHERE run_id IN {ids}", db.ids(ids)):
+    if db.changed("DELETE FROM bide_flows WHERE run_id IN {ids}", db.ids(ids)):
         for table in ("bide_steps", "bide_items"):
             db.run(f"DELETE FROM {table} WHERE flow IN {{ids}}", db.ids(ids))

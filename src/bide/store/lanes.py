@@ -7,7 +7,7 @@ import msgspec
 
 from bide.model.records import Lane
 from bide.model.states import Origin, Priority
-from bide.store.base import Connection, Row
+from bide.store.base import Connection, Query, Row
 
 PER_JOB = 2**24
 """The schema gives each job this many consecutive values of `lane`."""
@@ -140,7 +140,13 @@ _SHARED_CHANGES = f"""WITH RECURSIVE
     SELECT seen::text, open::text, heads.* FROM mark LEFT JOIN heads ON true"""
 
 
+def changes_query(db: Connection, mark: Mark, also: Collection[int]) -> Query:
+    """What `changes` asks of a shared store."""
+    return _SHARED_CHANGES, (db.ids(sorted(also)), str(mark.seen), mark.open)
+
+
 def _shared_changes(db: Connection, mark: Mark, also: Collection[int]) -> Changes:
-    rows = db.rows(_SHARED_CHANGES, db.ids(also), str(mark.seen), mark.open)
+    query, values = changes_query(db, mark, also)
+    rows = db.rows(query, *values)
     lanes = [from_row(row[2 : 2 + WIDTH]) for row in rows if row[2] is not None]
     return Changes({*also, *(lane.job_id for lane in lanes)}, lanes, Mark(int(rows[0][0]), rows[0][1]))

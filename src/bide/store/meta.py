@@ -9,7 +9,7 @@ from bide.model.device import Signal
 from bide.model.records import OwnerInfo
 from bide.model.settings import Override, Settings
 from bide.model.units import Millis
-from bide.store.base import Connection, as_json
+from bide.store.base import Connection, Query, as_json
 
 T = TypeVar("T", bound=msgspec.Struct)
 
@@ -34,7 +34,7 @@ class Outlook(NamedTuple):
     due_at: Millis | None
     deadline: Millis | None
     lease_until: Millis | None  # the first of the other owners' leases to end
-    member: int | None  # this owner's id, unless it has been given up for dead; now it cannot be, until the commit
+    member: int | None  # This owner's id, unless it has been given up for dead. It cannot be until the commit.
 
 
 class OwnerRecord(NamedTuple):
@@ -52,9 +52,15 @@ class Request(NamedTuple):
     id: int
     kind: str
     run: int | None
+    data: str
 
 
 def outlook(db: Connection, owner: int | None = None) -> Outlook:
+    query, values = outlook_query(owner)
+    return Outlook._make(db.rows(query, *values)[0])
+
+
+def outlook_query(owner: int | None) -> Query:
     query = """
         SELECT revision,
             (SELECT max(id) FROM bide_runs),
@@ -64,9 +70,9 @@ def outlook(db: Connection, owner: int | None = None) -> Outlook:
             (SELECT min(due_at) FROM bide_runs WHERE due_at IS NOT NULL),
             (SELECT min(deadline) FROM bide_runs WHERE deadline IS NOT NULL AND state <> 'running'),
             (SELECT min(lease_until) FROM bide_owners WHERE id <> ?),
-            (SELECT id FROM bide_owners WHERE id = ? {for_update})
+            (SELECT id FROM bide_owners WHERE id = ? {for_keeps})
         FROM bide_store"""
-    return Outlook._make(db.rows(query, owner or 0, owner or 0)[0])
+    return query, (owner or 0, owner or 0)
 
 
 def identity(db: Connection) -> tuple[str, str | None]:
@@ -150,22 +156,41 @@ def lock_unleased(db: Connection, owners: Collection[int], now: Millis) -> list[
     return db.column(query, db.ids(owners), now)
 
 
-def set_lease(db: Connection, owner: int, until: Millis | None) -> bool:
-    return bool(db.run("UPDATE bide_owners SET lease_until = ? WHERE id = ?", until, owner))
+def set_lease(db: Connection, owner: int, until: Millis | None, length: Millis = 0) -> None:
+    """A renewal that was made meanwhile stands. One that is over `length` further off is from a wrong clock."""
+    latest = None if until is None else until + length
+    db.run(
+        "UPDATE bide_owners SET lease_until = CASE WHEN lease_until BETWEEN ? AND ? THEN lease_until ELSE ? END"
+        " WHERE id = ?",
+        until,
+        latest,
+        until,
+        owner,
+    )
+
+
+def renew_lease(db: Connection, owner: int, until: Millis) -> bool:
+    """False if the owner has given its lease up, or has been given up for dead."""
+    query = "UPDATE bide_owners SET lease_until = ? WHERE id = ? AND lease_until IS NOT NULL"
+    return bool(db.changed(query, until, owner))
 
 
 def remove_owner(db: Connection, owner: int) -> None:
     db.run("DELETE FROM bide_owners WHERE id = ?", owner)
 
 
-def add_request(db: Connection, kind: str, run: int | None = None) -> int:
-    return db.insert("INSERT INTO bide_requests (kind, run_id) VALUES (?, ?)", [(kind, run)])[0]
+def add_request(db: Connection, kind: str, run: int | None = None, data: str = "") -> int:
+    """The few requests that have `data` store it after their kind and a space."""
+    words = f"{kind} {data}" if data else kind
+    return db.insert("INSERT INTO bide_requests (kind, run_id) VALUES (?, ?)", [(words, run)])[0]
 
 
 def requests(db: Connection, limit: int) -> list[Request]:
-    return [
-        Request._make(row) for row in db.rows("SELECT id, kind, run_id FROM bide_requests ORDER BY id LIMIT ?", limit)
-    ]
+    found = []
+    for id, words, run in db.rows("SELECT id, kind, run_id FROM bide_requests ORDER BY id LIMIT ?", limit):
+        kind, _, data = words.partition(" ")
+        found.append(Request(id, kind, run, data))
+    return found
 
 
 def has_request(db: Connection, request: int) -> bool:

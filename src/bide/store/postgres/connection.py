@@ -1,16 +1,20 @@
-"""A connection of Bide's own, whose statements go through a pipeline."""
+"""A connection of Bide's own, which spends a round trip only where an answer is needed.
 
-from collections.abc import Iterator, Sequence
+A write waits in the pipeline for the next read or the commit. Reads that a transaction is sure to make go with BEGIN.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import psycopg
 from psycopg import errors
 from psycopg.pq import TransactionStatus
+from psycopg.pq.abc import PGresult
 
 from bide.model.errors import Conflict
 from bide.model.units import SECOND, Millis
-from bide.store.base import HostSql, Row
+from bide.store.base import HostSql, Query, Row, RowLocked
 from bide.store.postgres.dialect import NOW, PLANNING, PostgresConnection, render
 from bide.store.postgres.host import PostgresHostSql
 from bide.store.postgres.pipeline import Pipeline
@@ -18,6 +22,8 @@ from bide.store.postgres.server import BoundedConnection
 
 _MARGIN = 2 * SECOND  # how much longer than its own timeout we wait for the server to say so
 _OPENING_PATIENCE = 5 * SECOND
+_OWNERS_LOCK_PATIENCE = 100  # of the host's SQL, while the owner's other work waits for it
+_MOST_QUEUED = 1000
 _USUAL_PLANNING = "".join(f"SET LOCAL {name} TO DEFAULT; " for name in PLANNING)
 
 
@@ -50,37 +56,75 @@ class OwnConnection(PostgresConnection):
     def __init__(self, raw: BoundedConnection, patience: Millis) -> None:
         super().__init__(raw, patience)
         self._pipeline = Pipeline(raw)
+        self._prefetched: dict[Query, PGresult] = {}
 
-    def begin(self, mode: Mode) -> Millis:
+    def begin(self, mode: Mode, ahead: Sequence[Query]) -> Millis:
         """Returns the server's time."""
         self._mode = mode
         self._pipeline.queue(mode.begin)
         self._pipeline.queue(mode.configure)
+        for sql, values in ahead:
+            self._pipeline.queue(render(sql), self.storable(values))
         self.raw.patience = min(_OPENING_PATIENCE, mode.longest_statement)
-        now: Millis = self._pipeline.rows(self._pipeline.sync()[1])[0][0]
+        _, configured, *answers = self._pipeline.sync()
+        self._prefetched = dict(zip(ahead, answers, strict=True))
         self._wait_for(mode.longest_statement)
+        now: Millis = self._pipeline.rows(configured)[0][0]
         return now
 
-    def commit(self, channels: Sequence[str]) -> None:
-        for channel in channels:
-            self._pipeline.queue(f"NOTIFY {channel}".encode())
+    def commit(self, notifications: Iterable[tuple[str, str]]) -> None:
+        """Each notification is a channel and a payload."""
+        for notification in notifications:
+            self._pipeline.queue(b"SELECT pg_notify($1, $2)", notification)
         self._pipeline.queue(b"COMMIT")
         self._pipeline.sync()
 
     def roll_back(self) -> None:
         self._pipeline.discard()
-        if self.raw.info.transaction_status == TransactionStatus.INTRANS:
+        if not self.raw.closed and self.in_transaction():
             with suppress(psycopg.Error):
                 self._pipeline.queue(b"ROLLBACK")
                 self._pipeline.sync()
 
-    def run(self, sql: str, *values: object) -> int:
+    def run(self, sql: str, *values: object) -> None:
+        self._prefetched.clear()
+        self.run_aside(sql, *values)
+
+    def run_aside(self, sql: str, *values: object) -> None:
         self._pipeline.queue(render(sql), self.storable(values))
-        return self._pipeline.sync()[-1].command_tuples or 0
+        if len(self._pipeline) >= _MOST_QUEUED:
+            self._pipeline.sync()
+
+    def changed(self, sql: str, *values: object) -> int:
+        return self._ask(sql, values).command_tuples or 0
 
     def rows(self, sql: str, *values: object) -> list[Row]:
-        self._pipeline.queue(render(sql), self.storable(values))
-        return self._pipeline.rows(self._pipeline.sync()[-1])
+        prefetched = self._prefetched.pop((sql, values), None) if self._prefetched else None
+        return self._pipeline.rows(self._ask(sql, values) if prefetched is None else prefetched)
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        self.changed("SAVEPOINT bide")  # At once, so that no earlier write's error is taken for one of the block's.
+        try:
+            yield
+            self.changed("RELEASE bide")
+        except BaseException:
+            self._pipeline.discard()
+            self._exclusive = False  # A lock taken since the savepoint goes with it.
+            if self.in_transaction():
+                self.run("ROLLBACK TO bide")
+                self.changed("RELEASE bide")
+            raise
+
+    @contextmanager
+    def without_waiting(self) -> Iterator[None]:
+        try:
+            with self.savepoint():
+                self.run("SET LOCAL lock_timeout = 1")
+                yield
+                self._pipeline.queue(self._mode.configure)
+        except errors.LockNotAvailable as error:
+            raise RowLocked from error
 
     def script(self, sql: str) -> None:
         """A migration may take as long as it needs, and is planned as any other statement of the host's would be."""
@@ -98,7 +142,8 @@ class OwnConnection(PostgresConnection):
         # The host's code may think for a while between its statements, and is stopped by the deadline if too long.
         idle = max(limit + _MARGIN, self._patience) if limit else "DEFAULT"
         self._execute_script(
-            f"{_USUAL_PLANNING}SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = {limit}; "
+            f"{_USUAL_PLANNING}SET LOCAL lock_timeout = {_OWNERS_LOCK_PATIENCE if limit else 0}; "
+            f"SET LOCAL statement_timeout = {limit}; "
             f"SET LOCAL idle_in_transaction_session_timeout = {idle}"
         )
         self._wait_for(limit)
@@ -119,7 +164,13 @@ class OwnConnection(PostgresConnection):
             raise Conflict("a statement of the host's failed, which on PostgreSQL fails its whole transaction")
         self._pipeline.queue(self._mode.configure)
 
+    def _ask(self, sql: str, values: Sequence[object]) -> PGresult:
+        self._prefetched.clear()  # Even a statement that returns rows may write.
+        self._pipeline.queue(render(sql), self.storable(values))
+        return self._pipeline.sync()[-1]
+
     def _execute_script(self, sql: str) -> None:
+        self._prefetched.clear()
         if self._pipeline:
             self._pipeline.sync()
         super().script(sql)

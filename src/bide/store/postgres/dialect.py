@@ -1,5 +1,6 @@
 """Bide's statements on a PostgreSQL connection."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -12,9 +13,10 @@ from psycopg.rows import tuple_row
 
 from bide.model.errors import Conflict
 from bide.model.units import Millis
-from bide.store.base import Connection, HostSql, Row
+from bide.store.base import Arrival, Connection, HostSql, Row
 from bide.store.postgres import text
 from bide.store.postgres.server import Raw
+from bide.store.postgres.wakeups import EVERYONE, LATER
 
 NOW = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
 # A job queue's statistics are always stale, and every statement of ours has an index that suits it.
@@ -41,7 +43,7 @@ def numbered(sql: str, named: bool = False) -> tuple[str, list[str]]:
 
 @lru_cache(maxsize=512)
 def render(sql: str) -> bytes:
-    locks = {"for_update": "FOR UPDATE", "skip_locked": "FOR UPDATE SKIP LOCKED"}
+    locks = {"for_update": "FOR UPDATE", "skip_locked": "FOR UPDATE SKIP LOCKED", "for_keeps": "FOR KEY SHARE"}
     return numbered(sql.replace("IN {ids}", "= ANY (?::bigint[])").format(**locks))[0].encode()
 
 
@@ -65,9 +67,14 @@ class PostgresConnection(Connection):
 
     def begun(self, now: Millis) -> None:
         self._now = now
-        self._exclusive = self.was_exclusive = self.notified = False
+        self._exclusive = self.was_exclusive = False
+        self.notifications: set[str] = set()
+        """The payloads to send to the owners with the commit."""
 
-    def run(self, sql: str, *values: object) -> int:
+    def run(self, sql: str, *values: object) -> None:
+        self.changed(sql, *values)
+
+    def changed(self, sql: str, *values: object) -> int:
         return self.cursor.execute(render(sql), self.storable(values)).rowcount
 
     def rows(self, sql: str, *values: object) -> list[Row]:
@@ -86,17 +93,6 @@ class PostgresConnection(Connection):
 
     def for_ids(self, sql: str, values: Row, ids: Sequence[int], test: str = "", test_values: Row = ()) -> None:
         self.run(f"{sql} WHERE id IN {{ids}} {test}", *values, self.ids(ids), *test_values)
-
-    def first_of_each(self, columns: str, first: int, last: int) -> list[Row]:
-        head = f"SELECT {columns} FROM bide_runs WHERE state = 'ready' AND lane <= ? AND lane"
-        return self.rows(
-            f"""WITH RECURSIVE heads AS (
-                ({head} >= ? ORDER BY lane, queue, id LIMIT 1)
-                UNION ALL
-                SELECT next.* FROM heads, LATERAL ({head} > heads.lane ORDER BY lane, queue, id LIMIT 1) AS next
-            ) SELECT * FROM heads""",
-            *(last, first, last),
-        )
 
     def script(self, sql: str) -> None:
         self.cursor.execute(sql.encode(), prepare=False)
@@ -119,7 +115,13 @@ class PostgresConnection(Connection):
             self._exclusive = self.was_exclusive = True
 
     def notify(self) -> None:
-        self.notified = True  # sent with the commit
+        self.notifications.add(EVERYONE)
+
+    def notify_one(self, arrival: Arrival) -> None:
+        self.notifications.add(json.dumps(arrival))
+
+    def notify_later(self) -> None:
+        self.notifications.add(LATER)
 
     def in_transaction(self) -> bool:
         return self.raw.info.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR)

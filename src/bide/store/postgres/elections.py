@@ -59,7 +59,7 @@ class Elections:
         """False if another device has taken over."""
         with self._server.bare() as db:
             query = "UPDATE bide_elections SET state = ?, until = ? WHERE name = ? AND token = ?"
-            return bool(db.run(query, state, db.now() + self._lease * renew, name, token))
+            return bool(db.changed(query, state, db.now() + self._lease * renew, name, token))
 
     def close(self) -> None:
         self._server.close()

@@ -13,7 +13,9 @@ from typing import Protocol
 import psycopg
 
 from bide.model.errors import StoreError
+from bide.model.records import OwnerInfo
 from bide.store.postgres.server import BoundedConnection, Server
+from bide.store.postgres.wakeups import Wakeups
 
 POOLER_ADVICE = (
     "notifications do not arrive, as behind a pooler in transaction mode, so work is found only by polling: "
@@ -31,6 +33,11 @@ class Source(Protocol):
     """The store, as a listener uses it."""
 
     server: Server
+    longest_delay: float
+    """How many seconds an owner may leave a notification that is not urgent."""
+
+    def peers(self) -> list[OwnerInfo]:
+        """The owners that are running, in the same order for all who ask."""
 
     def announce(self, channel: str) -> None:
         """Notify the channel through another connection than the listener's."""
@@ -46,6 +53,7 @@ class Listener:
         self, source: Source, channels: Sequence[str], heard: Callable[[], None], presence: str | None = None
     ) -> None:
         self._source, self._heard, self._presence = source, heard, presence
+        self._wakeups = Wakeups(presence, source.peers, heard, source.longest_delay) if presence else None
         self._listens = "; ".join(f"LISTEN {channel}" for channel in channels)
         self._echo = f"bide_echo_{os.urandom(8).hex()}"
         self._closing, self._closed = socket.socketpair()
@@ -99,15 +107,23 @@ class Listener:
         if self._tried.is_set():
             self._heard()  # whatever was sent while we were away is gone
         self._tried.set()
-        while self._closed not in (ready := _readable([connection, self._closed], _RECHECK)):
+        while True:
+            due_in = self._wakeups.due_in() if self._wakeups else None
+            ready = _readable([connection, self._closed], _RECHECK if due_in is None else due_in)
+            if self._closed in ready:
+                return
             if ready:
                 connection.pgconn.consume_input()
-                if list(iter(connection.pgconn.notifies, None)):
-                    self._heard()
-            else:
+                self._hear([notification.extra.decode() for notification in iter(connection.pgconn.notifies, None)])
+            elif due_in is None:
                 connection.execute(b"")
-                if list(connection.notifies(timeout=0)):
-                    self._heard()
+                self._hear([notification.payload for notification in connection.notifies(timeout=0)])
+
+    def _hear(self, payloads: list[str]) -> None:
+        if self._wakeups:
+            self._wakeups.hear(payloads)
+        elif payloads:
+            self._heard()
 
     def _poll(self, cause: str) -> None:
         try:

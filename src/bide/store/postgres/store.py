@@ -10,9 +10,10 @@ from psycopg.pq import TransactionStatus
 
 from bide.model.clock import Clock
 from bide.model.errors import Conflict, InvalidInput, StoreError
+from bide.model.records import OwnerInfo
 from bide.model.units import SECOND, Millis
 from bide.store import meta, schema
-from bide.store.base import Connection, Ownership, Stop, Store
+from bide.store.base import Ahead, Connection, Ownership, Stop, Store
 from bide.store.meta import OwnerRecord
 from bide.store.postgres.connection import Mode, OwnConnection
 from bide.store.postgres.dialect import NOW, PostgresConnection
@@ -25,6 +26,7 @@ _MOST_IDLE = 4
 _CLIENT_PATIENCE = 30 * SECOND
 _LONGEST_CLIENT_STATEMENT = 60 * SECOND
 _PRESENT_FOR = 10 * SECOND
+_LONGEST_DELAY = SECOND
 
 
 class PostgresStore(Store):
@@ -34,6 +36,7 @@ class PostgresStore(Store):
 
     def __init__(self, url: str, app: str, lease: Millis, clock: Clock | None, tenant: str | None = None) -> None:
         self.server, self._app, self._clock, self._patience = Server(url), app, clock, int(lease) // 4
+        self.longest_delay = min(_LONGEST_DELAY, self._patience) / 1000
         self.location = self.server.shown + (f" (tenant {tenant})" if tenant else "")
         # A tenant has a schema and channels of its own, so no statement needs to remember to filter.
         self._schema = tenant and f"bide_{tenant}"
@@ -69,8 +72,8 @@ class PostgresStore(Store):
     def write(self) -> AbstractContextManager[Connection]:
         return self._transaction(self._writing)
 
-    def step(self) -> AbstractContextManager[Connection]:
-        return self._transaction(self._stepping, [self._changes])
+    def step(self, ahead: Ahead | None = None) -> AbstractContextManager[Connection]:
+        return self._transaction(self._stepping, [self._changes], ahead=ahead)
 
     @contextmanager
     def joined(self, connection: object) -> Iterator[Connection]:
@@ -97,6 +100,10 @@ class PostgresStore(Store):
 
     def follow(self, changed: Callable[[], None]) -> Stop:
         return Listener(self, (self._changes, self._work_channel), changed).close
+
+    def peers(self) -> list[OwnerInfo]:
+        with self.read() as db:
+            return [owner.info for owner in self.living(db, meta.owners(db))]
 
     def announce(self, channel: str) -> None:
         with self._transaction(self._stepping, [channel], checked=False):
@@ -148,10 +155,12 @@ class PostgresStore(Store):
             connection.raw.close()
 
     @contextmanager
-    def _transaction(self, mode: Mode, channels: Sequence[str] = (), checked: bool = True) -> Iterator[Connection]:
+    def _transaction(
+        self, mode: Mode, channels: Sequence[str] = (), checked: bool = True, ahead: Ahead | None = None
+    ) -> Iterator[Connection]:
         db, committing = None, False
         try:
-            db = self._begin(mode)
+            db = self._begin(mode, ahead if self._identity else None)
             if checked and self._identity is None:
                 if not schema.is_current(db):
                     raise StoreError(
@@ -161,10 +170,11 @@ class PostgresStore(Store):
                 self._identity = meta.uid(db), db.value(query)
             yield db
             committing = mode is not self._reading
-            db.commit([*channels, self._work_channel] if db.notified else channels)
+            to_owners = [(self._work_channel, payload) for payload in db.notifications]
+            db.commit([(channel, "") for channel in channels] + to_owners)
         except psycopg.Error as error:
-            if db:
-                db.raw.close()  # after a failover it would lead to the wrong server
+            if db and not isinstance(error, psycopg.errors.LockNotAvailable):
+                db.raw.close()  # After a failover it would lead to the wrong server.
             if explained := self.server.explain(error, committing):
                 raise explained from None
             raise
@@ -172,17 +182,17 @@ class PostgresStore(Store):
             if db:
                 self._give_back(db)
 
-    def _begin(self, mode: Mode) -> OwnConnection:
+    def _begin(self, mode: Mode, ahead: Ahead | None) -> OwnConnection:
         idle = self._take_idle()
         db = idle or OwnConnection(self.server.connect(), self._patience)
         try:
-            self._set_time(db, db.begin(mode))
+            self._set_time(db, db.begin(mode, ahead(db) if ahead else ()))
         except psycopg.Error:
             db.raw.close()
             if idle is None:
                 raise
             self.close()  # the server has restarted or frozen since that one was used, so the others are no better
-            return self._begin(mode)
+            return self._begin(mode, ahead)
         return db
 
     def _set_time(self, db: PostgresConnection, servers: Millis) -> None:

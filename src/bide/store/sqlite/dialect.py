@@ -53,7 +53,7 @@ def store_error(error: sqlite3.Error, path: str) -> StoreError | None:
 
 @lru_cache(maxsize=512)
 def _render(sql: str) -> str:
-    return sql.format(ids="(SELECT value FROM json_each(?))", for_update="", skip_locked="")
+    return sql.format(ids="(SELECT value FROM json_each(?))", for_update="", skip_locked="", for_keeps="")
 
 
 class SqliteConnection(Connection):
@@ -64,7 +64,10 @@ class SqliteConnection(Connection):
         self._clock = clock
         self._notify = notify
 
-    def run(self, sql: str, *values: object) -> int:
+    def run(self, sql: str, *values: object) -> None:
+        self._cursor.execute(_render(sql), values)
+
+    def changed(self, sql: str, *values: object) -> int:
         return self._cursor.execute(_render(sql), values).rowcount
 
     def rows(self, sql: str, *values: object) -> list[Row]:
@@ -88,15 +91,6 @@ class SqliteConnection(Connection):
             self.run(f"{sql} WHERE id IN {{ids}} {test}", *values, self.ids(ids), *test_values)
         else:
             self._cursor.executemany(f"{sql} WHERE id = ? {test}", [(*values, id, *test_values) for id in ids])
-
-    def first_of_each(self, columns: str, first: int, last: int) -> list[Row]:
-        query = f"""SELECT {columns} FROM bide_runs WHERE state = 'ready' AND lane BETWEEN ? AND ?
-            ORDER BY lane, queue, id LIMIT 1"""
-        found = []
-        while row := self._cursor.execute(query, (first, last)).fetchone():
-            found.append(row)
-            first = row[0] + 1
-        return found
 
     def script(self, sql: str) -> None:
         statement = ""  # executescript would commit first

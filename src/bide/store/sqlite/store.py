@@ -10,7 +10,7 @@ from typing import TypeVar
 from bide.model.clock import Clock
 from bide.model.errors import Conflict, InvalidInput, StoreBusy, StoreError
 from bide.store import meta, schema
-from bide.store.base import Connection, Ownership, Stop, Store
+from bide.store.base import Ahead, Connection, Ownership, Stop, Store
 from bide.store.meta import OwnerRecord
 from bide.store.sqlite import listeners
 from bide.store.sqlite.connection import OwnConnection
@@ -55,7 +55,10 @@ class SqliteStore(Store):
     def write(self) -> AbstractContextManager[Connection]:
         return Transaction(self._database, self._patience, self._ask_owner_to_give_way)
 
-    def step(self) -> AbstractContextManager[Connection]:
+    def write_at_once(self) -> AbstractContextManager[Connection]:
+        return Transaction(self._database, 0)
+
+    def step(self, ahead: Ahead | None = None) -> AbstractContextManager[Connection]:
         return Transaction(self._database, _OWNER_PATIENCE)
 
     @contextmanager
