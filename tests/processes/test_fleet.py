@@ -153,7 +153,7 @@ def test_an_owner_whose_server_hangs_kills_its_attempts_before_the_lease_ends(pr
     run = jobs.app.add("job", bide.Command(script, shell=True, cwd=project.folder), stop_grace="1h").enqueue()
     start_owners(project, jobs.app, 1)
     (pid,) = eventually(project.notes)
-    with frozen(*psutil.Process(own_server.pid).children()):
+    with frozen(psutil.Process(own_server.pid), *psutil.Process(own_server.pid).children()):
         eventually(lambda: is_gone(pid))
     assert (run.wait("30s").state, run.info().error) == ("unknown", "its owner could not renew its lease")
 

@@ -16,7 +16,7 @@ class Disk:
 
     def __init__(self, patch):
         self.first, self.lasting, self.seen = 0, 0, 0
-        for name in ("run", "rows", "insert", "insert_all", "for_ids", "first_of_each"):
+        for name in ("run", "rows", "insert", "insert_all", "for_ids", "changed"):
             patch.setattr(SqliteConnection, name, self._failing(getattr(SqliteConnection, name)))
 
     def _failing(self, real):
