@@ -24,9 +24,10 @@ class Templates(NamedTuple):
 
 def declare(app: bide.App, config: Callable[[], "Configuration"]) -> Templates:
     usual: Any = {"template": True, "portable": False, "idempotent": True, "concurrency": 1, "timeout": "5m"}
+    optional: Any = usual | {"priority": "background"}  # Energy saver then holds its automatic runs, even on mains.
     retry = bide.Delays([f"{wait}s" for wait in RETRY_WAITS])
 
-    @app.job(name="usage.collect", pool=bide.Pool("usage", concurrency=2), retry=retry, on_commit=_accept, **usual)
+    @app.job(name="usage.collect", pool=bide.Pool("usage", concurrency=2), retry=retry, on_commit=_accept, **optional)
     def collect(ctx: bide.Context, source: int) -> None:
         from bide.usage import jobs
 
@@ -38,13 +39,13 @@ def declare(app: bide.App, config: Callable[[], "Configuration"]) -> Templates:
 
         jobs.maintain(config().app, ctx)
 
-    @app.job(name="usage.discover", **usual)
+    @app.job(name="usage.discover", **optional)
     def discover(ctx: bide.Context) -> None:
         from bide.usage import jobs
 
         jobs.discover(config())
 
-    @app.job(name="usage.sync", **usual)
+    @app.job(name="usage.sync", **optional)
     def sync(ctx: bide.Context) -> Transfer:
         from bide.usage import jobs
 

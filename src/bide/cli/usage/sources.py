@@ -1,6 +1,5 @@
 """`bide usage sources` and `bide usage schedule`."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
@@ -122,14 +121,16 @@ def remove(target: Target, source: str) -> None:
 @click.option("--global", "inherit", is_flag=True, help="Follow the global interval again.")
 @json_option
 @pass_target
-def schedule(target: Target, /, source: str, inherit: bool, as_json: bool, **timing: Any) -> None:
+def schedule(
+    target: Target, /, source: str, tz: str | None, inherit: bool, as_json: bool, **timing: str | None
+) -> None:
     """Give a source a rule of its own, and show its next three times."""
-    from bide.cli.parsers import triggers
-
     collector = collector_of(target)
-    if timing["tz"] and not (timing["daily"] or timing["weekly"]):
+    if tz and not (timing["daily"] or timing["weekly"]):
         raise bide.InvalidInput("--tz has no meaning without --daily or --weekly")
-    rules: list[Any] = triggers(defaultdict(lambda: None, timing, on_event=()), target.app.time())
+    rules: list[Any] = [bide.parse_schedule(kind, text, tz=tz) for kind, text in timing.items() if text is not None]
+    if rules[1:]:
+        raise bide.InvalidInput("a source has one rule: give only one of --every, --daily and --weekly")
     if rules and inherit:
         raise bide.InvalidInput("--global cannot be combined with a rule: give one")
     if rules or inherit:
