@@ -1,6 +1,6 @@
 """Bounds on a job, or on several jobs that name the same pool, partition, group or breaker."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from bide.model.errors import InvalidInput
 from bide.model.units import SECOND, Duration, DurationLike, one_of, parse_size, valid_name, whole_number
@@ -71,6 +71,10 @@ class Partition(Value):
         self.name = None if name is None else valid_name(name, "partition")
         if ordered and concurrency != 1:
             raise InvalidInput("the runs of an ordered partition go one at a time: leave its concurrency at 1")
+
+    def to_json(self) -> dict[str, Any]:
+        """No limit is not the default, so it must be stored."""
+        return super().to_json() | {"concurrency": self.concurrency}
 
     @property
     def limits(self) -> "Partition":
