@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-plain test-lowest test-newest test-windows soak lint bench bench-postgres bench-usage bench-dashboard
+.PHONY: docs demo test test-plain test-lowest test-newest test-windows soak lint bench bench-postgres bench-usage bench-dashboard
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/outbox/demo.py
@@ -51,6 +51,9 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
 	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.dev
+	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build --strict
 
 bench: $(VENV)/.bench
 	$(BIN)/python bench/runtime.py
