@@ -15,6 +15,8 @@ nav:
       - guides/conditions.md
       - guides/queues-and-partitions.md
       - guides/workflows.md
+      - guides/hooks.md
+      - guides/workers.md
       - guides/testing.md
       - guides/dashboard.md
       - guides/services.md
