@@ -11,8 +11,7 @@ def notify(ctx: Context) -> None:
     from bide.system import notifications
 
     alert = ctx.alert
-    more = f" (and {alert.count - 1} more)" if alert.count > 1 else ""
     try:
-        notifications.notify(f"{alert.job}: {alert.kind}", alert.message + more)
+        notifications.notify(f"{alert.job}: {alert.kind}", alert.text)
     except OSError as error:
         raise Fail(str(error), "transport") from error

@@ -24,6 +24,12 @@ def say(text: str, colour: str | None = None, *, err: bool = False) -> None:
     click.secho(plain(text), fg=colour, err=err)
 
 
+def write(output: str) -> None:
+    """A job's output, which has been cleaned. What the terminal's encoding lacks is replaced."""
+    encoding = sys.stdout.encoding or "utf-8"
+    click.echo(output.encode(encoding, errors="replace").decode(encoding), nl=False)
+
+
 def agreed(question: str, yes: bool, flag: str = "--yes") -> bool:
     """Nobody at the terminal is a no."""
     try:

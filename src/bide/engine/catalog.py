@@ -27,7 +27,7 @@ class Catalog:
     """Unless `whole`, it reads a job only when asked for it, and has no index of them."""
 
     def __init__(self, device: str, policies: Sequence[Policy], whole: bool = True) -> None:
-        self._device, self.policies, self._whole = device, policies, whole
+        self.device, self.policies, self._whole = device, policies, whole
         self.revision = -1
         self.settings = Settings()
         self.jobs: dict[int, JobRecord] = {}
@@ -44,7 +44,7 @@ class Catalog:
         if revision == self.revision:
             return Reloaded([], False)
         changed = jobs.changed_since(db, self.revision) if self._whole else []
-        settings, had_listeners = meta.settings(db, self._device), bool(self.listeners)
+        settings, had_listeners = meta.settings(db, self.device), bool(self.listeners)
         for job in changed:
             if old := self.jobs.get(job.id):
                 self._forget(old)

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import msgspec
 
-from bide.engine import triggers
+from bide.engine import alerts, triggers
 from bide.engine.slots import Finished
 from bide.engine.work import Work
 from bide.model.errors import ErrorClass, InvalidInput, NotFound, QueueFull, QuotaFull, gist
@@ -117,7 +117,7 @@ def _quarantine_if_all_poison(work: Work, job: JobRecord, run: int) -> None:
     job.quarantined_at = work.now  # The catalog is not reloaded before this step claims.
     work.changed_jobs.add(job.id)
     message = f"{job.spec.name} is quarantined: {len(last)} runs in a row kept killing their processes"
-    triggers.raise_alert(work, "quarantined", job, message, run)
+    alerts.raise_alert(work, "quarantined", job, message, run)
     work.log(logging.ERROR, "%s", message)
 
 
@@ -177,7 +177,7 @@ def _tell(work: Work, job: JobRecord, attempt: Attempt, outcome: Outcome, to: Tr
     discreet = f": {gist(outcome.error, outcome.error_class)}" if outcome.error else ""
     work.log(logging.WARNING if kind else logging.INFO, "%s", message.replace(cause, discreet))
     if kind:
-        triggers.raise_alert(work, kind, job, message, attempt.run)
+        alerts.raise_alert(work, kind, job, message, attempt.run)
 
 
 def _start_reconciling(work: Work, job: JobRecord, lane: Lane, attempt: Attempt) -> None:
@@ -246,5 +246,5 @@ def expire(work: Work, run: RunRef) -> None:
 
 def _alert(work: Work, kind: str, job: JobRecord, run: RunRef, words: str) -> None:
     message = f"{job.spec.name}: run {run.id} {words}"
-    triggers.raise_alert(work, kind, job, message, run.id)
+    alerts.raise_alert(work, kind, job, message, run.id)
     work.log(logging.WARNING, "%s", message)

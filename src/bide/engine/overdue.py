@@ -2,7 +2,7 @@
 
 import logging
 
-from bide.engine import triggers
+from bide.engine import alerts
 from bide.engine.ready_lanes import Entry
 from bide.engine.work import Work
 from bide.model.records import Reason
@@ -27,7 +27,7 @@ def check(work: Work, entry: Entry, holds: list[Reason]) -> Millis | None:
     if jobs.mark_overdue(work.db, job.id, lane.head):
         causes = "; ".join(hold.message for hold in lasting or holds)
         message = f"{job.spec.name} is overdue by {roughly(work.now - lane.since)}: {causes}"
-        triggers.raise_alert(work, "overdue", job, message, lane.head)
+        alerts.raise_alert(work, "overdue", job, message, lane.head)
         work.log(logging.WARNING, "%s", message)
         work.again = True
     return None

@@ -98,6 +98,9 @@ class Policy:
         """The longest that the job's ended runs may be kept, bar its last."""
         return None
 
+    def on_pruned(self, work: "Work", job: int) -> None:
+        """Some of the job's old runs have been deleted."""
+
     # On reloading.
 
     def on_reload(self, db: Connection, catalog: "Catalog", changed: Sequence[JobRecord]) -> bool:
@@ -117,6 +120,10 @@ class Policy:
     def describe_owner(self, info: OwnerInfo) -> OwnerInfo:
         """Add what `why` must know about this owner."""
         return info
+
+    def next_time(self, db: Connection) -> Millis | None:
+        """When `on_step` will next have something to do, for a system that starts an owner only on demand."""
+        return None
 
     def on_step(self, work: "Work", slots: "Slots", awake: Millis) -> None:
         """The first thing in each step, for stopping attempts that may not go on."""

@@ -9,6 +9,7 @@ from bide.model.clock import Clock
 from bide.model.device import Signal
 from bide.model.limits import Wakeups
 from bide.model.records import OwnerInfo, Sensed
+from bide.model.settings import Config
 from bide.model.spec import JobSpec
 from bide.model.units import SECOND, Millis
 from bide.model.work import Runner
@@ -71,6 +72,7 @@ class Limits(NamedTuple):
     history_rows: int
     wakeups: Wakeups | None
     lease: Millis
+    concurrency_is_final: bool = False  # It was given for this very owner, and so overrules the stored one.
 
 
 class Purpose(NamedTuple):
@@ -93,6 +95,12 @@ class Surroundings(NamedTuple):
     device: str
     presence: str
     policies: Sequence[Policy]
+
+
+def with_config(limits: Limits, config: Config) -> Limits:
+    if config.concurrency is None or limits.concurrency_is_final:
+        return limits
+    return limits._replace(concurrency=config.concurrency)
 
 
 def describe_owner(device: str, limits: Limits, purpose: Purpose, presence: str = "") -> OwnerInfo:

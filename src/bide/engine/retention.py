@@ -45,7 +45,9 @@ class Retention:
         if not self._chores:
             return
         work.db.exclusive()
-        cutoff = trusted_time(meta.timeline(work.db), work.now) - self._limits.history
+        cutoff = trusted_time(meta.timeline(work.db), work.now) - (
+            work.catalog.settings.config.history or self._limits.history
+        )
         for _ in range(min(_CHORES_PER_STEP, len(self._chores))):
             if not self._prune_some(work, self._chores[0], cutoff):
                 break
@@ -81,6 +83,8 @@ class Retention:
         old = [id for id, _, ended, kept in rows if not kept and (id <= chore.over_cap or ended < cutoff)]
         if old:
             retention.delete(db, old)
+            for policy in work.policies:
+                policy.on_pruned(work, chore.job)
         if len(rows) == BATCH and (rows[-1][0] < chore.over_cap or rows[-1][1] < cutoff):
             chore.after = rows[-1][0]
             return False

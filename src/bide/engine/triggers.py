@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from bide.engine.policy import Policy
 from bide.engine.work import BATCH, Work
-from bide.model.records import Alert, Cause, JobRecord, Timer
+from bide.model.records import Cause, JobRecord, Timer
 from bide.model.spec import Unreadable
 from bide.model.states import PENDING, Origin
-from bide.model.triggers import Debounced, Event, OnAlert, Startup, Timed
+from bide.model.triggers import Debounced, Event, Startup, Timed
 from bide.model.units import Millis
 from bide.model.work import NewRun
 from bide.rules import schedule
@@ -35,7 +35,7 @@ def fire_due(work: Work) -> None:
 def fire_at_start(work: Work) -> None:
     for job in work.catalog.named.values():
         if Startup() in job.spec.on:
-            _run_for(work, job, Cause(Startup().describe()))
+            run_for(work, job, Cause(Startup().describe()))
 
 
 def end_bursts(work: Work) -> None:
@@ -49,11 +49,11 @@ def end_bursts(work: Work) -> None:
 def _fire(work: Work, timer: Timer) -> None:
     job, trigger, now = work.job(timer.job_id), timer.trigger, work.now
     if isinstance(trigger, Debounced):
-        run = _run_for(work, job, Cause(trigger.describe(), timer.signs, timer.first_sign_at, timer.scopes))
+        run = run_for(work, job, Cause(trigger.describe(), timer.signs, timer.first_sign_at, timer.scopes))
         timers.save(work.db, Timer(timer.id, job.id, trigger, (), timer.anchored_at, last_run=run))
         return
     if isinstance(trigger, Unreadable):  # Its run is held, and the owner that can start it sets the timer going again.
-        timers.save(work.db, schedule.parked(replace(timer, last_run=_run_for(work, job, Cause(trigger.describe())))))
+        timers.save(work.db, schedule.parked(replace(timer, last_run=run_for(work, job, Cause(trigger.describe())))))
         return
     assert timer.due_at is not None
     count, following = schedule.pass_times(trigger, timer.due_at, now)
@@ -62,7 +62,7 @@ def _fire(work: Work, timer: Timer) -> None:
         cause = Cause(trigger.describe(), count, timer.due_at, period=schedule.period(trigger, following))
         # A run that waits to be retried will do this time's work too.
         merged = timer.last_run not in work.stuck and _merge(work.db, timer.last_run, cause)
-        last_run = timer.last_run if merged else _run_for(work, job, cause)
+        last_run = timer.last_run if merged else run_for(work, job, cause)
         moved = schedule.parked(replace(moved, last_run=last_run))
     timers.save(work.db, moved)
 
@@ -79,11 +79,19 @@ def unpark(work: Work, job: int) -> None:
             timers.save(work.db, schedule.armed(timer, following, work.random))
 
 
-def _run_for(work: Work, job: JobRecord, cause: Cause, origin: Origin = Origin.TRIGGER, unique: str = NEXT_RUN) -> int:
+def run_for(
+    work: Work,
+    job: JobRecord,
+    cause: Cause,
+    origin: Origin = Origin.TRIGGER,
+    unique: str = NEXT_RUN,
+    at: Millis | None = None,
+) -> int:
+    """Make a run of the job, or merge the cause into the one that waits."""
     work.db.exclusive()
     work.db.notify_others()
     spec = job.spec
-    run = NewRun(spec.name, spec.payload, spec.version, origin=origin, unique=unique, cause=as_json(cause))
+    run = NewRun(spec.name, spec.payload, spec.version, origin=origin, unique=unique, at=at, cause=as_json(cause))
     (id,), admission = work.admitter.admit(work.db, spec, [run], work.now, bounded=False)
     if admission is Admission.COALESCE:
         _merge(work.db, id, cause)
@@ -102,22 +110,6 @@ def _merge(db: Connection, id: int | None, more: Cause) -> bool:
         db, run.id, as_json(replace(cause, count=count, scopes=scopes, alert=alert, period=more.period or cause.period))
     )
     return True
-
-
-def raise_alert(work: Work, kind: str, about: JobRecord, message: str, run: int | None) -> None:
-    """An alert is a run of each job that listens, so it is as durable as any other."""
-    if any(isinstance(trigger, OnAlert) for trigger in about.spec.on):
-        return  # Two broken listeners would otherwise keep each other going.
-    name = about.spec.name
-    for job, trigger in _alert_triggers(work):
-        if kind in trigger.kinds and (not trigger.jobs or name in trigger.jobs):
-            cause = Cause(trigger.describe(), alert=Alert(kind, name, message, run))
-            _run_for(work, job, cause, Origin.ALERT, f"alert {kind} {name}")
-
-
-def _alert_triggers(work: Work) -> list[tuple[JobRecord, OnAlert]]:
-    listeners = work.catalog.listeners.values()
-    return [(job, trigger) for job in listeners for trigger in job.spec.on if isinstance(trigger, OnAlert)]
 
 
 def emit(db: Connection, policies: Sequence[Policy], name: str, scope: str | None, now: Millis) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from bide.engine import completion, triggers
+from bide.engine import alerts, completion
 from bide.engine.catalog import Catalog
 from bide.engine.policies.limits import count_start, rate_holds
 from bide.engine.policy import Policy
@@ -152,7 +152,7 @@ class ExtensionPolicy(Policy):
             self._grants[id] = quarantined = replace(grant, standing="quarantined", since=work.now)
             grant_changes.save(db, self._witness, quarantined)
             message = f"the extension {id} is quarantined after {account.strikes} overruns; the last: {outcome.error}"
-            triggers.raise_alert(work, "quarantined", job, message, outcome.run)
+            alerts.raise_alert(work, "quarantined", job, message, outcome.run)
             work.log(logging.ERROR, "%s", message)
 
     def on_transition(self, work: Work, job: JobRecord, outcome: Outcome, to: Transition) -> None:

@@ -22,6 +22,10 @@ def find_cycle(specs: Mapping[str, JobSpec]) -> list[str]:
     return []
 
 
+def describe_cycle(cycle: list[str]) -> str:
+    return f"these jobs would set each other off for ever ({' -> '.join(cycle)}): remove one link"
+
+
 def refuse_cycles(specs: Mapping[str, JobSpec]) -> None:
     if cycle := find_cycle(specs):
-        raise InvalidInput(f"these jobs would set each other off for ever: {' -> '.join(cycle)}; remove one link")
+        raise InvalidInput(describe_cycle(cycle))

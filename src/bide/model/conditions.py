@@ -193,3 +193,17 @@ def parse_condition(given: str, if_unknown: IfUnknown = "wait") -> Condition:
         return ThermalBelow(text.removeprefix("thermal<"), if_unknown=if_unknown)
     known = [*_PLAIN, AnonymousPath.word, "battery>40", "thermal<hot", "mounted:PATH", "interface:NAME"]
     raise InvalidInput(f"unknown condition {given!r}{did_you_mean(text, known)}: use {', '.join(known)}")
+
+
+def spell_condition(condition: Condition) -> str | None:
+    """The inverse of `parse_condition`. None for one that only Python can give."""
+    if type(condition) in (*_PLAIN.values(), AnonymousPath):
+        return condition.word.replace("_", "-")
+    spellings: dict[type, str] = {
+        BatteryAbove: "battery>{percent}",
+        ThermalBelow: "thermal<{level}",
+        Mounted: "mounted:{path}",
+        InterfaceUp: "interface:{name}",
+    }
+    word = spellings.get(type(condition), "").format(**condition.arguments())
+    return word if word and "," not in word else None

@@ -16,6 +16,12 @@ class NotFound(BideError, LookupError):
     """There is no such job or run."""
 
 
+class MisspeltJob(NotFound):
+    """There is a job of nearly that name."""
+
+    given = meant = ""
+
+
 class Conflict(BideError):
     """The request does not fit the present state of the job, the run or the process."""
 

@@ -6,7 +6,7 @@ from bide.model.device import Reading, Signal
 from bide.model.spec import DEFAULT_QUEUE, JobSpec
 from bide.model.states import Origin, Priority
 from bide.model.triggers import Trigger
-from bide.model.units import Millis
+from bide.model.units import Millis, roughly
 
 
 class JobRecord(msgspec.Struct):
@@ -56,13 +56,41 @@ class Timer(msgspec.Struct):
 
 
 class Alert(msgspec.Struct, frozen=True):
-    """A job needs attention. Alerts of one kind about one job merge while they wait: `count` says how many."""
+    """A job needs attention. Alerts of one kind about one job merge while they wait: `count` says how many.
+
+    The details are those of the latest. `duration` is in milliseconds, `output` is the last lines of the attempt's,
+    and `command` shows more.
+    """
 
     kind: str
     job: str
     message: str
     run: int | None = None
     count: int = 1
+    machine: str | None = None
+    exit_code: int | None = None
+    signal: str | None = None
+    duration: Millis | None = None
+    output: str | None = None
+    command: str | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.job}: {self.kind}" + (f" on {self.machine}" if self.machine else "")
+
+    @property
+    def text(self) -> str:
+        """All of it, for a person to read."""
+        lines = [self.message]
+        if self.count > 1:
+            lines.append(f"This has happened {self.count:,} times.")
+        if self.duration is not None:
+            lines.append(f"It ran for {roughly(self.duration)}.")
+        if self.output:
+            lines += ("", "Its output ended:", self.output)
+        if self.command:
+            lines += ("", f"For more, on {self.machine}: {self.command}")
+        return "\n".join(lines)
 
 
 class Cause(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -49,6 +49,8 @@ class JobOptions(TypedDict, total=False):
     expires: DurationLike | None
     on_expiry: Literal["drop", "fail", "notify"]
     overdue: DurationLike
+    slow: DurationLike | None
+    stale: DurationLike | None
 
 
 class Unreadable(Trigger):
@@ -98,6 +100,9 @@ class JobSpec(Value):
         expires: DurationLike | None = None,
         on_expiry: str = "notify",
         overdue: DurationLike = "1d",
+        slow: DurationLike | None = None,
+        stale: DurationLike | None = None,
+        jobs_file: str | None = None,  # The file that `bide apply` made it from.
     ) -> None:
         self.name = valid_name(name, "job")
         self.handler = handler
@@ -137,6 +142,9 @@ class JobSpec(Value):
         self.expires = Duration.optional(expires, "expires", least=1)
         self.on_expiry = one_of(on_expiry, "on_expiry", ("drop", "fail", "notify"))
         self.overdue = Duration.parse(overdue, "overdue", least=1)
+        self.slow = Duration.optional(slow, "slow", least=1)
+        self.stale = Duration.optional(stale, "stale", least=1000)
+        self.jobs_file = jobs_file
         if len(self.on) > MAX_TRIGGERS:
             raise InvalidInput(f"job {name!r} has {len(self.on)} triggers; the most is {MAX_TRIGGERS}")
 

@@ -102,6 +102,7 @@ class Outcome(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     changes: Changes | None = None
     effects: list[str] | None = None
     used: Use | None = None
+    refused_by: str | None = None  # The check that said no, so that the claim goes back.
     retry_delay: Millis | None = None  # The job chose it for this failure, in place of its retry policy's.
     logged: bool = False  # The host's log has been told of this failure, where it happened.
 
@@ -122,6 +123,7 @@ class Batch(msgspec.Struct):
     version: int
     alone: bool
     attempts: list[Attempt]
+    forced: bool = False
 
 
 class Ended(msgspec.Struct):

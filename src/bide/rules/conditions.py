@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from bide.model.conditions import Condition, Unmetered
-from bide.model.device import Level, Reading, Signal
+from bide.model.device import LISTS, Level, Reading, Signal
 from bide.model.records import Lane, Reason
 from bide.model.settings import Settings
 from bide.model.spec import JobSpec
@@ -69,9 +69,10 @@ def unmet_conditions(spec: JobSpec, lane: Lane, facts: Facts, required: Sequence
         if (reading := facts.readings.get(signal)) is None:
             message += f": the {signal.replace('_', ' ')} reading is unknown on this device"
             release = "a sensor that can read it, or a reading set by you"
-            override = f"bide device set {signal}={spell(condition.needs[signal])}"
+            if signal not in LISTS:
+                override = f"bide device set {signal}={spell(condition.needs[signal])}"
         else:
-            message += f": {_state(signal, reading)}"
+            message += f": {condition.absence() or _state(signal, reading)}"
             release = condition.describe()
         since = facts.since.get(signal)
         yield Reason(code, message, release, since, None, override, tuple(condition.needs), forcible=True)

@@ -1,6 +1,11 @@
 """The policies that every app's engine and clients have. A new kind of limit or of job is one more line here."""
 
+from bide.engine.policies.boot import BootPolicy
 from bide.engine.policies.breakers import BreakerPolicy
+from bide.engine.policies.catch_up import CatchUpPolicy
+from bide.engine.policies.chains import ChainPolicy
+from bide.engine.policies.checks import CheckPolicy
+from bide.engine.policies.health import HealthPolicy
 from bide.engine.policies.limits import LimitPolicy
 from bide.engine.policies.partitions import PartitionPolicy
 from bide.engine.policies.time_limit import TimeLimitPolicy
@@ -21,4 +26,9 @@ def new_policies(witness: Witness) -> list[Policy]:
         PartitionPolicy(),
         BreakerPolicy(),
         TimeLimitPolicy(),
+        ChainPolicy(),
+        BootPolicy(),
+        CatchUpPolicy(),
+        CheckPolicy(),
+        HealthPolicy(),
     ]

@@ -5,8 +5,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from bide.execution.runners.router import Router
+from bide.model.conditions import Check
 from bide.model.work import Batch, Execution, Reporter
 from bide.runtime.client import Runtime
+from bide.runtime.output import private_folder
 
 if TYPE_CHECKING:
     from bide.extensions.runner import ExtensionRunner
@@ -33,7 +35,21 @@ class AppRunner:
         return self._start(batch, report)
 
     def _start(self, batch: Batch, report: Reporter) -> Execution:
+        if batch.spec.when and not batch.forced and any(isinstance(each, Check) for each in batch.spec.when):
+            from bide.execution.runners.checks import Checked
+
+            with self._starting:
+                return Checked(batch, report, self._router.guardian, self._start_handler)
+        return self._start_handler(batch, report)
+
+    def _start_handler(self, batch: Batch, report: Reporter) -> Execution:
+        runtime = self._runtime
         with self._starting:
+            if command := batch.spec.command:
+                from bide.execution.runners.commands import CommandExecution, Place
+
+                place = Place(runtime.clock, self._router.guardian, private_folder(runtime, "logs"), runtime.settings)
+                return CommandExecution(batch, command, report, place)
             return (self._sandbox if batch.spec.extension else self._router).start(batch, report)
 
     def close(self) -> None:

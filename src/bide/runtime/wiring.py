@@ -6,6 +6,7 @@ from bide.engine.ports import Files, Sensors, Surroundings
 from bide.model.spec import JobSpec
 from bide.model.work import Runner
 from bide.runtime.client import Runtime
+from bide.runtime.log_retention import LogRetention
 from bide.runtime.policies import new_policies
 from bide.store.base import Connection, HostSql
 
@@ -41,5 +42,5 @@ def surroundings(runtime: Runtime, runner: Runner, sensors: Sensors, files: File
         files=files,
         device=runtime.device,
         presence=presence,
-        policies=new_policies(runtime.witness),
+        policies=[*new_policies(runtime.witness), LogRetention(runtime)],
     )

@@ -1,10 +1,11 @@
 """Job definitions and their switches."""
 
+import difflib
 from functools import lru_cache
 
 import msgspec
 
-from bide.model.errors import BideError, NotFound
+from bide.model.errors import BideError, MisspeltJob, NotFound
 from bide.model.records import JobRecord
 from bide.model.spec import JobSpec, Unreadable
 from bide.model.units import Millis, did_you_mean
@@ -76,7 +77,13 @@ def missing(db: Connection, name: str) -> NotFound:
         return NotFound(
             f"the extension {grant.id} has no grant, and so no jobs: `bide ext enable {grant.id}` gives one"
         )
-    return NotFound(f"there is no job named {name!r}{did_you_mean(name, names(db))}: `bide status` lists the jobs")
+    close = difflib.get_close_matches(name, names(db), n=1)
+    message = f"there is no job named {name!r}{did_you_mean(name, close)}: `bide status` lists the jobs"
+    if not close:
+        return NotFound(message)
+    error = MisspeltJob(message)
+    error.given, error.meant = name, close[0]
+    return error
 
 
 def names(db: Connection) -> list[str]:

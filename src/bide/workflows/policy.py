@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import msgspec
 
-from bide.engine import completion, triggers
+from bide.engine import alerts, completion
 from bide.engine.policies.limits import count_starts
 from bide.engine.policy import Policy
 from bide.engine.requests import CANCEL
@@ -294,7 +294,7 @@ class WorkflowPolicy(Policy):
         discreet = message.replace(error, gist(error, None)) if error else message
         work.log(logging.WARNING if state is State.FAILED else logging.INFO, "%s", discreet)
         if state is State.FAILED:
-            triggers.raise_alert(work, "failed", job, message, run.id)
+            alerts.raise_alert(work, "failed", job, message, run.id)
 
 
 def _raw(text: str | None) -> msgspec.Raw:

@@ -128,13 +128,13 @@ def _signal_resetter() -> Callable[[], None] | None:
 class Tree:
     def __init__(self, keeper: Guardian, argv: Sequence[str], env: Mapping[str, str], **options: Any) -> None:
         self._keeper, self._mark = keeper, os.urandom(8).hex()
+        options.setdefault("stdin", subprocess.DEVNULL)
         keeper.expect(self._mark)
         try:
             env = {**env, guardian.MARK_VARIABLE: self._mark}
             self.process = subprocess.Popen(
                 argv,
                 env=env,
-                stdin=subprocess.DEVNULL,
                 start_new_session=True,
                 preexec_fn=_signal_resetter(),
                 **options,
@@ -157,9 +157,10 @@ class Tree:
     def kill_soon(self) -> None:
         threading.Thread(target=self.kill, name="bide-kill", daemon=True).start()
 
-    def end(self) -> int:
+    def end(self, keep_children: bool = False) -> int:
         """Kill what is left in the group, and return the exit code. A daemon that left the group on purpose lives."""
-        self.signal(signal.SIGKILL)
+        if not keep_children:
+            self.signal(signal.SIGKILL)
         self._ended = True
         code = self.process.wait()
         self._keeper.forget(self._mark)

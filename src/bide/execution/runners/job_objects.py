@@ -45,8 +45,8 @@ class Tree:
     def kill_soon(self) -> None:
         threading.Thread(target=self.kill, name="bide-kill", daemon=True).start()
 
-    def end(self) -> int:
-        """Kill what is left, and return the exit code."""
+    def end(self, keep_children: bool = False) -> int:
+        """Kill what is left, and return the exit code. Nothing outlives a Job Object."""
         self._job.close()
         self._keeper.jobs.discard(self._job)
         return self.process.wait()

@@ -1,6 +1,7 @@
 """How a command becomes the arguments of a process, on each system."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -20,7 +21,15 @@ def arguments(command: Command, env: Mapping[str, str]) -> Sequence[str]:
         return _for_windows(found, command.argv[1:]) if sys.platform == "win32" else [*map(native, command.argv)]
     if sys.platform == "win32":  # one string, since cmd.exe has its own rules; /s makes it drop just the outer quotes
         return f'"{env.get("COMSPEC", "cmd.exe")}" /d /s /c "{command.describe()}"'
-    return ["/bin/sh", "-c", native(command.describe())]
+    return ["/bin/sh", "-c", native(_script(command))]
+
+
+def _script(command: Command) -> str:
+    """A line that ends in `&` is waited for, so that the job ends when its work does, and as its work does."""
+    line = command.describe()
+    if not command.keep_children and re.search(r"(?<![&\\])&\s*\Z", line):
+        return f'{line}\nwait $!; status=$?; wait; exit "$status"'
+    return line
 
 
 def native(text: str) -> str:

@@ -57,10 +57,6 @@ class Router:
 
     def start(self, batch: Batch, report: Reporter) -> Execution:
         spec = batch.spec
-        if command := spec.command:
-            from bide.execution.runners.commands import CommandExecution
-
-            return CommandExecution(batch, command, report, self._clock, self.guardian)
         if spec.needs_worker or (self._prefer_workers and self._is_declared_in_workers(batch)):
             return self._workers.start(batch, report)
         if batch.alone and spec.handler not in self._in_threads:

@@ -2,6 +2,8 @@
 
 from bide.model.work import OUTPUT_TAIL
 
+CUT = "[earlier output is not kept]\n"
+
 
 class Tail:
     def __init__(self) -> None:
@@ -14,10 +16,15 @@ class Tail:
             del self._kept[:-OUTPUT_TAIL]
             self._cut = True
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether `text` is the whole output, byte for byte."""
+        return not self._cut and storable(bytes(self._kept)).encode() == self._kept
+
     def text(self) -> str | None:
         if not self._kept:
             return None
-        return ("[earlier output is not kept]\n" if self._cut else "") + storable(bytes(self._kept))
+        return (CUT if self._cut else "") + storable(bytes(self._kept))
 
 
 def storable(text: str | bytes) -> str:

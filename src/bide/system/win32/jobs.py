@@ -79,9 +79,8 @@ class Job:
         flags = (
             _SUSPENDED | subprocess.CREATE_NEW_PROCESS_GROUP | (0 if shares_console else subprocess.CREATE_NO_WINDOW)
         )
-        process = subprocess.Popen(
-            argv, env=env, stdin=subprocess.DEVNULL, startupinfo=startup, creationflags=flags, **options
-        )
+        options.setdefault("stdin", subprocess.DEVNULL)
+        process = subprocess.Popen(argv, env=env, startupinfo=startup, creationflags=flags, **options)
         try:
             _assign(self._handle, int(vars(process)["_handle"]))
             psutil.Process(process.pid).resume()

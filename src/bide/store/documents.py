@@ -1,0 +1,7 @@
+"""Dropping what a policy has kept about a job."""
+
+from bide.store.base import Connection
+
+
+def delete(db: Connection, name: str) -> bool:
+    return bool(db.run("DELETE FROM bide_documents WHERE name = ?", name))
