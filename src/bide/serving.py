@@ -58,7 +58,7 @@ def serve(folder: str, form: Form, began: float) -> int:
     """Return the exit code. A system starts a failed process again."""
     if (intent := intents.load(folder)) is None or form not in intent.forms or intent.folder != folder:
         return 0
-    if form == "on-demand" and sys.platform != "win32":  # launchd has no time limit of its own.
+    if form == "on-demand" and sys.platform != "win32":  # No time limit is set by launchd itself.
         signal.alarm(intent.time_limit // SECOND + _OVERSTAY_SECONDS)
     traces, stopper = Traces(folder, form), _Stopper()
     handler = RotatingFileHandler(traces.log, maxBytes=2**20, backupCount=1, encoding="utf-8", errors="replace")

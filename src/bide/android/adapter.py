@@ -89,10 +89,10 @@ class Android:
         self._turn = threading.RLock()
         self._started: dict[int, Finished] = {}
         self._session: Session | None = None
-        self._look_requested = False  # it is touched only under the store's write lock
+        self._look_requested = False  # It is touched only under the store's write lock.
         self._runtime.host_lifespan = lifespan(TIME_LIMIT)
         self._runtime.store.on_notify = self._request_a_look
-        self.push()  # a force-stop clears Android's requests, and an update may bring new jobs
+        self.push()  # A force-stop clears Android's requests, and an update may bring new jobs.
 
     def start(self, id: int, finished: Finished) -> None:
         """From `onStartJob`. Jobs that start together share one owner."""
@@ -143,13 +143,13 @@ class Android:
             return self._app.finish(runs, wait_for_retries=False, on_change=show)
         finally:
             notice.dismiss()
-            self.push()  # for what is left of them
+            self.push()  # Android is asked again for the work that is left.
 
     def _pending(self) -> set[int]:
         return {id for id in self._scheduler.pending() if id in self._ids}
 
     def _schedule(self, request: JobRequest) -> bool:
-        taken = self._pending()  # to use an id again would stop its job
+        taken = self._pending()  # Using a pending request's id again would stop its job.
         id = next((id for id in self._ids if id not in taken), None)
         return id is not None and self._scheduler.schedule(id, request)
 

@@ -76,13 +76,14 @@ class DeviceSensor:
         power: PowerManager = _service(self._context, Context.POWER_SERVICE)
         levels: dict[Signal, Level] = {Signal.ENERGY_SAVER: power.isPowerSaveMode()}
         levels[Signal.IDLE] = not power.isInteractive()
-        if Build.VERSION.SDK_INT >= 29:  # from none (0) to shutdown (6)
+        if Build.VERSION.SDK_INT >= 29:  # The thermal status runs from none (0) to shutdown (6).
             levels[Signal.THERMAL] = ("normal", "warm", "warm", "hot", "critical")[
                 min(4, power.getCurrentThermalStatus())
             ]
         # With no receiver, this only returns the last broadcast.
         if battery := self._context.registerReceiver(cast(Any, None), IntentFilter(Intent.ACTION_BATTERY_CHANGED)):
-            if not battery.getBooleanExtra(BatteryManager.EXTRA_PRESENT, True):  # a television, say
+            # A device such as a television has no battery.
+            if not battery.getBooleanExtra(BatteryManager.EXTRA_PRESENT, True):
                 return levels | {Signal.POWER: "mains", Signal.CHARGING: True, Signal.BATTERY: 100}
             plugged = battery.getIntExtra(BatteryManager.EXTRA_PLUGGED, 0) != 0
             levels |= {Signal.POWER: "mains" if plugged else "battery", Signal.CHARGING: plugged}
@@ -125,7 +126,8 @@ class ServiceNotice:
         # It is 0 if the manifest names none, and Android replaces a notification that has no icon with its own.
         icon = self._service.getApplicationInfo().icon or R.drawable.stat_notify_sync
         notice.setSmallIcon(icon).setOngoing(True).setOnlyAlertOnce(True)
-        self._service.startForeground(self._id, notice.build())  # even if unseen: Android kills a service that does not
+        # Android kills a service that posts no notice, even where nobody would see it.
+        self._service.startForeground(self._id, notice.build())
         channel = self._notifications.getNotificationChannel(_CHANNEL)
         muted = channel is None or channel.getImportance() == NotificationManager.IMPORTANCE_NONE
         return self._notifications.areNotificationsEnabled() and not muted

@@ -28,7 +28,7 @@ class Tables:
             if not runtime.importing:
                 runtime.migrate_tables()
         except BaseException:
-            runtime.registry.table_scripts = before  # or every later call would meet the same error
+            runtime.registry.table_scripts = before  # Otherwise every later call would meet the same error.
             raise
 
     @contextmanager

@@ -69,7 +69,7 @@ def cli(ctx: click.Context, app: str | None, data_dir: str | None, store: str | 
 
 def main() -> None:
     for stream in (sys.stdout, sys.stderr) if sys.platform == "win32" else ():
-        if isinstance(stream, io.TextIOWrapper):  # a pipe there has a code page, which lacks most letters
+        if isinstance(stream, io.TextIOWrapper):  # On Windows a pipe has a code page, which lacks most letters.
             stream.reconfigure(encoding="utf-8", errors=stream.errors)
     try:
         sys.exit(cli.main(prog_name="bide", standalone_mode=False))
@@ -87,12 +87,12 @@ def main() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
-    except OSError as error:  # as when the working folder is gone, or the output's disk is full
+    except OSError as error:  # The working folder may be gone, or the output's disk full.
         _fail(f"{error.filename or 'the working folder or the output'} cannot be used: {error.strerror or error}", 1)
     except UnicodeEncodeError as error:
         _fail(f"{error.object[:50]!a} is not valid text here: check its encoding, and the locale", 2)
     finally:
-        gc.freeze()  # a last collection would take longer than many a command
+        gc.freeze()  # A last collection would take longer than many a command.
 
 
 def _fail(message: str, code: int) -> None:

@@ -124,7 +124,8 @@ def now(target: Target, job: str, detach: bool, force: bool) -> None:
             say_who_runs(target, "No owner is running, so it waits.", job)
         return
     show_log(logging.ERROR)
-    logging.getLogger("bide.extensions.output").setLevel(logging.DEBUG)  # it is not stored, so show it to its author
+    # An extension's output is not stored, so its author is shown it here.
+    logging.getLogger("bide.extensions.output").setLevel(logging.DEBUG)
     interrupt_on_termination()
     try:
         infos = app.finish(runs, workers=True, on_change=None if runs[1:] else _tell_of_retries)
@@ -158,7 +159,7 @@ def _tell_of_retries(runs: list[bide.RunInfo]) -> None:
 
 def _report(run: bide.Run[object], info: bide.RunInfo, shown_already: bool) -> None:
     output = next((receipt.output for receipt in reversed(run.receipts())), None) or ""
-    if shown_already:  # our own worker printed to this terminal, all but its traceback
+    if shown_already:  # Our own worker has printed everything but its traceback to this terminal.
         output = "".join(output.partition("Traceback (most recent call last):")[1:])
     click.echo(output, nl=bool(output) and not output.endswith("\n"))
     took = (

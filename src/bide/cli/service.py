@@ -33,7 +33,8 @@ def install(target: Target, resident: bool, on_demand: bool, time_limit: str | N
     forms = _chosen(resident, on_demand) or [form for form in FORMS if form in found.desired()] or ["resident"]
     if time_limit is not None and "on-demand" not in forms:
         raise click.UsageError("only a headless run has a time limit: add --on-demand")
-    for form in reversed(forms):  # on-demand first, so that a bad limit is refused before anything has changed
+    # The on-demand form comes first, so that a bad limit is refused before anything has changed.
+    for form in reversed(forms):
         result = found.install(form, time_limit=time_limit if form == "on-demand" else None)
     _show(target, result)
 

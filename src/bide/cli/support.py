@@ -42,7 +42,8 @@ def _bundle(app: bide.App) -> Facts:
     for name, part in parts.items():
         try:
             bundle[name] = part(app)
-        except bide.BideError as error:  # a bundle is most wanted when something is broken; its message may hold a path
+        except bide.BideError as error:
+            # A bundle is most wanted when something is broken; its message may hold a path.
             bundle[name] = {"unavailable": type(error).__name__}
     return bundle
 

@@ -31,7 +31,7 @@ class Target:
         return self._import_path is None
 
     def offer_events(self) -> None:
-        if self.is_own:  # every event of this app's is one that the user emits, so consent is enough
+        if self.is_own:  # Every event of this app's is one that the user emits, so consent is enough.
             self.app.extensions.event("*")
 
     def close(self) -> None:

@@ -25,7 +25,8 @@ def tray(target: Target) -> None:
     except ImportError as error:
         raise click.ClickException(f"the tray needs Qt ({error}): install that library") from error
     with ExitStack() as stack:
-        dashboard = cache(lambda: stack.enter_context(server_for(target)))  # started when it is first asked for
+        # The server starts when it is first asked for.
+        dashboard = cache(lambda: stack.enter_context(server_for(target)))
 
         def open_dashboard() -> None:
             if not dashboard().open():

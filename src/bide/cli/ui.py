@@ -33,13 +33,13 @@ def server_for(target: Target, port: int = 0) -> "Server":
 def ui(target: Target, port: int, no_open: bool) -> None:
     """Open the dashboard, which only you can reach, until interrupted."""
     server = server_for(target, port)
-    target.app.time()  # a store that cannot be used says so here, not in a browser
+    target.app.time()  # A store that cannot be used is reported here, and not in a browser.
     show_log(logging.INFO)
     interrupt_on_termination()
     with suppress(KeyboardInterrupt), server:
         say(f"The dashboard of {target.app.name} is at {server.url}")
         say(f"Its token is also in {server.token_file}. Interrupt to stop.")
-        if not no_open:  # a browser in the terminal would not return until it is closed
+        if not no_open:  # A browser in the terminal would not return until it is closed.
             threading.Thread(target=server.open, daemon=True).start()
         InterruptibleEvent().wait()
     for name, errand in server.errands.items():

@@ -18,7 +18,7 @@ from bide.store.base import RowLocked, as_json
 from bide.store.meta import Request
 
 ENQUEUE = "enqueue"
-_MOST_LOCKS_MET = 3  # in one step, since each costs a few milliseconds
+_MOST_LOCKS_MET = 3  # This is the most for one step, since each costs a few milliseconds.
 
 
 def enqueue(work: Work, child: NewRun) -> Sequence[int]:

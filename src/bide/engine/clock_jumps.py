@@ -18,7 +18,7 @@ _DOUBT_LASTS = DAY
 def trusted_time(timeline: Timeline, now: Millis) -> Millis:
     """The time by which to judge what is old. After a leap forward it is the time before the leap, for a day."""
     if timeline.seen is not None and now - timeline.seen > _DOUBT_LASTS + _NOTED_EVERY:
-        return timeline.seen  # no owner has vouched for the gap
+        return timeline.seen  # No owner has vouched for the gap.
     if (
         timeline.trusted is not None
         and timeline.doubt_from is not None

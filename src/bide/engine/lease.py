@@ -35,7 +35,7 @@ class Lease:
         self.may_have_company = False
         self.others_stuck: list[int] = []
         self._published: OwnerInfo | None = None
-        self._renewed_at: Millis | None = None  # in awake time, from before the step that renewed it
+        self._renewed_at: Millis | None = None  # It is in awake time, and taken before the step that renewed the lease.
         self._until: Millis | None = None
         self._sure = True
         self._lost: set[int] = set()

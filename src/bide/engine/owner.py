@@ -96,7 +96,7 @@ class Owner:
 
     def wait(self, seconds: float | None = None) -> bool:
         """Wait for the owner to finish, and raise what ended it, if that was an error."""
-        if os.getpid() != self._pid:  # a forked child has no such thread, and nothing to wait for
+        if os.getpid() != self._pid:  # A forked child has no such thread, and nothing to wait for.
             return True
         done = self._done.wait(seconds)
         if done and self._error:
@@ -104,7 +104,7 @@ class Owner:
         return done
 
     def _bequeath(self) -> Engine | None:
-        if not self._thread.is_alive():  # as after a fork
+        if not self._thread.is_alive():  # A forked child has no such thread.
             return None
         with self._leaving:
             engine, self._lingering = self._lingering, None
@@ -127,10 +127,11 @@ class Owner:
                 self._lingering = None
             if not self._bequeathed:
                 self._ownership.release()
-            if self._notifies_service and not self.standing_by:  # for what this owner leaves undone
+            # The service must see to what this owner leaves undone.
+            if self._notifies_service and not self.standing_by:
                 self._ownership.notify_service()
-            with suppress(OSError):  # the store's folder may be gone
-                self._ownership.notify_followers()  # that it has no owner now
+            with suppress(OSError):  # The store's folder may be gone.
+                self._ownership.notify_followers()  # They learn that the store has no owner now.
             self._done.set()
             self._started.set()
 
@@ -157,7 +158,7 @@ class Owner:
             if not self._inherited:
                 self._ownership.listen(
                     self._notifier.notify
-                )  # before the first step, so that no notification falls between
+                )  # Listening begins before the first step, so that no notification is missed.
             if self._notifies_service:  # Clients now notify only us, so the service must watch for our death.
                 self._ownership.notify_service()
             stop_watching = self._watch_clock(self._notifier.notify)
@@ -177,7 +178,7 @@ class Owner:
             if engine.stopping and not engine.slots.active and not engine.slots.finished:
                 if not engine.slots.stuck or self._bequeathed:
                     return
-                if not self._done.is_set():  # the caller may go on, but the lock stays until those threads have ended
+                if not self._done.is_set():  # The caller may go on, but the lock stays until those threads have ended.
                     self._lingering = engine
                     self._done.set()
             elif not engine.stopping and self._reached(step):
@@ -192,7 +193,8 @@ class Owner:
             return self._goal is not None and self._goal(step)
         except StoreBusy:
             self._notifier.notify()
-        except Exception as error:  # the caller's own, perhaps; attempts must not be left running unowned
+        except Exception as error:
+            # The error may be the caller's own, and attempts must not be left running with no owner.
             self._error, self._goal = error, None
             self.stop(0)
         return False
@@ -215,7 +217,7 @@ class Owner:
                 if engine.stopping and not engine.slots.active:
                     give_up_at = give_up_at or now + (_SILENT_PATIENCE if engine.slots.finished else 0)
                     if now >= give_up_at:
-                        return None  # the next owner will recover what could not be completed
+                        return None  # The next owner will recover what could not be completed.
                 self._started.set()
                 self._notifier.wait(min(_LONGEST_RETRY, 20 + round((now - began) * 200)))
                 continue

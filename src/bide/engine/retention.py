@@ -23,7 +23,7 @@ class _Chore(msgspec.Struct):
     job: int
     state: State
     after: int = 0
-    over_cap: int | None = None  # runs up to this id are past the row cap
+    over_cap: int | None = None  # Runs up to this id are past the row cap.
 
 
 class Retention:

@@ -64,7 +64,7 @@ class Slot:
             self.recall()
         spec, began_at = self.job.spec, self.execution.began_at
         limit = spec.timeout + (RESERVATION if self.size > 1 else 0)
-        timeout_at = (awake if began_at is None else began_at) + limit  # a worker's start-up is not counted
+        timeout_at = (awake if began_at is None else began_at) + limit  # A worker's start-up is not counted.
         finish_by = next(iter(self.open.values())).finish_by if len(self.open) == 1 else None
         if awake >= timeout_at:
             self.stop(Ending.TIMED_OUT, f"timed out after {spec.timeout}", awake)

@@ -36,8 +36,8 @@ GATHER: Millis = 1
 
 
 class Step(NamedTuple):
-    wait: Millis | None  # until the next step is needed, unless something wakes the owner first
-    idle: bool  # nothing is running, and nothing may start now
+    wait: Millis | None  # The next step is needed after this long, unless something notifies the owner first.
+    idle: bool  # Nothing is running, and nothing may start now.
 
 
 class Engine:

@@ -15,7 +15,7 @@ class Planner:
     def __init__(self, overall: Wakeups | None) -> None:
         self._overall = overall
         self._spent: dict[str, Spent] = {}
-        self.held: dict[str, Millis] = {}  # groups whose next wakeup is later than they want
+        self.held: dict[str, Millis] = {}  # These groups are next woken later than they want.
 
     def plan(self, work: Work, outlook: Outlook, on_mains: bool) -> Millis | None:
         wake_at = outlook.wake_at

@@ -18,13 +18,13 @@ from bide.store.base import Stop
 class _Watched:
     def __init__(self, timer: Timer, trigger: Watch) -> None:
         self.timer, self.trigger = timer, trigger
-        self.checked_at = timer.anchored_at  # changes up to here have been seen
+        self.checked_at = timer.anchored_at  # Changes up to here have been seen.
         self.stop: Stop | None = None
         self.problem: str | None = None
         self.retry_at: Millis | None = 0
         self.signs = 0
         self.last_sign_at = 0
-        self.quiet_until = 0  # the owner is bound to step before the debounce ends, so it need not be woken
+        self.quiet_until = 0  # The owner is bound to step before the debounce ends, so it need not be woken.
 
 
 class Watches:
@@ -103,7 +103,7 @@ class Watches:
             return False
         still = not self._files.changed_since(trigger.path, trigger.recursive, now - (trigger.debounce or 0))
         self._sign(watched)
-        if still:  # it has had its quiet already
+        if still:  # The file has been quiet for its debounce already.
             watched.last_sign_at -= trigger.debounce or 0
         return True
 

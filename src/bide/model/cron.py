@@ -179,7 +179,7 @@ class CronRule:
 
     def _firings(self, wall: datetime, zone: ZoneInfo, skip_missing: bool) -> tuple[datetime, ...]:
         first, second = (wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
-        if first > second:  # the clocks skipped this time
+        if first > second:  # The clocks skipped this time.
             return () if self.follows_real_time or skip_missing else (_transition(second, first, zone),)
         return (first, second) if self.follows_real_time else (first,)
 

@@ -11,18 +11,18 @@ class Signal(StrEnum):
     """One thing that a sensor can read. The comment gives the values of its readings."""
 
     POWER = "power"  # "mains" or "battery"; a machine without a battery is on mains
-    CHARGING = "charging"  # bool: external power is connected, whether or not the battery is full
+    CHARGING = "charging"  # True while external power is connected, whether or not the battery is full.
     BATTERY = "battery"  # 0 to 100; a machine without a battery reads 100
-    ENERGY_SAVER = "energy_saver"  # bool
-    THERMAL = "thermal"  # one of THERMAL_LEVELS
-    IDLE = "idle"  # bool: nobody is using the device
-    ONLINE = "online"  # bool
+    ENERGY_SAVER = "energy_saver"  # True or False.
+    THERMAL = "thermal"  # One of THERMAL_LEVELS.
+    IDLE = "idle"  # True while nobody is using the device.
+    ONLINE = "online"  # True or False.
     NETWORK = "network"  # "metered" or "unmetered"
-    LOCAL_NETWORK = "local_network"  # bool: a link is up, with or without the internet
-    ANONYMOUS_PATH = "anonymous_path"  # bool
-    NETWORK_ID = "network_id"  # an opaque string that differs from one network to the next
-    MOUNTS = "mounts"  # the places where a file system is mounted, one on each line
-    INTERFACES = "interfaces"  # the names of the network interfaces that are up, one on each line
+    LOCAL_NETWORK = "local_network"  # True while a link is up, with or without the internet.
+    ANONYMOUS_PATH = "anonymous_path"  # True or False.
+    NETWORK_ID = "network_id"  # An opaque string that differs from one network to the next.
+    MOUNTS = "mounts"  # The places where a file system is mounted, one on each line.
+    INTERFACES = "interfaces"  # The names of the network interfaces that are up, one on each line.
 
 
 LISTS = (Signal.MOUNTS, Signal.INTERFACES)

@@ -64,7 +64,8 @@ class Step(Value):
         """The scope in which one run of the workflow listens; empty for any."""
         for name in self.scope_names:
             value = arguments.get(name)
-            if type(value) not in (int, str) or not str(value).strip("/"):  # it would hear other runs' events
+            # With such a value the step would hear other runs' events.
+            if type(value) not in (int, str) or not str(value).strip("/"):
                 raise InvalidInput(f"the scope of step {self.name!r} needs {name!r}, as a number or some text")
         try:
             return valid_scope(Template(self.scope).substitute(arguments)).rstrip("/") if self.scope else ""

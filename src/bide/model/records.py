@@ -45,13 +45,14 @@ class Timer(msgspec.Struct):
     id: int
     job_id: int
     trigger: Trigger
-    scopes: tuple[str, ...] | None  # of its events; None once one had no scope, or there are too many to keep
-    anchored_at: Millis  # when `due_at` was worked out, or the source last gave a sign
+    # These are its events' scopes, or None once one had no scope or there are too many to keep.
+    scopes: tuple[str, ...] | None
+    anchored_at: Millis  # This is when `due_at` was worked out, or the source last gave a sign.
     due_at: Millis | None = None
     opens_at: Millis | None = None
     wake_at: Millis | None = None
     last_run: int | None = None
-    signs: int = 0  # events or file changes since it last fired
+    signs: int = 0  # It counts the events or file changes since the trigger last fired.
     first_sign_at: Millis | None = None
 
 
@@ -104,8 +105,8 @@ class Cause(msgspec.Struct, frozen=True, omit_defaults=True):
     due_at: Millis | None = None
     scopes: tuple[str, ...] | None = None
     alert: Alert | None = None
-    period: str | None = None  # the same on every device for the same time of the same rule
-    attempt: int | None = None  # of the run that this one reconciles
+    period: str | None = None  # It is the same on every device for the same time of the same rule.
+    attempt: int | None = None  # This is the attempt that a reconcile function is asked about.
 
 
 class Sensed(msgspec.Struct, frozen=True):
@@ -119,21 +120,21 @@ class OwnerInfo(msgspec.Struct):
     pid: int
     device: str
     concurrency: int
-    handlers: dict[str, list[int]]  # the payload versions that each understands
-    presence: str = ""  # by which a shared store can tell that it is connected
+    handlers: dict[str, list[int]]  # Each handler is listed with the payload versions that it understands.
+    presence: str = ""  # By this name the store can tell whether the owner is still there.
     temporary: bool = False
     stopping: bool = False
-    unconfined: str | None = None  # why it cannot confine an extension
+    unconfined: str | None = None  # It says why this owner cannot confine an extension.
     command_concurrency: int | None = None  # None if commands take the same slots as functions.
     queues: dict[str, int | None] = {}  # Those that it serves, with their limits. With none, it serves all.
     unreadable: dict[str, str] = {}  # Jobs whose definitions it cannot read, and why.
-    broken: dict[str, str] = {}  # handlers that a worker could not load
-    stuck: list[int] = []  # runs whose thread will not stop
+    broken: dict[str, str] = {}  # These handlers could not be loaded or started, for the reasons given.
+    stuck: list[int] = []  # These runs have a thread that will not stop.
     sensed: dict[Signal, Sensed] = {}
-    followed: frozenset[Signal] = frozenset()  # the readings that are being kept up to date
-    unwatched: dict[str, str] = {}  # paths that are checked by interval, and why
-    wakeups_held: dict[str, Millis] = {}  # groups that have spent their budget, and until when
-    lifespan: Millis | None = None  # of a headless owner: how long it had at its start, and how long it still has
+    followed: frozenset[Signal] = frozenset()  # The readings of these signals are being kept up to date.
+    unwatched: dict[str, str] = {}  # These paths are checked by interval, for the reasons given.
+    wakeups_held: dict[str, Millis] = {}  # These groups have spent their budget until the times given.
+    lifespan: Millis | None = None  # A headless owner had this long at its start, and still has `time_left`.
     time_left: Millis | None = None
 
 

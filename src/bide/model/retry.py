@@ -92,7 +92,7 @@ def parse_retry(attempts: int | None, backoff: str | None) -> RetryPolicy | None
 class Fail(Exception):
     """Fail this attempt with a class. The default class, "permanent", is never retried."""
 
-    error_class = ErrorClass.PERMANENT  # also of a subclass that has its own __init__
+    error_class = ErrorClass.PERMANENT  # A subclass that has its own __init__ gets this class too.
     after: Duration | None = None
 
     def __init__(self, message: str, error_class: str = ErrorClass.PERMANENT) -> None:

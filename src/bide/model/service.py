@@ -21,7 +21,7 @@ class ServiceForm(msgspec.Struct, frozen=True):
     state: Standing
     problem: str | None
     precision: str
-    next_start: datetime | None  # of the on-demand form: the time that the system has been asked for
+    next_start: datetime | None  # The system has been asked to start the on-demand form at this time.
     log: str | None
 
 
@@ -29,8 +29,8 @@ class ServiceStatus(msgspec.Struct, frozen=True):
     system: str
     resident: ServiceForm
     on_demand: ServiceForm
-    time_limit: str | None  # of a headless run
-    needs_resident: list[str]  # jobs that the on-demand form will not start
+    time_limit: str | None  # It is how long one headless run may take.
+    needs_resident: list[str]  # The on-demand form will not start these jobs.
 
     @property
     def forms(self) -> tuple[ServiceForm, ServiceForm]:

@@ -69,9 +69,9 @@ class JobSpec(Value):
         name: str,
         handler: str | Command | Sandboxed | Graph | Unreadable,
         *,
-        declared: bool = False,  # by a decorator, so the code has the last word; else added at run time
+        declared: bool = False,  # A declared job comes from a decorator, so the code has the last word on it.
         version: int = 1,
-        payload: str = "{}",  # what a triggered or manual run is given; empty if the handler needs more
+        payload: str = "{}",  # A triggered or manual run is given this. It is empty if the handler needs more.
         reconciler: str | None = None,
         renamed_from: str | None = None,
         extension: str | None = None,
@@ -89,7 +89,7 @@ class JobSpec(Value):
         concurrency: int | None = None,
         queue: str | None = None,
         partition: Partition | None = None,
-        partition_default: str | None = None,  # the JSON of that argument's default, if it has one
+        partition_default: str | None = None,  # This is the JSON of that argument's default, if it has one.
         pool: Pool | None = None,
         group: Group | None = None,
         rate: Rate | None = None,

@@ -88,14 +88,14 @@ class Ending(StrEnum):
 
     SUCCEEDED = "succeeded"
     FAILED = "failed"
-    DEFERRED = "deferred"  # the handler asked to be run again, later or at once
+    DEFERRED = "deferred"  # The handler asked to be run again, later or at once.
     CANCELLED = "cancelled"
     TIMED_OUT = "timed_out"
     OVER_BUDGET = "over_budget"
     MISSED_DEADLINE = "missed_deadline"
-    STOPPED = "stopped"  # by a clean shutdown or a lost condition
-    DIED = "died"  # its process was killed or crashed
-    INTERRUPTED = "interrupted"  # its owner was
+    STOPPED = "stopped"  # A shutdown or a lost condition stopped it.
+    DIED = "died"  # Its process was killed or crashed.
+    INTERRUPTED = "interrupted"  # Its owner was killed or crashed.
     # The handler was never called, so these two leave no receipt.
     RELEASED = "released"
     UNAVAILABLE = "unavailable"

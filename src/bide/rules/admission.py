@@ -19,8 +19,8 @@ class Admission(StrEnum):
 
 class Timing(NamedTuple):
     due_at: Millis | None  # None: at once
-    deadline: Millis | None  # for the first attempt to start
-    expires_at: Millis | None  # for any attempt to start
+    deadline: Millis | None  # The first attempt must start by then.
+    expires_at: Millis | None  # No attempt may start after this.
 
 
 _AT_ONCE = Timing(None, None, None)

@@ -96,7 +96,7 @@ def signalled(timer: Timer, now: Millis, scope: str | None = None, count: int = 
     if trigger.debounce is not None:
         quiet: Millis = trigger.debounce
     elif timer.signs:
-        quiet = 0 if timer.due_at == first else AFTERGLOW  # the sign that leads a burst stays due
+        quiet = 0 if timer.due_at == first else AFTERGLOW  # The sign that leads a burst stays due.
     else:
         quiet = AFTERGLOW if timer.last_run is not None and now - timer.anchored_at < AFTERGLOW else 0
     due_at = first if timer.signs and not quiet else min(now + quiet, first + trigger.max_wait)
@@ -125,7 +125,7 @@ def after_jump(timer: Timer, now: Millis, jump: Millis) -> Timer:
     if timer.due_at is None or isinstance(trigger, At):
         return timer
     if isinstance(trigger, Calendar):
-        if timer.anchored_at - now <= DAY:  # a smaller rollback replays nothing
+        if timer.anchored_at - now <= DAY:  # A smaller rollback replays nothing.
             return timer
         shift = (next_time(trigger, now) or 0) - timer.due_at
     else:

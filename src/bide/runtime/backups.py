@@ -42,7 +42,8 @@ def _hold_for_review(db: Connection, witness: Witness) -> Arrivals:
     arrivals = Arrivals([], [], [])
     for grant in extensions.grants(db).values():
         if grant.standing != "revoked":
-            grant_changes.void(db, witness, grant, "needs_consent")  # its jobs stay, for their runs' review
+            # The extension's jobs stay, so that their runs can be reviewed.
+            grant_changes.void(db, witness, grant, "needs_consent")
             arrivals.extensions.append(grant.id)
     _void_policies(db, witness)
     for job in jobs.current(db):

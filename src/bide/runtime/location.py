@@ -40,7 +40,7 @@ def _checked(url: str) -> str:
     scheme = re.match(r"sqlite(\+\w+)?:///", url.strip())
     path = url.strip()[scheme.end() :] if scheme else ""
     if path in ("", ":memory:"):
-        shown = re.sub(r"(?s)(://|[=@]).*", r"\1...", url)  # what follows may hold a password
+        shown = re.sub(r"(?s)(://|[=@]).*", r"\1...", url)  # What follows may hold a password.
         raise InvalidInput(f"{shown!r} is not a store's address: write sqlite:///app.db or postgresql://host/database")
     return _SQLITE + _absolute(path)
 
@@ -79,8 +79,8 @@ def open_store(url: str, app: str, clock: Clock, lease: Millis, tenant: str | No
     if tenant:
         path = os.path.join(folder := os.path.join(folder, "tenants", tenant), name)
     if name == _FILE:
-        with suppress(OSError):  # the store says what is wrong with its folder
-            if not os.listdir(folder):  # made for us; one that holds other things keeps its mode
+        with suppress(OSError):  # The store says what is wrong with its folder.
+            if not os.listdir(folder):  # An empty folder was made for us. One that holds other things keeps its mode.
                 os.chmod(folder, os.stat(folder).st_mode & 0o700)
     return SqliteStore(path, app, clock, _PATIENCE_OWN if name == _FILE else _PATIENCE_SHARED)
 

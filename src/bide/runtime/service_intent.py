@@ -24,7 +24,7 @@ class Source(msgspec.Struct, frozen=True):
 
     import_path: str
     file: str
-    search: list[str]  # what is to be put before sys.path
+    search: list[str]  # These folders are put before sys.path.
     python: str
     prefix: str
     launcher: str
@@ -32,7 +32,7 @@ class Source(msgspec.Struct, frozen=True):
 
 class Intent(msgspec.Struct, frozen=True):
     app: str
-    store: str  # its address, which may hold a password
+    store: str  # The store's address may hold a password.
     tenant: str | None
     folder: str
     source: Source
@@ -40,7 +40,7 @@ class Intent(msgspec.Struct, frozen=True):
     variables: dict[str, str]  # Bide's own, which the system would not set
     forms: frozenset[Form] = frozenset()
     time_limit: Millis = TIME_LIMIT
-    refusals: dict[Form, str] = {}  # why the system did not do as it was last asked
+    refusals: dict[Form, str] = {}  # Each says why the system did not do as it was last asked.
 
     def starts_on_demand(self, folder: str) -> bool:
         """As far as can be told without asking the system."""
@@ -84,7 +84,8 @@ def load(folder: str) -> Intent | None:
     try:
         with open(path, "rb") as file:
             return _migrated(msgspec.json.decode(file.read(), type=Intent))
-    except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):  # a damaged one asks for nothing
+    except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
+        # A missing or damaged intent asks for nothing.
         return None
     except OSError as error:
         raise ServiceError(f"{path} cannot be read ({error.strerror}): check its permissions") from error

@@ -19,7 +19,7 @@ from bide.store.meta import OwnerRecord
 class Awaited(NamedTuple):
     """A job with a run that only the state of the device holds back."""
 
-    needed: frozenset[Signal]  # by its conditions
+    needed: frozenset[Signal]  # The job's conditions need these signals.
     unmet: frozenset[Signal]
 
 
@@ -30,7 +30,7 @@ class Forecast(NamedTuple):
     opens_at: Millis | None
     wake_at: Millis | None
     awaited: frozenset[Awaited]
-    owned: bool  # another owner is at work, and could die without a word
+    owned: bool  # Another owner is at work, and could die without a word.
 
 
 def has_local_owner(runtime: Runtime, db: Connection, or_temporary: bool = False) -> bool:
@@ -56,7 +56,7 @@ class Forecaster(HoldFinder):
             holds = self._holds(db, job, [lane], [OwnerRecord(0, now, None, owner)])
             if any(hold.limit and not hold.until for hold in holds):
                 continue  # It waits for another run, which is forecast for itself.
-            if all(hold.signals or hold.until or hold.passing for hold in holds):  # else it waits for a person
+            if all(hold.signals or hold.until or hold.passing for hold in holds):  # Any other run waits for a person.
                 if unmet := frozenset(signal for hold in holds for signal in hold.signals):
                     awaited.add(Awaited(catalog.condition_signals(job.spec), unmet))
                 else:

@@ -49,7 +49,7 @@ class LoginValue(Registration):
             winreg.SetValueEx(key, self.launch.name, 0, winreg.REG_SZ, line)
         _delete(APPROVED, self.launch.name)
         nowhere = subprocess.DEVNULL
-        subprocess.Popen(  # the next login may be days away
+        subprocess.Popen(  # The next login may be days away.
             line,
             cwd=os.path.dirname(self.launch.python),
             stdin=nowhere,

@@ -156,7 +156,7 @@ def _seconds(length: Millis) -> int:
 
 def _command(argv: list[str]) -> str:
     """In the syntax of systemd.service(5). The colon turns off the expansion of `$`."""
-    if set(argv[0]) & set("\"'\\"):  # systemd refuses these in a program's path, but not in an argument.
+    if set(argv[0]) & set("\"'\\"):  # A program's path may not hold these under systemd, though an argument may.
         argv = ["nice", "-n", "0", *argv]
     words = (word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") for word in (f":{argv[0]}", *argv[1:]))
     return " ".join(f'"{word}"' for word in words)

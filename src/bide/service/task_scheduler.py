@@ -45,7 +45,7 @@ class ScheduledTask(Registration):
 
 def in_root_folder(action: Callable[[Any, Any], T]) -> T | None:
     """Call `action` with the ITaskFolder and an empty VARIANT. None if there is no such task."""
-    with ThreadPoolExecutor(1) as thread:  # the caller's thread may be in a COM apartment of another kind
+    with ThreadPoolExecutor(1) as thread:  # The caller's thread may be in a COM apartment of another kind.
         result, code = thread.submit(_in_apartment, action).result()
     if code and code not in _NOT_FOUND:
         import ctypes
@@ -69,7 +69,8 @@ def _in_apartment(action: Callable[[Any, Any], T]) -> tuple[T | None, int]:
     comtypes.CoInitializeEx()
     try:
         return connected(), 0
-    except comtypes.COMError as error:  # only its code leaves: its traceback holds objects of this apartment
+    except comtypes.COMError as error:
+        # Only the code leaves this thread, since the traceback holds objects of its apartment.
         return None, error.hresult & 0xFFFFFFFF
     except OSError as error:
         return None, (error.winerror or 1) & 0xFFFFFFFF

@@ -17,7 +17,8 @@ from bide.store.pending import in_states, jobs_in_state
 
 RECEIPTS_KEPT = 100
 _RUNNING = in_states(State.RUNNING)
-_IS_RUNNING = "state || '' = 'running'"  # not by the index on state, which PostgreSQL would scan for each run
+# Spelt so, it avoids the index on state, which PostgreSQL would scan for each run.
+_IS_RUNNING = "state || '' = 'running'"
 _HELD = f"id = ? AND attempts = ? AND {_IS_RUNNING}"
 _ATTEMPT = """id, attempts, spent, key, payload, checkpoint, cause, parent, depth, commits, interruptions,
     expires_at, finish_by, step, item, unique_name, part"""
@@ -65,13 +66,17 @@ def release(db: Connection, attempt: Attempt, owner: int) -> None:
                     SELECT 1 FROM bide_runs AS other
                     WHERE other.job_id = bide_runs.job_id AND other.open_name = bide_runs.unique_name
                 )""",
-                *(attempt.run, attempt.number, owner),
+                attempt.run,
+                attempt.number,
+                owner,
             )
     db.run(
         f"""UPDATE bide_runs SET state = 'ready', attempts = attempts - 1, owner = NULL, {lanes.readied(db)},
             started_at = CASE WHEN attempts > 1 THEN started_at END
         WHERE {_HELD} AND owner = ?""",
-        *(attempt.run, attempt.number, owner),
+        attempt.run,
+        attempt.number,
+        owner,
     )
 
 
@@ -124,8 +129,13 @@ def complete(db: Connection, attempt: Attempt, outcome: Outcome, to: Transition,
             error, effects, output)
         SELECT id, attempts, owner, ?, coalesce(?, started_at), ?, commits, ?, ?, effects, coalesce(?, output)
         FROM bide_runs WHERE {_HELD}""",
-        *(outcome.ending.value, outcome.started_at or None, outcome.finished_at or now),
-        *(error_class, outcome.error, outcome.output, *held),
+        outcome.ending.value,
+        outcome.started_at or None,
+        outcome.finished_at or now,
+        error_class,
+        outcome.error,
+        outcome.output,
+        *held,
     )
     db.run(
         f"""UPDATE bide_runs SET state = ?, spent = ?, interruptions = ?, attention = ?, ready_at = ?, due_at = ?,
@@ -133,9 +143,18 @@ def complete(db: Connection, attempt: Attempt, outcome: Outcome, to: Transition,
             commits = 0, effects = NULL, output = NULL {", checkpoint = NULL, payload = NULL" if succeeded else ""}
             {f", {lanes.readied(db)}" if to.state is State.READY else ""}
         WHERE {_HELD}""",
-        *(to.state.value, to.spent, to.interruptions, int(attention), now),
-        *(None if to.delay is None else now + to.delay, to.delay, attempt.expires_at if active else None),
-        *(outcome.started_at or None, None if active else outcome.finished_at or now, outcome.error, outcome.result),
+        to.state.value,
+        to.spent,
+        to.interruptions,
+        int(attention),
+        now,
+        None if to.delay is None else now + to.delay,
+        to.delay,
+        attempt.expires_at if active else None,
+        outcome.started_at or None,
+        None if active else outcome.finished_at or now,
+        outcome.error,
+        outcome.result,
         *held,
     )
     if attempt.number > RECEIPTS_KEPT:
@@ -166,7 +185,10 @@ def add_effects(db: Connection, attempt: Attempt, effects: Sequence[str]) -> Non
 def show_progress(db: Connection, attempt: Attempt, progress: str | None, output: str | None) -> None:
     db.run(
         f"UPDATE bide_runs SET progress = coalesce(?, progress), output = coalesce(?, output) WHERE {_HELD}",
-        *(progress, output, attempt.run, attempt.number),
+        progress,
+        output,
+        attempt.run,
+        attempt.number,
     )
 
 

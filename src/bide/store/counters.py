@@ -8,7 +8,7 @@ from bide.store.base import Connection
 
 RETRIES, WAKEUPS, CPU, NETWORK = "retries", "wakeups", "cpu", "network"
 _ATTEMPTS = "attempts"
-_SHARDS = 16  # owners that shared a row would have to commit one after another
+_SHARDS = 16  # Owners that shared a row would have to commit one after another.
 
 
 def attempts(kind: str, ending: Ending, error_class: ErrorClass | None) -> str:
@@ -17,12 +17,14 @@ def attempts(kind: str, ending: Ending, error_class: ErrorClass | None) -> str:
 
 def add(db: Connection, owner: int, amounts: Counter[str]) -> None:
     shard = owner % _SHARDS if db.shared else 0
-    for name, amount in sorted(amounts.items()):  # always locked in the same order
+    # The rows are always locked in the same order, or two owners could deadlock.
+    for name, amount in sorted(amounts.items()):
         if amount:
             db.run(
                 """INSERT INTO bide_documents VALUES (?, ?) ON CONFLICT (name) DO UPDATE
                 SET state = CAST(CAST(bide_documents.state AS BIGINT) + CAST(excluded.state AS BIGINT) AS TEXT)""",
-                *(f"count {shard} {name}", str(amount)),
+                f"count {shard} {name}",
+                str(amount),
             )
 
 

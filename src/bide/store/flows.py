@@ -12,7 +12,7 @@ from bide.store.base import Connection, as_json
 
 
 class Flow(NamedTuple):
-    id: int  # of the workflow's own run
+    id: int  # It is the id of the workflow's own run.
     graph: Graph
     phase: str  # "forward", or how it will end: "failed" or "cancelled"
     error: str | None
@@ -20,10 +20,10 @@ class Flow(NamedTuple):
 
 class StepRow(NamedTuple):
     name: str
-    state: str  # ahead, running, done, failed, compensating, compensated, compensation_failed
+    state: str  # It is ahead, running, done, failed, compensating, compensated or compensation_failed.
     total: int
     open: int
-    position: int  # in the order of ending
+    position: int  # Steps are numbered in the order of their ending.
     heard: int
 
 
@@ -31,7 +31,7 @@ class Item(NamedTuple):
     step: str
     number: int
     run: int
-    state: str  # as for a step
+    state: str  # It has the same values as a step's state.
     value: str | None
     result: str | None
 
@@ -154,7 +154,11 @@ def cancel_waiting(db: Connection, id: int, now: int, why: str) -> list[tuple[in
 def end_item(db: Connection, id: int, step: str, number: int, state: str, result: str | None) -> None:
     db.run(
         "UPDATE bide_items SET state = ?, result = coalesce(?, result) WHERE flow = ? AND step = ? AND number = ?",
-        *(state, result, id, step, number),
+        state,
+        result,
+        id,
+        step,
+        number,
     )
 
 

@@ -40,7 +40,14 @@ def _info(row: Row) -> RunInfo:
     id, job, state, attempts, spent, origin, priority, key, unique, parent, cause, attention, error = row[:13]
     progress, created_at, due_at, started_at, finished_at, step, extension, queue, part, error_class = row[13:]
     return RunInfo(
-        *(id, job, State(state), attempts, spent, Origin(origin).word, Priority(priority).name.lower(), key),
+        id,
+        job,
+        State(state),
+        attempts,
+        spent,
+        Origin(origin).word,
+        Priority(priority).name.lower(),
+        key,
         unique=unique[1:] if unique and unique.startswith(USER_UNIQUE) else None,
         parent=parent,
         step=step,
@@ -124,8 +131,16 @@ def receipts(db: Connection, id: int) -> list[Receipt]:
     )
     return [
         Receipt(
-            *(id, number, ending and Ending(ending), to_datetime(started_at), optional_datetime(finished_at), error),
-            *(error_class and ErrorClass(error_class), output, commits, msgspec.json.decode(effects or "[]")),
+            id,
+            number,
+            ending and Ending(ending),
+            to_datetime(started_at),
+            optional_datetime(finished_at),
+            error,
+            error_class and ErrorClass(error_class),
+            output,
+            commits,
+            msgspec.json.decode(effects or "[]"),
         )
         for number, ending, started_at, finished_at, error, error_class, output, commits, effects in rows
     ]

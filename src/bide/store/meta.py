@@ -33,7 +33,7 @@ class Outlook(NamedTuple):
     wake_at: Millis | None
     due_at: Millis | None
     deadline: Millis | None
-    lease_until: Millis | None  # the first of the other owners' leases to end
+    lease_until: Millis | None  # This is when the first of the other owners' leases ends.
     member: int | None  # This owner's id, unless it has been given up for dead. It cannot be until the commit.
 
 
@@ -126,7 +126,7 @@ def set_overrides(db: Connection, device: str, overrides: dict[Signal, Override]
 
 
 def _overrides_of(db: Connection, device: str) -> str:
-    return f"overrides {device}" if db.shared else "overrides"  # a laptop's name can change with its network
+    return f"overrides {device}" if db.shared else "overrides"  # A laptop's name can change with its network.
 
 
 def timeline(db: Connection) -> Timeline:

@@ -211,7 +211,11 @@ def close(db: Connection, run: RunRef, state: State, now: Millis, error: str | N
     db.run(
         """UPDATE bide_runs SET state = ?, finished_at = ?, error = coalesce(?, error), attention = ?,
             due_at = NULL, delay = NULL, deadline = NULL, open_name = NULL WHERE id = ?""",
-        *(state.value, now, error, int(attention), run.id),
+        state.value,
+        now,
+        error,
+        int(attention),
+        run.id,
     )
     if state is State.SUCCEEDED:
         db.run("UPDATE bide_runs SET payload = NULL, checkpoint = NULL, error = NULL WHERE id = ?", run.id)
@@ -247,7 +251,9 @@ def schedule_retry(db: Connection, id: int, delay: Millis, now: Millis) -> None:
     db.run(
         """UPDATE bide_runs SET state = 'retry_scheduled', due_at = ?, delay = ?, deadline = expires_at, attention = 0,
             finished_at = NULL WHERE id = ?""",
-        *(now + delay, delay, id),
+        now + delay,
+        delay,
+        id,
     )
 
 
@@ -277,7 +283,8 @@ def set_going(db: Connection, id: int, now: Millis) -> None:
     db.run(
         """UPDATE bide_runs SET state = 'running', started_at = coalesce(started_at, ?), open_name = NULL, error = NULL,
             deadline = NULL, owner = NULL WHERE id = ?""",
-        *(now, id),
+        now,
+        id,
     )
 
 

@@ -26,7 +26,10 @@ def oldest(
     return db.rows(
         f"""SELECT id, created_at, finished_at, attention FROM bide_runs
         WHERE {in_states(state)} AND job_id = ? AND id > ? AND id < ? ORDER BY id LIMIT ?""",
-        *(job, after, before, limit),
+        job,
+        after,
+        before,
+        limit,
     )
 
 
@@ -39,7 +42,7 @@ def coarsen(db: Connection, id: int, step: Millis) -> None:
         WHERE id = ?""",
         id,
     )
-    db.run(  # an unknown run may yet be retried
+    db.run(  # An unknown run may yet be retried.
         """UPDATE bide_runs SET expires_at = NULL, payload = NULL, checkpoint = NULL, result = NULL, cause = NULL,
             progress = NULL, unique_name = NULL, attention = 0 WHERE id = ? AND state || '' <> 'unknown'""",
         id,

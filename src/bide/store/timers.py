@@ -82,8 +82,15 @@ def save(db: Connection, timer: Timer) -> None:
     db.run(
         """UPDATE bide_triggers SET anchored_at = ?, due_at = ?, opens_at = ?, wake_at = ?, last_run = ?,
             signs = ?, first_sign_at = ?, scopes = ? WHERE id = ?""",
-        *(timer.anchored_at, timer.due_at, timer.opens_at, timer.wake_at, timer.last_run),
-        *(timer.signs, timer.first_sign_at, as_json(timer.scopes), timer.id),
+        timer.anchored_at,
+        timer.due_at,
+        timer.opens_at,
+        timer.wake_at,
+        timer.last_run,
+        timer.signs,
+        timer.first_sign_at,
+        as_json(timer.scopes),
+        timer.id,
     )
 
 

@@ -24,8 +24,8 @@ def changed_since(path: str, recursive: bool, since_ms: int, store: str = "\0") 
         root = os.stat(path := os.path.realpath(path))
     except (OSError, ValueError):
         return False
-    holder = os.path.dirname(store)  # its times move whenever one of the store's files comes or goes
-    if path != holder and is_newer(root):  # a folder's own times cover its deleted entries
+    holder = os.path.dirname(store)  # This folder's times move whenever one of the store's files comes or goes.
+    if path != holder and is_newer(root):  # A folder's own times cover its deleted entries.
         return True
     for entry in entries_of(path, recursive) if stat.S_ISDIR(root.st_mode) else ():
         if entry.path == holder or is_of_store(entry.path, store):

@@ -27,9 +27,9 @@ class SystemClock:
         if sys.platform in ("linux", "android"):  # Android is "linux" only before Python 3.13
             return time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 1_000_000
         elif sys.platform == "darwin":  # noqa: RET505 - mypy reads only this form as a platform test
-            return time.clock_gettime_ns(time.CLOCK_MONOTONIC) // 1_000_000  # which counts sleep there
+            return time.clock_gettime_ns(time.CLOCK_MONOTONIC) // 1_000_000  # On macOS this clock counts sleep.
         else:
-            return time.monotonic_ns() // 1_000_000  # which counts sleep on Windows
+            return time.monotonic_ns() // 1_000_000  # On Windows this clock counts sleep.
 
 
 def watch_clock(changed: Callable[[], None]) -> Callable[[], None] | None:

@@ -20,14 +20,14 @@ else:
     from collections.abc import Callable, Iterator
     from contextlib import contextmanager, suppress
 
-    _SET = b"\0"  # no signal has this number
+    _SET = b"\0"  # No signal has this number.
     _LONGEST_POLL = 24 * 3600.0
 
     class InterruptibleEvent(threading.Event):
         def __init__(self) -> None:
             super().__init__()
             self._guard = threading.RLock()
-            self._pipes: list[int] = []  # a handler that interrupts a wait may wait as well
+            self._pipes: list[int] = []  # A handler that interrupts a wait may wait as well.
 
         def set(self) -> None:
             super().set()
@@ -60,7 +60,7 @@ else:
 
         def sleep(seconds: float) -> None:
             if poller.poll(seconds * 1000) and (numbers := os.read(reading, 4096).replace(_SET, b"")):
-                with suppress(OSError):  # an event loop learns of its signals this way, if there is one
+                with suppress(OSError):  # An event loop learns of its signals this way, if there is one.
                     os.write(previous, numbers)
 
         previous = signal.set_wakeup_fd(writing, warn_on_full_buffer=False)

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from bide.system.sensors.dbus import Bus, BusError, BusObject, find_socket
 
 _SERVER = BusObject("org.freedesktop.Notifications", "/org/freedesktop/Notifications", "org.freedesktop.Notifications")
-_BUS_TIMEOUT_SECONDS = 5.0  # long enough for the bus to start a notification server
+_BUS_TIMEOUT_SECONDS = 5.0  # Long enough for the bus to start a notification server.
 _PROGRAM_TIMEOUT_SECONDS = 20.0
 _LONGEST_TEXT = 2000
 
@@ -53,7 +53,7 @@ def _show_on_session_bus(title: str, body: str) -> None:
     try:
         with Bus(path, _BUS_TIMEOUT_SECONDS) as bus:
             [capabilities] = bus.call(_SERVER, "GetCapabilities", start_service=True)
-            if "body-markup" in capabilities:  # the title is plain text on every server
+            if "body-markup" in capabilities:  # The title is plain text on every server.
                 body = html.escape(body, quote=False)
             bus.call(_SERVER, "Notify", "susssasa{sv}i", "Bide", 0, "", title, body, [], {}, -1)
     except BusError as error:

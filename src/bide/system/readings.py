@@ -21,7 +21,7 @@ class Readings:
         self._sensors, self._clock = sensors, clock
         self.sensed: Mapping[Signal, Sensed] = {}
         self._read_at: dict[Signal, Millis] = {}
-        self._sources: dict[Signal, int] = {}  # which sensor answered
+        self._sources: dict[Signal, int] = {}  # It notes which sensor answered for each signal.
         self._subscriptions: dict[int, Subscription] = {}
         self._followed: Set[Signal] = frozenset()
         self._changes = self._changes_read = 0
@@ -36,7 +36,7 @@ class Readings:
         self._changes += 1
 
     def refresh(self, signals: Set[Signal]) -> None:
-        self.knows(signals)  # a change from here on makes these readings stale
+        self.knows(signals)  # A change from here on makes these readings stale.
         found: dict[Signal, Reading] = {}
         for index, sensor in enumerate(self._sensors):
             if unanswered := signals - found.keys():
@@ -46,7 +46,7 @@ class Readings:
                         for signal, value in sensor.read(unanswered).items()
                         if signal in unanswered
                     }
-                except Exception:  # a host's sensor must not take the owner down
+                except Exception:  # A host's sensor must not take the owner down.
                     log.exception("a sensor failed, and its readings are unknown")
                     continue
                 found |= answers
@@ -63,7 +63,7 @@ class Readings:
         if (wanted := frozenset(awaited | welcome)) != self._followed:
             grew = not wanted <= self._followed
             self._subscribe(wanted, changed)
-            if grew:  # it may have changed between the reading and the subscription
+            if grew:  # A signal may have changed between the reading and the subscription.
                 self.forget()
                 return 0
         return None if all(map(self._is_reported, awaited)) else SLOW_CHECK
@@ -80,7 +80,8 @@ class Readings:
                     self._subscriptions[index] = subscription
             except Exception:
                 log.exception("a sensor cannot be watched, and will be read from time to time")
-        for subscription in ended.values():  # only now, so that nothing falls between the two
+        # They are closed only now, so that no change falls between the old and the new.
+        for subscription in ended.values():
             with suppress(Exception):
                 subscription.close()
 

@@ -93,17 +93,17 @@ def write_whole(path: str, content: bytes) -> None:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
-        if sys.platform == "darwin":  # where fsync lets the drive store the rename before the content
+        if sys.platform == "darwin":  # On macOS, fsync lets the drive store the rename before the content.
             import fcntl
 
-            with suppress(OSError):  # not every file system has it
+            with suppress(OSError):  # Not every file system supports this call.
                 fcntl.fcntl(file, fcntl.F_FULLFSYNC)
     deadline = time.monotonic() + _SHARING_PATIENCE
     while True:
         try:
             os.replace(draft, path)
             return
-        except PermissionError:  # on Windows, for as long as a reader or a virus scanner has either file open
+        except PermissionError:  # Windows refuses for as long as a reader or a virus scanner has either file open.
             if time.monotonic() > deadline:
                 os.unlink(draft)
                 raise

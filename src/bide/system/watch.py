@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from watchdog.observers.api import BaseObserver
 
 MAX_WATCHES = 32
-MAX_FOLDERS = 10_000  # within one recursive watch; on Linux each costs kernel memory
+MAX_FOLDERS = 10_000  # This is the most within one recursive watch, since on Linux each costs kernel memory.
 
-_REPLACEMENT_SECONDS = 1.0  # some editors move a file away before they write its successor
+_REPLACEMENT_SECONDS = 1.0  # Some editors move a file away before they write its successor.
 _SYSTEM_LIMIT = "the system's limit on file watches was reached"
 
 
@@ -30,7 +30,7 @@ class FileWatcher:
         self._max_folders = max_folders
         self._lock = threading.Lock()
         self._watches: set[_Watch] = set()
-        self._inotify: Any = None  # on Linux, once something is watched
+        self._inotify: Any = None  # It is made on Linux, once something is watched.
 
     def watch(
         self, path: str, recursive: bool, changed: Callable[[], None], failed: Callable[[str], None]
@@ -40,7 +40,8 @@ class FileWatcher:
             watch = _Watch(path, recursive, self._max_folders, changed, failed)
             watch.store = self._store
             self._start(watch)
-        except (OSError, RuntimeError, ValueError) as error:  # also: no more threads, a NUL in the path
+        except (OSError, RuntimeError, ValueError) as error:
+            # The process may also be out of threads, or the path may hold a NUL.
             failed(_explain(path, error))
             return lambda: None
         return watch.end
@@ -62,7 +63,8 @@ class FileWatcher:
             live = {other for other in self._watches if not other.ended}
             if len(live) >= self._max_watches:
                 raise OSError(f"no more than {self._max_watches} paths can be watched at once")
-            self._watches = live | {watch}  # replaced, never altered: _refused reads it without the lock
+            # The set is replaced and never altered, since _refused reads it without the lock.
+            self._watches = live | {watch}
             try:
                 watch.start(self._new_observer())
             except BaseException:
@@ -98,7 +100,7 @@ class _Watch:
         # A file is watched through its folder, so that the watch outlives its replacement.
         self._file = None if os.path.isdir(target) else target
         self._folder = target if self._file is None else os.path.dirname(target)
-        os.scandir(self._folder).close()  # watchdog accepts a folder it may not read, and stays silent
+        os.scandir(self._folder).close()  # Watchdog accepts a folder that it may not read, and stays silent.
         self._identity = os.stat(self._folder)
         self._recursive = recursive and self._file is None
         self._folder_count = 0
@@ -107,7 +109,7 @@ class _Watch:
         self._incomplete = False
         self._observer: BaseObserver | None = None
         self._grace: threading.Timer | None = None
-        self._ending = threading.Lock()  # taken once and for good, by whoever ends the watch
+        self._ending = threading.Lock()  # It is taken once and for good, by whoever ends the watch.
 
     @property
     def ended(self) -> bool:
@@ -165,7 +167,8 @@ class _Watch:
         if self._incomplete:
             return _SYSTEM_LIMIT
         if self._recursive and isinstance(event, DirCreatedEvent):
-            self._folder_count += 1  # too high after deletions and repeated events, hence the recount
+            # Deletions and repeated events make this too high, so it is recounted before it matters.
+            self._folder_count += 1
             return self._recount() if self._folder_count > self._max_folders else None
         return None
 

@@ -37,7 +37,7 @@ class AndroidSimulator(Simulator):
         self._watched: tuple[Session, Callable[[], None]] | None = None
         self._android: Android | None = None
         self._bucket, self._last_start = "active", 0
-        self._window_at: Millis | None = None  # in Doze: when jobs may next start
+        self._window_at: Millis | None = None  # In Doze, jobs may next start at this time.
         self._doze_length = 0
         self._dispatching = self._died = False
         self._launch()

@@ -12,7 +12,7 @@ class Glance(NamedTuple):
     mood: Mood
     headline: str
     paused: bool = False
-    jobs: tuple[tuple[str, str], ...] = ()  # those that can be run by hand: a name and where it stands
+    jobs: tuple[tuple[str, str], ...] = ()  # Each job that can be run by hand has its name here, and where it stands.
 
 
 def glance(status: Status) -> Glance:
@@ -30,7 +30,7 @@ def glance(status: Status) -> Glance:
         mood, headline = "waiting", f"{_names(held[:1])}: {held[0].held[0]}"
     elif upcoming := [(job.next_times[0], job.name) for job in status.jobs if job.next_times and not job.paused]:
         at, name = min(upcoming)
-        mood, headline = "idle", f"Next: {name}, {at.astimezone():%a %d %b %H:%M}"  # not relative, which would go stale
+        mood, headline = "idle", f"Next: {name}, {at.astimezone():%a %d %b %H:%M}"  # A relative time would go stale.
     else:
         mood, headline = "idle", "Nothing is scheduled"
     by_hand = tuple((job.name, _standing(job)) for job in status.jobs if job.spec.payload)

@@ -120,7 +120,8 @@ class Tray(QObject):
         self._headline.setText(_label(now.headline))
         self._pause.setText("&Resume all jobs" if now.paused else "&Pause all jobs")
         self._jobs.setEnabled(bool(now.jobs))
-        if [name for name, _ in now.jobs] != [name for name, _ in before.jobs]:  # else an open menu keeps its place
+        # While the names stay the same, an open menu keeps its place.
+        if [name for name, _ in now.jobs] != [name for name, _ in before.jobs]:
             self._jobs.clear()
             for name, _ in now.jobs:
                 self._jobs.addAction(name, partial(self._run_now, name))

@@ -192,7 +192,9 @@ class WorkflowPolicy(Policy):
         )
         position = 1 + flows.last_position(db, flow.id)
         flows.change_step(
-            *(db, flow.id, step.name),
+            db,
+            flow.id,
+            step.name,
             state="done" if whole else "failed",
             result=joined if whole else None,
             position=position if any(item.state == "done" for item in items) else 0,

@@ -14,7 +14,12 @@ def steps_of(db: Connection, id: int) -> list[StepInfo]:
     flow, rows = flows.find(db, id), flows.steps(db, id)
     return [
         StepInfo(
-            *(step.name, step.call.job, step.after, row.state, row.total, row.open),
+            step.name,
+            step.call.job,
+            step.after,
+            row.state,
+            row.total,
+            row.open,
             run=_telling_run(db, id, step.name) if row.state in _TROUBLED else None,
             awaits=None if row.heard or row.state not in ("ahead", "running") else step.event,
             compensation=step.compensate.job if step.compensate else None,

@@ -30,7 +30,8 @@ from bide.model.units import Millis
 from bide.model.work import Batch, Ended, Outcome, Progressed, Reporter
 from bide.system import log_files
 
-_SCRIPT_FAULTS: dict[int | None, str] = {  # the program itself has just been found
+# The program has just been found, so these errors are about what it needs in order to start.
+_SCRIPT_FAULTS: dict[int | None, str] = {
     errno.ENOENT: "; its #! line names a missing interpreter, or ends in CRLF",
     errno.ENOEXEC: "; if it is a script, begin it with a line such as #!/bin/sh",
 }
@@ -44,7 +45,7 @@ def environment_of(command: Command) -> dict[str, str]:
         raise InvalidInput(f"the working folder {command.cwd} does not exist: create it, or add the job from another")
     if sys.platform == "win32" and command.keep_children:
         raise InvalidInput("on Windows, what a command starts always ends with it: leave out keep-children")
-    if sys.platform == "win32":  # where a variable's name has no case
+    if sys.platform == "win32":  # On Windows a variable's name has no case.
         env = {name.upper(): value for name, value in env.items()}
     arguments(command, env)
     return env
@@ -72,7 +73,7 @@ class CommandExecution:
         self._tree: Tree | None = None
         self._guard = threading.Lock()
         self._stopping = self._exited = False
-        self._over = threading.Event()  # its output has ended, or it has been killed
+        self._over = threading.Event()  # It is set once the output has ended, or the program has been killed.
         threading.Thread(target=self._run, name="bide-command", daemon=True).start()
 
     def recall(self) -> None:
@@ -168,13 +169,13 @@ class CommandExecution:
         overrun = self._wait(tree)
         with self._guard:
             self._exited = True
-        if self._stopping:  # a shell dies of the signal at once, but what it started may still be tidying up
+        if self._stopping:  # A shell dies of the signal at once, but what it started may still be tidying up.
             self._over.wait()
         if self._stopping or overrun or was_killed(tree.process.returncode):
             tree.kill()
         left = [] if self._command.keep_children else leftovers.in_group(tree.process.pid)
         code = tree.end(keep_children=bool(self._command.keep_children))
-        reader.join(1)  # a daemon that it started may keep the pipe open
+        reader.join(1)  # A daemon that it started may keep the pipe open.
         if left and not (self._stopping or overrun):
             names = ", ".join(sorted(set(left))[:10])
             self._keep(

@@ -61,7 +61,8 @@ def main() -> None:
         else:
             trees[mark] = int(pid) if pid else None
     if trees:
-        sys.path.append(sys.argv[1])  # psutil is there. Starting without site-packages keeps this process small.
+        # This is where psutil is. Starting without site-packages keeps this process small.
+        sys.path.append(sys.argv[1])
         kill_trees(trees)
 
 

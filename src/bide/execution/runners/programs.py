@@ -19,7 +19,8 @@ def arguments(command: Command, env: Mapping[str, str]) -> Sequence[str]:
     if not command.shell:
         found = _find(command, env)
         return _for_windows(found, command.argv[1:]) if sys.platform == "win32" else [*map(native, command.argv)]
-    if sys.platform == "win32":  # one string, since cmd.exe has its own rules; /s makes it drop just the outer quotes
+    # cmd.exe has its own quoting, so it gets one string, from which /s drops just the outer quotes.
+    if sys.platform == "win32":
         return f'"{env.get("COMSPEC", "cmd.exe")}" /d /s /c "{command.describe()}"'
     return ["/bin/sh", "-c", native(_script(command))]
 

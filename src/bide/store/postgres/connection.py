@@ -20,9 +20,10 @@ from bide.store.postgres.host import PostgresHostSql
 from bide.store.postgres.pipeline import Pipeline
 from bide.store.postgres.server import BoundedConnection
 
-_MARGIN = 2 * SECOND  # how much longer than its own timeout we wait for the server to say so
+_MARGIN = 2 * SECOND  # We wait this much longer than the server's own timeout for it to say so.
 _OPENING_PATIENCE = 5 * SECOND
-_OWNERS_LOCK_PATIENCE = 100  # of the host's SQL, while the owner's other work waits for it
+# The host's SQL waits only this long for a lock, since the owner's other work waits for it.
+_OWNERS_LOCK_PATIENCE = 100
 _MOST_QUEUED = 1000
 _USUAL_PLANNING = "".join(f"SET LOCAL {name} TO DEFAULT; " for name in PLANNING)
 
@@ -31,7 +32,7 @@ class Mode(NamedTuple):
     """A kind of transaction. Its settings are local, so they override the role's and a pooler may pass it on."""
 
     begin: bytes
-    configure: bytes  # also reads the time
+    configure: bytes  # This statement also reads the time.
     longest_statement: Millis
 
     @classmethod

@@ -82,7 +82,7 @@ class PostgresConnection(Connection):
 
     def insert(self, sql: str, rows: Sequence[Row]) -> Sequence[int]:
         ids = [id for many, values in _in_chunks(sql, rows) for id in self.column(f"{many} RETURNING id", *values)]
-        return sorted(ids)  # they are drawn in the order of the rows, but not promised back in it
+        return sorted(ids)  # Ids are drawn in the order of the rows, but are not promised back in it.
 
     def insert_all(self, sql: str, rows: Sequence[Row]) -> None:
         for many, values in _in_chunks(sql, rows):
@@ -132,7 +132,7 @@ class PostgresConnection(Connection):
             with super().savepoint():
                 yield
         except BaseException:
-            self._exclusive = False  # a lock taken since the savepoint goes with it
+            self._exclusive = False  # A lock taken since the savepoint goes with it.
             raise
 
     def for_host(self, deadline: Millis | None, read_only: bool = False) -> AbstractContextManager[HostSql]:

@@ -18,7 +18,7 @@ _MIGRATIONS = [
 
 
 class Vote(NamedTuple):
-    result: str  # won, done, taken, or doubtful: an executor was lost, and may have had its effect
+    result: str  # It is won, done, taken, or doubtful if an executor was lost and may have had its effect.
     key: str
     token: int
     wait: Millis

@@ -23,7 +23,7 @@ POOLER_ADVICE = (
 )
 _POLL = 0.5
 _LONGEST_RETRY = 2.0
-_RECHECK = 300.0  # a connection that has frozen, with its socket still open, shows it only when it is asked
+_RECHECK = 300.0  # A connection that has frozen, with its socket still open, shows it only when it is asked.
 _ECHO_PATIENCE, _POOLED_ECHO_PATIENCE = 5.0, 0.5
 
 log = logging.getLogger("bide")
@@ -78,7 +78,7 @@ class Listener:
                         pause = 0.05
                     except (psycopg.Error, OSError, StoreError) as error:
                         pause = min(_LONGEST_RETRY, 0.05 + pause * 1.5)
-                        if pause > _POLL:  # a restart of the server is no cause for a warning
+                        if pause > _POLL:  # A restart of the server is no cause for a warning.
                             self._poll(f"LISTEN fails ({_first_line(error)}), so work is found only by polling")
                     self._tried.set()
             finally:
@@ -89,7 +89,7 @@ class Listener:
 
     def _listen_or_poll(self) -> None:
         server = self._source.server
-        if self._presence or server.delivers is not False:  # followers come and go, and rely on an earlier finding
+        if self._presence or server.delivers is not False:  # Followers come and go, and rely on an earlier finding.
             with server.connect(application_name=self._presence or "bide follower") as connection:
                 if server.delivers is None or self._presence:
                     server.delivers = hears_echo(self._source, connection, self._echo)
@@ -105,7 +105,7 @@ class Listener:
 
     def _listen(self, connection: BoundedConnection) -> None:
         if self._tried.is_set():
-            self._heard()  # whatever was sent while we were away is gone
+            self._heard()  # Whatever was sent while we were away is gone.
         self._tried.set()
         while True:
             due_in = self._wakeups.due_in() if self._wakeups else None
@@ -132,7 +132,7 @@ class Listener:
             elif self._source.server.delivers is not False:
                 self._source.announce(self._echo)
         except StoreError:
-            return  # the whole server is out of reach, which is not for a listener to report
+            return  # The whole server is out of reach, which is not for a listener to report.
         if self._presence and not self._polling:
             log.warning("the store %s: %s", self._source.server.shown, cause)
         self._polling = True

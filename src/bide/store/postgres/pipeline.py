@@ -15,7 +15,7 @@ from bide.store.postgres.server import BoundedConnection
 
 _MOST_PREPARED = 256
 _FINE = (ExecStatus.COMMAND_OK, ExecStatus.TUPLES_OK)
-_Key = tuple[bytes, tuple[int, ...]]  # a statement, and the types of its values
+_Key = tuple[bytes, tuple[int, ...]]  # A statement is known by its text and the types of its values.
 _Sent = tuple[bytes, Sequence[object]]
 
 
@@ -48,7 +48,7 @@ class Pipeline:
             received = self._raw.wait(self._exchange())
             pgconn.exit_pipeline_mode()
         except BaseException:
-            self._raw.close()  # answers may still be on their way
+            self._raw.close()  # Answers may still be on their way.
             raise
         results = []
         for result in received:
@@ -82,7 +82,8 @@ class Pipeline:
             dumped = transformer.dump_sequence(values, [PyFormat.AUTO] * len(values))
             key = (statement, transformer.types or ())
             name = self._prepared.get(key) or preparing.get(key)
-            if name is None and key in self._seen and not self._raw.pooled:  # a pooler may not know it next time
+            # Behind a pooler, the next connection may not know a prepared statement.
+            if name is None and key in self._seen and not self._raw.pooled:
                 preparing[key] = name = b"bide_%d" % next(self._numbers)
                 pgconn.send_prepare(name, statement, transformer.types)
                 expected.append((key, name))
@@ -97,11 +98,11 @@ class Pipeline:
     def _exchange(self) -> Generator[Wait, Ready | int, list[PGresult]]:
         pgconn, received = self._raw.pgconn, list[PGresult]()
         try:
-            while pgconn.flush():  # the server stops reading while its answers are not read
+            while pgconn.flush():  # The server stops reading while its answers are not read.
                 if (yield Wait.RW) & Ready.R:
                     pgconn.consume_input()
             ended = 0
-            while ended < 2:  # each statement's results end in one None, and a lost connection gives nothing else
+            while ended < 2:  # Each statement's results end in one None, and a lost connection gives nothing else.
                 while pgconn.is_busy():
                     if (yield Wait.R):
                         pgconn.consume_input()
@@ -113,7 +114,7 @@ class Pipeline:
                     received.append(result)
             raise errors.OperationalError("the connection was lost")
         except errors.OperationalError:
-            for result in received:  # the server may have said why it hung up
+            for result in received:  # The server may have said why it hung up.
                 if result.status == ExecStatus.FATAL_ERROR:
                     raise errors.error_from_result(result) from None
             raise

@@ -46,7 +46,7 @@ class BoundedConnection(psycopg.Connection[Any]):
         try:
             awaited = next(gen)
             while True:
-                ready = yield awaited  # psycopg resumes us ten times a second, whether or not anything has come
+                ready = yield awaited  # The driver resumes us ten times a second, whether or not anything has come.
                 if ready:
                     heard_at = time.monotonic()
                 elif time.monotonic() - heard_at > patience / 1000:
@@ -115,7 +115,7 @@ def _parse(address: str) -> dict[str, Any]:
                 r"^[^/]*\?.*@|^[^/@]*:[^@]*\D[^@]*/.*@", rest
             ):
                 raise ValueError
-            rest = re.sub(r"(?<=[?&])ssl=(?!true\b)", "sslmode=", rest)  # asyncpg's name for it
+            rest = re.sub(r"(?<=[?&])ssl=(?!true\b)", "sslmode=", rest)  # The parameter `ssl` is asyncpg's name for it.
             address = f"postgresql://{rest}"
         return dict(conninfo_to_dict(address))
     except (psycopg.Error, ValueError):

@@ -19,7 +19,8 @@ def write(source: sqlite3.Connection, path: str) -> None:
         with draft_beside(path) as draft:
             with closing(sqlite3.connect(draft, isolation_level=None)) as copy:
                 source.backup(copy)
-                copy.execute("PRAGMA journal_mode = DELETE")  # so that it is one file, which a read-only disk can hold
+                # The copy is then one file, which a read-only disk can hold.
+                copy.execute("PRAGMA journal_mode = DELETE")
                 if damage := _damage(copy):
                     raise StoreError(f"the store is damaged ({damage}), so {path} was not written: restore a backup")
             os.replace(draft, path)

@@ -20,7 +20,7 @@ _PRAGMAS = (
     "temp_store = MEMORY",
     "wal_autocheckpoint = 0",
     f"journal_size_limit = {LOG_LIMIT}",
-    "schema_version",  # a first read, which opens the log
+    "schema_version",  # This first read opens the log.
 )
 
 
@@ -41,10 +41,10 @@ class OwnConnection(SqliteConnection):
         self._guard = guard = new_guard(path)
         self._raws: list[sqlite3.Connection] = []
         self._finalizer = weakref.finalize(self, _close, guard, self._raws)
-        self._finalizer.atexit = False  # another thread may be in a transaction then; the pool closes idle ones
+        self._finalizer.atexit = False  # Another thread may be in a transaction then; the pool closes idle ones.
         self._checkpointer: sqlite3.Connection | None = None
         try:
-            if not guard.in_wal_mode():  # the change needs the database to itself, so it comes before the guard's hold
+            if not guard.in_wal_mode():  # The change needs the database to itself, so it comes before the guard's hold.
                 with closing(sqlite3.connect(path, timeout=0, isolation_level=None)) as raw:
                     self._execute_patiently(raw, "PRAGMA journal_mode = WAL")
             self._patiently(guard.hold_database, patience)
@@ -56,7 +56,7 @@ class OwnConnection(SqliteConnection):
 
     def begin_reading(self) -> None:
         self.run("BEGIN")
-        self._execute_patiently(self.raw, "PRAGMA schema_version")  # takes the snapshot
+        self._execute_patiently(self.raw, "PRAGMA schema_version")  # This read takes the snapshot.
 
     def begin_writing(self, patience: float, waiting: Callable[[], object] | None = None) -> None:
         """`waiting` is called each time that the store is found locked."""
@@ -73,7 +73,7 @@ class OwnConnection(SqliteConnection):
         finally:
             if wrote:
                 self._guard.unlock()
-        if wrote and commit and not self._guard.pinned:  # nothing kept others from deleting the log meanwhile
+        if wrote and commit and not self._guard.pinned:  # Nothing has kept others from deleting the log meanwhile.
             self._log_size()
 
     def overwrite(self, source: str) -> None:
@@ -96,7 +96,7 @@ class OwnConnection(SqliteConnection):
         self._close_files()
 
     def _close_files(self) -> None:
-        if self._finalizer.detach():  # calling a finalizer does nothing once the interpreter is exiting
+        if self._finalizer.detach():  # Calling a finalizer does nothing once the interpreter is exiting.
             _close(self._guard, self._raws)
 
     def _connect(self) -> sqlite3.Connection:
@@ -128,10 +128,11 @@ class OwnConnection(SqliteConnection):
         afresh just as it begins: see "The WAL-Reset Bug" in https://sqlite.org/wal.html. Only a writer does that.
         SQLite's automatic checkpoints run after the lock is given up, and its FULL ones go on without it.
         """
-        with suppress(sqlite3.Error):  # as on a full disk; the log still holds everything, and the next write retries
+        # It fails on a full disk. The log still holds everything, and the next write tries again.
+        with suppress(sqlite3.Error):
             self._checkpointer = self._checkpointer or self._connect()
             self._checkpointer.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
-        self.run("ROLLBACK")  # only a transaction that begins after the checkpoint starts the log afresh
+        self.run("ROLLBACK")  # Only a transaction that begins after the checkpoint starts the log afresh.
         self.run("BEGIN IMMEDIATE")
 
     def _log_size(self) -> int:

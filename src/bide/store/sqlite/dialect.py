@@ -60,7 +60,7 @@ class SqliteConnection(Connection):
     def __init__(self, raw: sqlite3.Connection, clock: Clock, notify: Callable[[], None]) -> None:
         self.raw = raw
         self._cursor = raw.cursor()
-        self._cursor.row_factory = None  # a caller's connection may have its own
+        self._cursor.row_factory = None  # A caller's connection may have its own.
         self._clock = clock
         self._notify = notify
 
@@ -77,7 +77,7 @@ class SqliteConnection(Connection):
         if len(rows) > 1:
             self._cursor.executemany(sql, rows[:-1])
         last = self._cursor.execute(sql, rows[-1]).lastrowid or 0
-        return range(last - len(rows) + 1, last + 1)  # there is one writer, so they are consecutive
+        return range(last - len(rows) + 1, last + 1)  # There is one writer, so they are consecutive.
 
     def insert_all(self, sql: str, rows: Sequence[Row]) -> None:
         self._cursor.executemany(sql, rows)
@@ -93,7 +93,7 @@ class SqliteConnection(Connection):
             self._cursor.executemany(f"{sql} WHERE id = ? {test}", [(*values, id, *test_values) for id in ids])
 
     def script(self, sql: str) -> None:
-        statement = ""  # executescript would commit first
+        statement = ""  # The driver's executescript would commit first.
         for piece in sql.split(";"):
             statement += f"{piece};"
             if sqlite3.complete_statement(statement):
@@ -108,10 +108,10 @@ class SqliteConnection(Connection):
         return self._clock.wall()
 
     def exclusive(self) -> None:
-        self.was_exclusive = True  # the write lock already is
+        self.was_exclusive = True  # SQLite's write lock is exclusive already.
 
     def notify(self) -> None:
-        self._notify()  # now, under the write lock: the owner's step then waits for this transaction to end
+        self._notify()  # It is sent under the write lock, so the owner's step waits for this transaction to end.
 
     def in_transaction(self) -> bool:
         return self.raw.in_transaction
@@ -170,6 +170,6 @@ class _HostSql(HostSql):
         return cursor
 
     def close(self) -> None:
-        for cursor in list(self._cursors):  # a half-read one would pin the connection to this snapshot
+        for cursor in list(self._cursors):  # A half-read cursor would pin the connection to this snapshot.
             cursor.close()
         self._raw = None

@@ -12,7 +12,7 @@ assert sys.platform == "win32"
 
 from bide.system.win32 import events, kernel
 
-_MESSAGES = b"wfn"  # those that come together are told in this order: a client waits before it has written
+_MESSAGES = b"wfn"  # Messages that come together are told in this order, since a client waits before it has written.
 
 
 @lru_cache(maxsize=256)
@@ -31,7 +31,8 @@ class Listener:
     def __init__(self, path: str, received: Callable[[bytes], None]) -> None:
         self._path, self._closing = path, events.create(None)
         self._events = [events.create(_name(path, message)) for message in _MESSAGES]
-        os.close(os.open(path, os.O_WRONLY | os.O_CREAT))  # only now, or it could be cleared away as abandoned
+        # The file is made only now, or it could be cleared away as abandoned.
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT))
         self._thread = threading.Thread(target=self._listen, args=(received,), name="bide-listener", daemon=True)
         self._thread.start()
 
@@ -48,7 +49,7 @@ class Listener:
     def close(self) -> None:
         if not self._events:
             return
-        with contextlib.suppress(OSError):  # a virus scanner may have it open; the next owner clears it away
+        with contextlib.suppress(OSError):  # A virus scanner may have it open; the next owner clears it away.
             os.unlink(self._path)
         events.signal(self._closing)
         self._thread.join()

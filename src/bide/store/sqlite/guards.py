@@ -5,7 +5,7 @@ import sys
 
 from bide.system import descriptors
 
-_WAL_MODE = (18, b"\2")  # the offset and the value of a byte in the database's header
+_WAL_MODE = (18, b"\2")  # These are the offset and the value of a byte in the database's header.
 
 
 class Guard:

@@ -16,7 +16,8 @@ WRITTEN, WAITING, FOLLOWING = b"n", b"w", b"f"
 
 def leave_notice(folder: str) -> None:
     """Leave word for the on-demand service. The folder is there only while one is desired."""
-    if not os.access(folder, os.F_OK):  # far cheaper than an exception, and each enqueue with no owner comes here
+    # Looking is far cheaper than an exception, and each enqueue with no owner comes here.
+    if not os.access(folder, os.F_OK):
         return
-    with contextlib.suppress(OSError):  # a notice is a hint, and must not fail the write that it is about
+    with contextlib.suppress(OSError):  # A notice is a hint, and must not fail the write that it is about.
         os.close(os.open(f"{folder}{os.sep}notice", os.O_WRONLY | os.O_CREAT, 0o600))

@@ -12,7 +12,7 @@ if sys.platform == "win32":
     from bide.system.win32.kernel import unlock
 
     def release(descriptor: int) -> None:
-        unlock(descriptor)  # closing frees it too, but in Windows's own time
+        unlock(descriptor)  # Closing frees the lock too, but in Windows's own time.
         descriptors.close(descriptor)
 
 else:
@@ -26,7 +26,8 @@ else:
         return True
 
     def release(descriptor: int) -> None:
-        descriptors.close(descriptor)  # no unlocking: a guardian that shares it may still have children to kill
+        # It is not unlocked, since a guardian that shares it may still have children to kill.
+        descriptors.close(descriptor)
 
 
 __all__ = ["held", "open_file", "release", "take"]

@@ -87,7 +87,7 @@ def close_unused() -> None:
     with _guard, suppress(OSError):
         unused = {identity for identity, file in _files.copy().items() if not file.pins}
         for descriptor in map(int, os.listdir(_DESCRIPTORS)) if unused else ():
-            with suppress(OSError):  # it was closed after the listing
+            with suppress(OSError):  # The descriptor may have been closed since the listing.
                 if not descriptors.is_owned(descriptor):
                     unused.discard(_identity(descriptor))
         for identity in unused:

@@ -27,7 +27,7 @@ def notify(path: str, message: bytes) -> bool:
     try:
         os.write(descriptor, message)
     except BlockingIOError:
-        pass  # it has plenty to read already
+        pass  # The listener has plenty to read already.
     except BrokenPipeError:
         return False
     finally:
@@ -42,7 +42,8 @@ class Listener:
         # Under another name until it has a reader, or it could be cleared away as abandoned.
         self._path, draft = path, os.path.join(os.path.dirname(path), f".{os.urandom(8).hex()}")
         os.mkfifo(draft, stat.S_IRUSR | stat.S_IWUSR)
-        self._descriptor = descriptors.own(os.open(draft, os.O_RDWR))  # as a writer too, so that it never reads the end
+        # It is opened for writing too, so that it never reads the pipe's end.
+        self._descriptor = descriptors.own(os.open(draft, os.O_RDWR))
         os.rename(draft, path)
         self._closed = False
         self._thread = threading.Thread(target=self._listen, args=(received,), name="bide-listener", daemon=True)

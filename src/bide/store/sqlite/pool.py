@@ -69,7 +69,7 @@ class Pool:
 
 _pools: WeakSet[Pool] = WeakSet()
 _forking = threading.local()
-_never_closed: list[OwnConnection] = []  # closing one in the child would end the parent's transaction
+_never_closed: list[OwnConnection] = []  # Closing one of these in the child would end the parent's transaction.
 
 
 def _before_fork() -> None:

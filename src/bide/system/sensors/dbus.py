@@ -89,7 +89,7 @@ class Bus:
         while True:
             for reply in self._receive(deadline - time.monotonic()):
                 if reply.header.fields.get(HeaderFields.reply_serial) != self._serial:
-                    continue  # a late answer to a call that timed out
+                    continue  # This is a late answer to a call that timed out.
                 if reply.header.message_type is MessageType.error:
                     raise BusError(reply.header.fields[HeaderFields.error_name])
                 return tuple(reply.body)

@@ -44,6 +44,6 @@ def _addresses() -> list[IPv4Interface | IPv6Interface]:
         for entry in entries if name in up else ():
             if entry.family == socket.AF_INET:
                 found.append(ip_interface(f"{entry.address}/{entry.netmask or 32}"))
-            elif entry.family == socket.AF_INET6:  # the second half of the address changes daily, for privacy
+            elif entry.family == socket.AF_INET6:  # The second half of the address changes daily, for privacy.
                 found.append(ip_interface(f"{entry.address.partition('%')[0]}/64"))
     return found

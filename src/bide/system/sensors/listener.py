@@ -43,7 +43,7 @@ class Listener:
 
     def close(self) -> None:
         self._closed.set()
-        with contextlib.suppress(OSError):  # closed before
+        with contextlib.suppress(OSError):  # It may have been closed before.
             self._stop_writer.shutdown(socket.SHUT_WR)
         self._stop_writer.close()
         if threading.current_thread() is not self._thread:

@@ -29,7 +29,8 @@ class MacSensor:
         readings: Readings = {}
         for told, read in _READERS:
             if signals & told:
-                with contextlib.suppress(AttributeError, OSError, ValueError):  # a call that this macOS lacks
+                # This version of macOS may lack the call.
+                with contextlib.suppress(AttributeError, OSError, ValueError):
                     readings |= read()
         return only(signals, readings)
 
@@ -38,7 +39,7 @@ class MacSensor:
 
 
 def power_source_readings(providing: str, sources: Iterable[Mapping[str, Any]]) -> Readings:
-    on_mains = providing == "AC Power"  # else "Battery Power" or "UPS Power"
+    on_mains = providing == "AC Power"  # The other values are "Battery Power" and "UPS Power".
     present = [source for source in sources if source.get("Is Present", True)]
     batteries = [source for source in present if source.get("Type") == "InternalBattery"]
     batteries = batteries or [source for source in present if source.get("Type") == "UPS"]
@@ -88,12 +89,12 @@ def _read_reachability() -> Readings:
 
 def _process_info(name: bytes, result: type) -> Any:
     """A property of NSProcessInfo, or None on a macOS too old to have it."""
-    _library(_FOUNDATION)  # registers the class
+    _library(_FOUNDATION)  # Loading the framework registers the class.
     selector = _function(_OBJC, "sel_registerName", c_void_p, c_char_p)
     info_class = _function(_OBJC, "objc_getClass", c_void_p, c_char_p)(b"NSProcessInfo")
     info = _function(_OBJC, "objc_msgSend", c_void_p, c_void_p, c_void_p)(info_class, selector(b"processInfo"))
     ask = _function(_OBJC, "objc_msgSend", c_bool, c_void_p, c_void_p, c_void_p)
-    if not ask(info, selector(b"respondsToSelector:"), selector(name)):  # an unknown selector ends the process
+    if not ask(info, selector(b"respondsToSelector:"), selector(name)):  # An unknown selector ends the process.
         return None
     return _function(_OBJC, "objc_msgSend", result, c_void_p, c_void_p)(info, selector(name))
 

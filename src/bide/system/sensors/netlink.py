@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Set
 from bide.model.device import Signal, Subscription
 from bide.system.sensors.listener import Listener
 
-ROUTE, UEVENT = 0, 15  # protocols
+ROUTE, UEVENT = 0, 15  # These are netlink protocols.
 
 _AF_NETLINK = 16
-_HEADER = struct.Struct("=IHHII")  # length, kind, flags, sequence, port
-_ATTRIBUTE = struct.Struct("=HH")  # length, kind
+_HEADER = struct.Struct("=IHHII")  # It holds the length, kind, flags, sequence and port.
+_ATTRIBUTE = struct.Struct("=HH")  # It holds the length and kind.
 _ERROR, _DONE = 2, 3
 _DUMP_REQUEST = 0x301
 _BUFFER_BYTES = 65536
@@ -76,7 +76,7 @@ def subscribe(
                 except OSError as error:
                     if error.errno != errno.ENOBUFS:
                         raise
-                    relevant = True  # the kernel dropped broadcasts that we were too slow for
+                    relevant = True  # The kernel dropped broadcasts that we were too slow for.
                 if relevant:
                     changed()
 

@@ -32,6 +32,6 @@ def whole_percent(percent: float) -> int:
 
 def network_id(traits: Iterable[str]) -> str:
     """A name for a network that does not show its addresses, since readings are stored and printed."""
-    import hashlib  # loads OpenSSL, which reading the power should not pay for
+    import hashlib  # It loads OpenSSL, which reading the power should not pay for.
 
     return hashlib.sha256("\n".join(sorted(set(traits))).encode(errors="replace")).hexdigest()[:16]

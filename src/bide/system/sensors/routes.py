@@ -16,13 +16,13 @@ _SOURCE = "routing table"
 
 _NEW_LINK, _DELETE_LINK, _GET_LINK, _DELETE_ADDRESS, _NEW_ROUTE, _DELETE_ROUTE, _GET_ROUTE = 16, 17, 18, 21, 24, 25, 26
 # IPv4 routes vanish unannounced along with their link or address, so those are followed too.
-_GROUPS = 0x1 | 0x10 | 0x40 | 0x400  # links, IPv4 addresses, IPv4 routes, IPv6 routes
+_GROUPS = 0x1 | 0x10 | 0x40 | 0x400  # The groups are those of links, IPv4 addresses, IPv4 routes and IPv6 routes.
 
-_LINK = struct.Struct("=4xiI4x")  # index, flags
+_LINK = struct.Struct("=4xiI4x")  # It holds the index and flags.
 _LINK_NAME = 3
 _UP_AND_RUNNING, _LOOPBACK = 0x41, 0x8
 
-_ROUTE = struct.Struct("=BB5xBI")  # family, prefix length, type, flags
+_ROUTE = struct.Struct("=BB5xBI")  # It holds the family, prefix length, type and flags.
 _DESTINATION, _OUTPUT_LINK, _GATEWAY = 1, 4, 5
 _UNICAST = 1
 _DEAD_OR_LINK_DOWN = 0x11
@@ -75,7 +75,7 @@ class RouteSensor:
     def _routes(self) -> list[Route]:
         try:
             routes = _netlink_routes()
-        except OSError:  # sandboxes may forbid netlink
+        except OSError:  # Sandboxes may forbid netlink.
             routes = procfs_routes(self._tables)
         return [route for route in routes if not route.is_automatic]
 
@@ -120,7 +120,7 @@ def _is_usable(link_flags: int) -> bool:
 
 def _netlink_routes() -> list[Route]:
     # Links first: that dump waits for a change in progress, so the routes of a dead link are gone by the next.
-    links = {0: ""}  # a route with several next hops names no link
+    links = {0: ""}  # A route with several next hops names no link.
     for body in netlink.dump(_GET_LINK, bytes(_LINK.size)):
         index, flags = _LINK.unpack_from(body)
         if _is_usable(flags):

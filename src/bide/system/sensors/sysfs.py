@@ -11,7 +11,7 @@ _KERNEL_UEVENTS = 1
 _FIRST_USER_NAMESPACE = ["0", "0", "4294967295"]
 
 _DEGREE = 1000
-_PLAUSIBLE_TRIPS = range(20 * _DEGREE, 200 * _DEGREE)  # unused trip points hold 0, absolute zero or the like
+_PLAUSIBLE_TRIPS = range(20 * _DEGREE, 200 * _DEGREE)  # Unused trip points hold 0, absolute zero or the like.
 # For each kind of trip point, the degrees below it at which "warm", "hot" and "critical" begin. At "passive" the
 # kernel throttles; at "hot" and "critical" it sleeps or shuts down. "active" only starts a fan.
 _MARGINS = {"passive": (10, 0), "hot": (20, 10, 0), "critical": (25, 15, 5)}
@@ -44,9 +44,9 @@ class PowerSupplySensor:
         except OSError:
             return None
         if has_battery:
-            covered -= {Signal.BATTERY}  # many batteries drain without an event
+            covered -= {Signal.BATTERY}  # Many batteries drain without an event.
             if (_text(self._uid_map) or "").split() not in ([], _FIRST_USER_NAMESPACE):
-                return None  # a rootless container can subscribe, but may never be sent an event
+                return None  # A rootless container can subscribe, but may never be sent an event.
         if not covered:
             return None
         return netlink.subscribe(netlink.UEVENT, _KERNEL_UEVENTS, covered, _is_about_power, changed)
@@ -55,7 +55,7 @@ class PowerSupplySensor:
         """The folders of the machine's own batteries, and of its chargers."""
         batteries, chargers = [], []
         for supply in _children(self._supplies):
-            if _text(f"{supply}/scope") == "Device":  # a mouse, a pen, a headset
+            if _text(f"{supply}/scope") == "Device":  # This battery belongs to something like a mouse or a headset.
                 continue
             if _text(f"{supply}/type") not in ("Battery", "UPS"):
                 chargers.append(supply)
@@ -111,7 +111,8 @@ class ThermalSensor:
 
     def __init__(self, sysfs: str | Path = "/sys") -> None:
         self._zones = f"{sysfs}/class/thermal"
-        self._thresholds: dict[str, list[tuple[int, int]]] = {}  # kept, since a laptop has a hundred trip files
+        # They are kept, since a laptop has a hundred trip files.
+        self._thresholds: dict[str, list[tuple[int, int]]] = {}
 
     def read(self, signals: Set[Signal]) -> Mapping[Signal, Reading]:
         if Signal.THERMAL not in signals:
@@ -150,7 +151,7 @@ def _thresholds(zone: str) -> list[tuple[int, int]]:
 def _children(folder: str) -> list[str]:
     try:
         return [f"{folder}/{name}" for name in os.listdir(folder)]
-    except FileNotFoundError:  # the kernel has no driver of this class
+    except FileNotFoundError:  # The kernel has no driver of this class.
         return []
 
 
@@ -158,7 +159,7 @@ def _text(path: str) -> str | None:
     try:
         with open(path, "rb", buffering=0) as file:
             return (file.read(4096) or b"").decode(errors="replace").strip()
-    except OSError:  # drivers fail reads of what they cannot tell
+    except OSError:  # Drivers fail reads of what they cannot tell.
         return None
 
 

@@ -34,10 +34,11 @@ class SystemBusSensor:
                 return None
             try:
                 return bus.get(target, name)
-            except (BusError, TypeError, ValueError):  # absent, or not the reply that the interface promises
+            except (BusError, TypeError, ValueError):
+                # The service is absent, or its reply is not what the interface promises.
                 return None
             except OSError:
-                unresponsive.add(target.service)  # so that a stuck service costs one timeout
+                unresponsive.add(target.service)  # A stuck service then costs only one timeout.
                 return None
 
         with bus:

@@ -46,11 +46,11 @@ class WindowsSensor:
         readings: Readings = {}
         if signals & {*POWER_SIGNALS, Signal.ENERGY_SAVER}:
             status = PowerStatus()
-            if _fill("kernel32", "GetSystemPowerStatus", status):  # a BOOL
+            if _fill("kernel32", "GetSystemPowerStatus", status):  # This call returns a BOOL.
                 readings |= status_readings(status)
         if signals & {Signal.ONLINE, Signal.LOCAL_NETWORK, Signal.NETWORK}:
             hint = ConnectivityHint()
-            if _fill("iphlpapi", "GetNetworkConnectivityHint", hint) == 0:  # an error code
+            if _fill("iphlpapi", "GetNetworkConnectivityHint", hint) == 0:  # This call returns an error code.
                 readings |= hint_readings(hint)
         return only(signals, readings)
 
@@ -93,6 +93,6 @@ def _function(library: str, name: str) -> Callable[[object], int] | None:
     if sys.platform == "win32":
         try:
             function = ctypes.WinDLL(library)[name]
-        except (AttributeError, OSError):  # the connectivity hint came with Windows 10, version 2004
+        except (AttributeError, OSError):  # The connectivity hint came with Windows 10, version 2004.
             return None
     return function

@@ -72,7 +72,7 @@ class Job:
         """`pass_fds` are handles. The process is suspended until it is in the job, so that no child of it escapes."""
         for handle in pass_fds:
             os.set_handle_inheritable(handle, True)
-        if sys.stdout is None:  # under pythonw, a child would get pipes that nobody reads, and fail when it prints
+        if sys.stdout is None:  # Under pythonw, a child would get pipes that nobody reads, and fail when it prints.
             options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, **options}
         startup = subprocess.STARTUPINFO(lpAttributeList={"handle_list": list(pass_fds)})
         shares_console = "stdout" not in options and has_console()
@@ -97,7 +97,7 @@ class Job:
                 return
             # Not the job's count of active processes, which includes a dead one for as long as we hold its handle.
             members, processes = _Members(), []
-            with suppress(OSError):  # it has more than fit, and those are not waited for
+            with suppress(OSError):  # The job may have more processes than fit, and those are not waited for.
                 _query(self._handle, _PROCESS_IDS, ctypes.byref(members), ctypes.sizeof(members), None)
             for pid in members.ids[: members.listed]:
                 with suppress(psutil.Error):

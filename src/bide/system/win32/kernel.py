@@ -40,7 +40,7 @@ _unbiased_time = declare(kernel32.QueryUnbiasedInterruptTime, BOOL, POINTER)
 
 def lock(descriptor: int, wait: bool) -> bool:
     """`msvcrt.locking` cannot wait: it tries once a second, ten times."""
-    overlapped = (ctypes.c_uint64 * 4)()  # offset zero, and no event
+    overlapped = (ctypes.c_uint64 * 4)()  # The structure has offset zero and no event.
     try:
         _lock_file(
             msvcrt.get_osfhandle(descriptor), _EXCLUSIVE | (0 if wait else _FAIL_IMMEDIATELY), 0, 1, 0, overlapped
