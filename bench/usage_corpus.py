@@ -1,6 +1,6 @@
 """Write a seeded corpus of Claude Code and Codex logs whose true usage is known.
 
-    python make_corpus.py OUT --megabytes 1000 --seed 1
+    python bench/usage_corpus.py OUT --megabytes 1000 --seed 1
 
 OUT is laid out as a home directory (.claude/projects, .codex/sessions and
 .codex/archived_sessions). OUT/truth.json holds the totals per source, UTC day
@@ -186,7 +186,7 @@ class ClaudeTranscript:
         early = corpus.rng.randint(1, 9) if corpus.chance(0.3) else output
         message_id, request_id = corpus.ident("msg_"), corpus.ident("req_")
         stamps = [self.clock.tick(3) for _ in blocks]
-        if stamps[0][:10] != stamps[-1][:10]:  # keep the call's day unambiguous
+        if stamps[0][:10] != stamps[-1][:10]:  # This keeps the call's day unambiguous.
             stamps = [stamps[-1]] * len(blocks)
         for block, stamp in zip(blocks, stamps, strict=True):
             usage = self._usage(fresh, write, read, output if block is blocks[-1] else early)
@@ -289,7 +289,7 @@ class CodexRollout:
             "base_instructions": {"text": corpus.text(14_000, 0.1)},
         }
         self.records.append({"timestamp": self.started, "type": "session_meta", "payload": meta})
-        if parent:  # the copy is stamped with the time of the fork
+        if parent:  # The copy is stamped with the time of the fork.
             self.records += [{**record, "timestamp": self.started} for record in parent.records]
             self.total, self.info = parent.total.copy(), parent.info
             self.context = parent.context
@@ -323,7 +323,7 @@ class CodexRollout:
         corpus = self.corpus
         if self.context > CONTEXT_LIMIT:
             self.compact()
-        if corpus.chance(0.35):  # a rate-limit refresh repeats the previous counters
+        if corpus.chance(0.35):  # A rate-limit refresh repeats the previous counters.
             self.token_count()
         call = corpus.ident("call_")
         self.add("response_item", type="reasoning", encrypted_content=corpus.blob(1400))

@@ -194,7 +194,7 @@ def test_the_tables_of_opencode_2(collector, home):
 def test_a_live_database_is_read_through_its_log_and_left_as_it_was(collector, home):
     db = logs.OpenCode(home)
     with closing(sqlite3.connect(db.path)) as agent:
-        agent.execute("SELECT * FROM message").fetchall()  # while it is open, commits stay in the -wal file
+        agent.execute("SELECT * FROM message").fetchall()  # While it is open, commits stay in the -wal file.
         before = db.path.read_bytes()
         db.put(**{f"m{n}": logs.message(n, 1) for n in range(1200)})
         assert collected(collector) == (1200, 1200)

@@ -24,7 +24,7 @@ def test_items_are_cut_out_wherever_a_read_ends(monkeypatch, read, indent):
 
 def test_a_large_gemini_chat_is_never_held_whole(collector, home):
     path = write(logs.chat(home, "session-1.json"), {"messages": [reply("0", 2)]})
-    collector.collect()  # so that imports are not measured
+    collector.collect()  # This keeps imports out of the measurement.
     messages = [reply(str(n), 2) | {"content": "x" * 100_000 + "\ud83d"} for n in range(200)]
     whole = b"\xef\xbb\xbf" + json.dumps({"messages": messages, "sessionId": "named last"}, indent=2).encode()
     write(path, whole[:-50_000])

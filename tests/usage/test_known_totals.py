@@ -22,7 +22,7 @@ def test_files_of_real_agents(collector, home, folder, expected):
         assert [(source.state, source.skipped) for source in collector.collect()] == [("current", [])]
         assert {row.labels["source"]: counts(row) for row in collector.report(None, by=["source"]).rows} == expected
         with collector.app.tables.write() as sql:
-            sql.execute("DELETE FROM usage_files")  # so that the second round reads everything again
+            sql.execute("DELETE FROM usage_files")  # The second round then reads everything again.
 
 
 def test_a_generated_corpus_matches_its_truth_day_by_day(collector, corpus):

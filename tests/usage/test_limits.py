@@ -47,7 +47,7 @@ class Scripted:
 
 @pytest.fixture
 def scripted(simulate, home, monkeypatch):
-    monkeypatch.setattr("bide.usage.reader.lines.READ", 10)  # about a line
+    monkeypatch.setattr("bide.usage.reader.lines.READ", 10)  # That is about a line.
     adapter = Scripted()
     collector = Collector(bide.App("host"), adapters=[adapter])
     adapter.collector, adapter.app, adapter.sim = collector, collector.app, simulate(collector.app)
@@ -80,7 +80,7 @@ def test_an_automatic_round_stops_after_five_minutes_stays_due_and_starts_no_mai
     collector.enable(retention="1d")
     sim.advance("5m5s")
     done = calls(collector)
-    assert 590 <= done <= 610  # two at a time
+    assert 590 <= done <= 610  # Two sources are read at a time.
     sim.advance("4m")
     assert calls(collector) == done
     assert "behind" in {source.state for source in collector.sources()}

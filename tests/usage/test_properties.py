@@ -48,7 +48,7 @@ def tangled_logs(home, rng):
         files[logs.transcript(home, name)] = b""
     for sighting in sightings:
         files[logs.transcript(home, rng.choice("abc"))] += logs.text(sighting, logs.prompt(rng.randrange(300)))
-    for number in range(6):  # migrated forks, each of which names only its parent
+    for number in range(6):  # These are migrated forks, each of which names only its parent.
         parent, history, total = rng.choice(lineage[-2:]) if lineage else (None, [], 0)
         history = [{**event, "timestamp": instant()} for event in history]
         for id, output in (call() for _ in range(rng.randint(1, 3))):
@@ -139,7 +139,7 @@ def test_sigkill_at_any_point(collector, corpus, seed, where):
         with subprocess.Popen([sys.executable, "-c", EAGER, where], stdout=subprocess.PIPE) as process:
             for _ in range(rng.randint(1, 2)):
                 process.stdout.readline()
-            time.sleep(rng.choice((0, rng.random() * 0.02)))  # where it dies is the thing being varied
+            time.sleep(rng.choice((0, rng.random() * 0.02)))  # This varies the point at which it dies.
             for victim in (*psutil.Process(process.pid).children(recursive=True), process):
                 with suppress(ProcessLookupError):
                     os.kill(victim.pid, signal.SIGKILL)
