@@ -39,7 +39,11 @@ class CatchUpPolicy(Policy):
     def holds(self, db: Connection, job: JobRecord, lane: Lane, facts: Facts) -> Iterator[Reason]:
         if lane.origin is not Origin.TRIGGER or not lane.head or not _is_calendar_command(job.spec):
             return
-        run, first_missed = history.run(db, lane.head), _first_time(db, lane.head)
+        # The lane's head is only a bound, once the run before it has been claimed in this step.
+        run = next((run for run in history.newest(db, [job.id], [State.READY], 2) if run.id == lane.head), None)
+        if run is None:
+            return
+        first_missed = _first_time(db, run.id)
         caught_up_at = to_millis(run.created_at)
         if run.attempts or first_missed is None or caught_up_at - first_missed <= schedule.ON_TIME:
             return
