@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from bide.api import alerts, declarations, webhooks
+from bide.api.async_forms import async_form
 from bide.api.declarations import FunctionOptions
 from bide.api.device import Device
 from bide.api.job import Job
@@ -32,6 +33,7 @@ from bide.model.views import Arrivals, Counters, Explanation, QueueInfo, RunInfo
 from bide.runtime import overview
 from bide.runtime import queues as queue_states
 from bide.runtime.client import Runtime
+from bide.runtime.host_database import HostDatabase
 from bide.runtime.location import valid_tenant
 from bide.runtime.owners import EVERY_QUEUE, OwnerControl, Running, Served
 from bide.runtime.status import Explainer
@@ -66,7 +68,7 @@ class App:
         name: str,
         *,
         data_dir: str | os.PathLike[str] | None = None,
-        store: str | None = None,
+        store: str | HostDatabase | None = None,
         tenant: str | None = None,
         coordinator: str | None = None,
         concurrency: int | None = None,
@@ -92,7 +94,10 @@ class App:
         self.name = name
         self._runtime = Runtime(name, limits, sensors, coordinator)
         self._runtime.tenant = tenant and valid_tenant(tenant)
-        self._runtime.place(data_dir, store)
+        if isinstance(store, HostDatabase) and data_dir is None:
+            self._runtime.database = store
+        else:
+            self._runtime.place(data_dir, None if store is None else str(store))
         self._runtime.workers = instance_of(workers, Workers, "workers", "bide.Workers(processes=2)") or Workers()
         self._control = self._owning = OwnerControl(self._runtime)
         self._workflows: dict[str, Workflow] = {}
@@ -198,9 +203,9 @@ class App:
         self._runtime.hooks.lifespans.append(as_hook(lifespan, "lifespan"))
         return lifespan
 
-    def workflow(self, name: str, **options: Unpack[JobOptions]) -> Workflow:
+    def workflow(self, name: str, *, renamed_from: str | None = None, **options: Unpack[JobOptions]) -> Workflow:
         """Declare a workflow, and add its steps to what this returns. Its settings say when a run of it may begin."""
-        workflow = declarations.workflow(self._control, name, options)
+        workflow = declarations.workflow(self._control, name, renamed_from, options)
         self._workflows[workflow.name] = workflow
         return workflow
 
@@ -422,7 +427,7 @@ class App:
 
     def follow(self, changed: Callable[[], None]) -> Callable[[], None]:
         """Call `changed`, from another thread, when jobs, runs or owners may have changed. Returns how to stop."""
-        return self._runtime.store.follow(changed)
+        return self._runtime.followers.follow(changed)
 
     def check_store(self) -> list[str]:
         """What is wrong with the store, if anything. It reads all of it."""
@@ -432,6 +437,34 @@ class App:
         """The store's time. To judge what is old enough to delete, use the `trusted` one, which lags a clock's leap."""
         with self._runtime.store.read() as db:
             return to_datetime(trusted_time(meta.timeline(db), db.now()) if trusted else db.now())
+
+    queues_async = async_form(queues)
+    migrate_async = async_form(migrate)
+    add_async = async_form(add)
+    get_async = async_form(get)
+    remove_async = async_form(remove)
+    rename_async = async_form(rename)
+    pause_async = async_form(pause)
+    resume_async = async_form(resume)
+    approve_async = async_form(approve)
+    export_bundle_async = async_form(export_bundle)
+    import_bundle_async = async_form(import_bundle)
+    recover_async = async_form(recover)
+    emit_async = async_form(emit)
+    notify_on_desktop_async = async_form(notify_on_desktop)
+    run_async = async_form(run)
+    runs_async = async_form(runs)
+    definitions_async = async_form(definitions)
+    status_async = async_form(status)
+    why_async = async_form(why)
+    upcoming_async = async_form(upcoming)
+    counters_async = async_form(counters)
+    check_store_async = async_form(check_store)
+    time_async = async_form(time)
+    backup_async = async_form(backup)
+    restore_async = async_form(restore)
+    drain_async = async_form(drain, waits=True)
+    finish_async = async_form(finish, waits=True)
 
 
 def _concurrency(given: int | None) -> int | None:

@@ -39,6 +39,7 @@ _WORKFLOW_SETTINGS = {
 
 class _CodeOptions(TypedDict, total=False):
     name: str
+    renamed_from: str
     version: int
     migrate: Mapping[int, Migration]
     reconcile: Callable[..., Any]
@@ -72,9 +73,18 @@ def declare(control: OwnerControl, function: Callable[..., Any], given: Function
     options = dict[str, Any](given)
     name = valid_name(options.pop("name", None) or getattr(function, "__name__", ""), "job")
     template, reconcile = options.pop("template", False), options.pop("reconcile", None)
+    old_name = options.pop("renamed_from", None)
     code = {key: options.pop(key) for key in _CodeOptions.__annotations__ if key in options}
     reconciler = f"{name}.reconcile" if reconcile else None
-    spec = JobSpec(name, name, declared=True, version=code.get("version", 1), reconciler=reconciler, **options)
+    spec = JobSpec(
+        name,
+        name,
+        declared=True,
+        version=code.get("version", 1),
+        reconciler=reconciler,
+        renamed_from=old_name,
+        **options,
+    )
     handler = Handler(name, function, runtime, **code)
     spec = _with_partition_checked(spec, handler)
     if required := handler.signature.required:
@@ -83,6 +93,8 @@ def declare(control: OwnerControl, function: Callable[..., Any], given: Function
         spec = spec.replace(payload="")
     if reconcile:
         _declare_reconciler(runtime, spec, handler.signature, reconcile, code)
+    if spec.renamed_from:
+        runtime.registry.keep_old_name(spec.renamed_from, handler)
     runtime.registry.declare(handler, None if template else spec)
     for session in control.sessions.copy():
         session.notify()
@@ -120,6 +132,7 @@ def _declare_reconciler(
 
     name, function = str(spec.reconciler), awaiting if inspect.iscoroutinefunction(reconcile) else plain
     shared = {key: getattr(spec, key) for key in ("version", "when", "retry", "timeout", "isolation", "group", "queue")}
+    shared["renamed_from"] = spec.renamed_from and f"{spec.renamed_from}.reconcile"
     handler = Handler(name, function, runtime, **code)
     its = handler.signature
     for misfit in set(takes.names).difference(its.names) | set(its.required).difference(takes.required):
@@ -145,7 +158,13 @@ def add(
             raise InvalidInput("Bide cannot route a command's traffic: only a function that uses ctx.http is routed")
         spec, device = JobSpec(name, work, **options), runtime.device if runtime.store.shared else None
     elif isinstance(work, Job) and (handler := work.handler):
-        changes = {"name": name, "declared": False, "payload": handler.signature.encode((), args), **options}
+        changes = {
+            "name": name,
+            "declared": False,
+            "renamed_from": None,
+            "payload": handler.signature.encode((), args),
+            **options,
+        }
         spec = work.spec.replace(**{"on": None if work.name in runtime.registry.declared else work.spec.on, **changes})
     else:
         raise InvalidInput("add takes a bide.Command, or a job of this app together with its args")
@@ -195,11 +214,11 @@ def _refuse_other_sizes(db: Connection, spec: JobSpec) -> None:
             raise Conflict(f"job {other.spec.name!r} has {theirs!r}, and this one {ours!r}: give both the same")
 
 
-def workflow(control: OwnerControl, name: str, options: JobOptions) -> Workflow:
+def workflow(control: OwnerControl, name: str, renamed_from: str | None, options: JobOptions) -> Workflow:
     refuse_unknown(options, JobOptions.__annotations__)
     for setting in options.keys() - _WORKFLOW_SETTINGS:
         raise InvalidInput(f"{setting} is a setting of each step's job, not of the workflow {name!r}")
-    return Workflow(control, JobSpec(name, Graph(), declared=True, **options))
+    return Workflow(control, JobSpec(name, Graph(), declared=True, renamed_from=renamed_from, **options))
 
 
 def approve(runtime: Runtime, name: str) -> None:

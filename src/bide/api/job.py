@@ -1,10 +1,11 @@
 """A job, in the hands of the code that enqueues it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from itertools import islice
 from typing import Any, Generic, Literal, ParamSpec, TypeVar
 
+from bide.api.async_forms import async_form
 from bide.api.run import Run
 from bide.engine.triggers import NEXT_RUN
 from bide.execution.context import Context
@@ -18,10 +19,13 @@ from bide.model.views import JobInfo
 from bide.model.work import NewRun
 from bide.runtime.owners import OwnerControl
 from bide.runtime.status import Explainer
+from bide.store.callers import caller_of, is_async
 from bide.store.history import USER_UNIQUE
+from bide.system.relay import Wait, relay
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
 _LONGEST_UNIQUE = 500
 
 
@@ -32,18 +36,19 @@ class Enqueuer(Generic[P, R]):
         self, control: OwnerControl, job: "Job[P, R]", options: Mapping[str, Any], connection: object = None
     ) -> None:
         self._control, self._job, self._options, self._connection = control, job, options, connection
+        self._runtime = control.runtime
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
         """Store a run. Once this has returned, the run survives a crash."""
         run = self._run_with(args, kwargs)
-        (id,), admission = self._control.runtime.admit(self._job.spec, (run,), self._connection)
+        (id,), admission = self._runtime.admit(self._job.spec, (run,), self._connection)
         return Run(self._control, id, admission)
 
     def enqueue_many(self, arguments: Iterable[Mapping[str, Any]]) -> list[Run[R]]:
         """Store a run for each mapping of arguments, in one transaction: all of them, or none."""
         if "unique" in self._options:
             raise InvalidInput("runs with one unique name would merge into one: enqueue each with its own")
-        spec, runtime, runs = self._job.spec, self._control.runtime, []
+        spec, runtime, runs = self._job.spec, self._runtime, []
         for given in islice(arguments, runtime.limits.max_pending + 1):  # any more could only be refused
             if not isinstance(given, Mapping):
                 raise InvalidInput(f"enqueue_many takes a mapping of arguments for each run, not {given!r:.50}")
@@ -52,6 +57,24 @@ class Enqueuer(Generic[P, R]):
             return []
         ids, admission = runtime.admit(spec, runs, self._connection)
         return [Run(self._control, id, admission) for id in ids]
+
+    async def enqueue_async(self, /, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
+        """`enqueue`, without blocking the event loop. It is the form for an async connection."""
+        return await self._offload(lambda enqueuer: enqueuer.enqueue(*args, **kwargs))
+
+    async def enqueue_many_async(self, arguments: Iterable[Mapping[str, Any]]) -> list[Run[R]]:
+        """`enqueue_many`, without blocking the event loop."""
+        listed = list(islice(arguments, self._runtime.limits.max_pending + 1))  # A generator is the loop's to run.
+        return await self._offload(lambda enqueuer: enqueuer.enqueue_many(listed))
+
+    async def _offload(self, call: Callable[["Enqueuer[P, R]"], T]) -> T:
+        if not is_async(self._connection):
+            return await self._runtime.offload(lambda: call(self))
+
+        def joined(wait: Wait) -> T:
+            return call(Enqueuer(self._control, self._job, self._options, caller_of(self._connection, wait)))
+
+        return await relay(joined)
 
     def child_run(self, /, *args: P.args, **kwargs: P.kwargs) -> NewRun:
         """What `ctx.enqueue` stores for these arguments."""
@@ -135,12 +158,12 @@ class Job(Enqueuer[P, R]):
             raise InvalidInput(f"{spec.name} needs arguments, so it can only be enqueued from Python")
         origin, priority = Origin.FORCED if force else Origin.MANUAL, min(spec.rank, Priority.INTERACTIVE)
         run = NewRun(spec.name, spec.payload, spec.version, priority, origin, unique=NEXT_RUN)
-        (id,), admission = self._control.runtime.admit(spec, (run,))
+        (id,), admission = self._runtime.admit(spec, (run,))
         return Run(self._control, id, admission)
 
     def force(self) -> list[Run[R]]:
         """Let the job's due runs start that wait for a condition, the device policy or a breaker. Returns them."""
-        return [Run(self._control, id) for id in Explainer(self._control.runtime).force(self.name)]
+        return [Run(self._control, id) for id in Explainer(self._runtime).force(self.name)]
 
     def encode_arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
         """The payload that a run with these arguments would be stored with."""
@@ -156,7 +179,11 @@ class Job(Enqueuer[P, R]):
         raise Conflict(f"{spec.name} takes arguments, which only a process with its code can check and give")
 
     def info(self) -> JobInfo:
-        return Explainer(self._control.runtime).info(self.name)
+        return Explainer(self._runtime).info(self.name)
+
+    now_async = async_form(now)
+    force_async = async_form(force)
+    info_async = async_form(info)
 
 
 def _length(given: DurationLike | None, what: str, least: Millis) -> Millis | None:

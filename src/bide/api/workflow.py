@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from bide.api.async_forms import async_form
 from bide.api.job import Job
 from bide.api.run import Run
 from bide.execution.payloads import Signature, to_json
@@ -74,9 +75,11 @@ class Workflow(Job[..., dict[str, Any]]):
         self._control.runtime.registry.declare_workflow(self.spec, new=False)
         return step
 
-    def start(self, **arguments: Any) -> Run[dict[str, Any]]:
+    def start(self, /, **arguments: Any) -> Run[dict[str, Any]]:
         """Store a run of the workflow. Each step is given those of the arguments that its function takes."""
         return self.enqueue(**arguments)
+
+    start_async = async_form(start)
 
     @property
     def _graph(self) -> Graph:

@@ -3,15 +3,15 @@
 import os
 import random
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 from weakref import WeakSet
 
 from bide.engine.admission import Admitter
-from bide.engine.definitions import define, define_missing
+from bide.engine.definitions import define, define_missing, superseded
 from bide.engine.ports import Limits
 from bide.execution.middleware import Hooks
 from bide.execution.route import AnonymousRouteSensor
@@ -24,22 +24,29 @@ from bide.model.device import Sensor
 from bide.model.errors import Conflict, InvalidInput, NotFound, StoreError
 from bide.model.limits import Workers
 from bide.model.settings import Settings
-from bide.model.spec import JobSpec
+from bide.model.spec import DEFAULT_QUEUE, JobSpec
 from bide.model.units import Millis
 from bide.model.work import NewRun
 from bide.rules import authority
 from bide.rules.admission import Admission
 from bide.runtime import location
+from bide.runtime.followers import Followers
+from bide.runtime.host_database import HostDatabase
+from bide.runtime.offload import StoreThreads
 from bide.runtime.policies import new_policies
 from bide.runtime.registry import Registry
 from bide.store import jobs, meta, schema
-from bide.store.base import Connection, Store
+from bide.store.base import Arrival, Connection, Store
+from bide.store.callers import Caller, caller_of
 from bide.store.meta import OwnerRecord
 from bide.system.clock import SystemClock
 from bide.system.readings import Readings
 
 if TYPE_CHECKING:
     from bide.store.postgres.elections import Elections
+
+
+T = TypeVar("T")
 
 
 class _RollBack(Exception):
@@ -68,6 +75,11 @@ class Runtime:
         self.host_lifespan: Millis | None = None  # where the app itself is what the system starts, as on Android
         self.own_sensors = tuple(sensors)
         self.system_sensors: Sequence[Sensor] | None = None
+        self.database: HostDatabase | None = None
+        self.instead_of_joining: Callable[[Caller, Sequence[int]], None] | None = None
+        """In a test, runs go to a stand-in store, and this is told of the transaction that they would have joined."""
+        self._threads = StoreThreads()
+        self._followers: Followers | None = None
         self._opening = threading.RLock()
         self._store: Store | None = None
         self.place(None, None)
@@ -90,9 +102,13 @@ class Runtime:
     def place(self, data_dir: str | os.PathLike[str] | None, store: str | None) -> None:
         if data_dir is not None and store is not None:
             raise InvalidInput("give either a data directory or a store, not both")
-        self.close()
         self.placed_at = None if data_dir is store is None else location.store_url(self.name, data_dir, store)
+        self._forget_store()
+
+    def _forget_store(self) -> None:
+        self.close()
         self._store = None
+        self._databases_address: str | None = None
         self.forget_contents()
 
     def forget_contents(self) -> None:
@@ -105,18 +121,62 @@ class Runtime:
 
     @property
     def url(self) -> str:
+        if self.placed_at is None and self.database:
+            return location.store_url(self.name, None, self.database.address())
         if self.placed_at is None:  # as late as this, so that BIDE_HOME can be set after the app's module is imported
             self.placed_at = location.store_url(self.name, None, None)
         return self.placed_at
 
     @property
     def store(self) -> Store:
-        if self._store is None:
+        database = self.database if self.placed_at is None else None
+        address = database.address() if database else None
+        store = self._store
+        if store is None or address != self._databases_address:
             with self._opening:
-                self._store = self._store or location.open_store(
+                if self._store and address != self._databases_address:
+                    self._forget_store()
+                store = self._store or location.open_store(
                     self.url, self.name, self.clock, self.limits.lease, self.tenant
                 )
-        return self._store
+                store.keeps_connections = database is None or database.keeps_connections()
+                self._store, self._databases_address = store, address
+        return store
+
+    @property
+    def followers(self) -> Followers:
+        store = self.store
+        with self._opening:
+            if self._followers is None or self._followers.store is not store or self._followers.pid != os.getpid():
+                self._followers = Followers(store)
+            return self._followers
+
+    async def offload(self, function: Callable[[], T]) -> T:
+        """Make a short call on the store for async code."""
+        offloaded = self.database.offload(function) if self.database else None
+        return await (offloaded or self._threads.call(function))
+
+    def in_hosts_transaction(self) -> bool:
+        """Whether the calling code has a transaction open on the database that is the store."""
+        return self.database is not None and self.instead_of_joining is None and self.database.in_transaction()
+
+    def holds_write_lock(self) -> bool:
+        """Whether that transaction keeps every other connection from writing, and so every owner from working."""
+        return self._hosts_connection() is not None and not self.store.shared
+
+    def _hosts_connection(self) -> object | None:
+        database = self.database
+        return database.connection() if database and self.in_hosts_transaction() and database.holds_store() else None
+
+    def read_runs(self) -> AbstractContextManager[Connection]:
+        """A look at runs, which also sees those that the calling code has enqueued and not yet committed."""
+        connection = self._hosts_connection()
+        return self.store.read() if connection is None else self.store.joined(caller_of(connection), "read")
+
+    def _writing(self) -> AbstractContextManager[Connection]:
+        if self.holds_write_lock():
+            return self.store.joined(caller_of(self._hosts_connection()), "write")
+        return self.store.write()
 
     def close(self) -> None:
         if self._store is not None:
@@ -212,7 +272,7 @@ class Runtime:
         if not declared or self._found_in_store is declared or self.importing:
             return False
         self.require_own(db)
-        if declared.keys() - jobs.names(db):
+        if declared.keys() - jobs.names(db) - superseded(db, declared).keys():
             return True
         self._found_in_store = declared
         return False
@@ -220,14 +280,14 @@ class Runtime:
     @contextmanager
     def _preview(self) -> Iterator[Connection]:
         """A transaction that is always rolled back, so that looking at the store changes nothing."""
-        with suppress(_RollBack), self.store.write() as db:
+        with suppress(_RollBack), self._writing() as db:
             yield db
             raise _RollBack
 
     def write(self) -> AbstractContextManager[Connection]:
         self.refuse_while_importing()
         self.store_declarations()
-        return self.store.write()
+        return self._writing()
 
     @contextmanager
     def authority(self) -> Iterator[Connection]:
@@ -255,19 +315,23 @@ class Runtime:
         if self.registry.table_scripts and not self.importing:
             self.migrate_tables(asked=False)
         declared = self.registry.declared
+        store = self.store  # It comes first, since a store that has moved has none of the old one's jobs.
         if not declared or self._in_store is declared or self.importing:
             return
-        with self.store.read() as db:
+        with store.read() as db:
             self.require_own(db)
             stored = {job.spec.name: job.spec for job in jobs.current(db)}
             owned = bool(self.owners(db))
+            stored |= {name: declared[name] for name in superseded(db, declared)}
         if behind := [
             spec for name, spec in declared.items() if (name not in stored if owned else stored.get(name) != spec)
         ]:
-            with self.store.write() as db:
+            with self._writing() as db:
                 for spec in behind:
                     define(db, spec, db.now(), self.random)
                 db.notify()
+            if self.holds_write_lock():
+                return  # The caller may yet roll them back.
         self._in_store = declared
 
     def owners(self, db: Connection) -> list[OwnerRecord]:
@@ -298,12 +362,28 @@ class Runtime:
     ) -> tuple[Sequence[int], Admission]:
         self.refuse_while_importing()
         with self.hooks.enqueueing(runs):
-            return self._admit(spec, runs, connection)
+            if connection is None and self.database is None:
+                return self._admit(spec, runs, None)
+            if self.instead_of_joining is None:
+                connection = self._hosts_connection() if connection is None else connection
+                return self._admit(spec, runs, None if connection is None else caller_of(connection))
+            if connection is None and self.database and self.database.in_transaction():
+                connection = self.database.connection()
+            caller = None if connection is None else caller_of(connection)
+            ids, admission = self._admit(spec, runs, None)
+            if caller is not None and admission is not Admission.COALESCE:
+                self.instead_of_joining(caller, ids)
+            return ids, admission
 
-    def _admit(self, spec: JobSpec, runs: Sequence[NewRun], connection: object) -> tuple[Sequence[int], Admission]:
-        if connection is not None and self.store.shared:
-            self.store_declarations()  # not in the caller's transaction, where it would hold up every owner
-        with self.store.write() if connection is None else self.store.joined(connection) as db:
+    def _admit(self, spec: JobSpec, runs: Sequence[NewRun], caller: Caller | None) -> tuple[Sequence[int], Admission]:
+        store = self.store
+        if caller is not None and store.shared:
+            self.store_declarations()  # In the caller's transaction, this would hold up every owner.
+        is_plain = len(runs) == 1 and runs[0].unique is None and isinstance(spec.handler, str)
+        with store.write() if caller is None else store.joined(caller, "insert" if is_plain else "write") as db:
+            queue = runs[0].queue or spec.queue or DEFAULT_QUEUE
+            if is_plain:
+                db.expect_arrival(queue, str(spec.handler))
             if self._stored_name != self.name and self.registry.declares(spec.name):
                 self.require_own(db)
             now = db.now()
@@ -316,5 +396,8 @@ class Runtime:
                     raise
                 define_missing(db, self.registry.declared.values(), now, self.random)
                 admitted = self.admitter.admit(db, spec, runs, now)
-            db.notify()
+            if is_plain:
+                db.notify_one(Arrival(admitted[0][0], queue, str(spec.handler)))
+            else:
+                db.notify()
         return admitted

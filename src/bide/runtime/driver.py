@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeVar
 from weakref import WeakSet
 
 from bide.engine.owner import Goal, Notify, Owner
@@ -14,16 +14,21 @@ from bide.model.errors import Conflict
 from bide.model.limits import Workers
 from bide.model.units import Millis
 from bide.runtime.client import Runtime
+from bide.runtime.offload import AsyncCaller, async_caller
 from bide.runtime.runners import AppRunner
 from bide.runtime.wiring import surroundings
 from bide.store.base import Ownership
 from bide.system import greenlets
 from bide.system.clock import watch_clock
 from bide.system.interruptible import InterruptibleEvent
+from bide.system.relay import Wait, relay
 from bide.system.watch import FileWatcher
 
 if TYPE_CHECKING:
     import asyncio
+
+
+T = TypeVar("T")
 
 
 class Session(Protocol):
@@ -52,7 +57,14 @@ class Driver(Protocol):
     def follow(self, reached: Callable[[], bool], timeout: Millis | None) -> bool:
         """As a client, wait until `reached`, which is asked after each change. False if the time ran out."""
 
-    async def follow_async(self, reached: Callable[[], bool], timeout: Millis | None) -> bool: ...
+    async def follow_async(self, reached: Callable[[], bool], timeout: Millis | None) -> bool:
+        return await self.call_waiting(lambda: self.follow(reached, timeout))
+
+    async def await_run(self, run: int, timeout: Millis | None) -> bool:
+        """Wait until the run is no longer active. False if the time ran out."""
+
+    async def call_waiting(self, function: Callable[[], T]) -> T:
+        """For async code: call a function that waits through this driver."""
 
 
 class RealDriver:
@@ -103,9 +115,11 @@ class RealDriver:
         if reached():
             return True
         changed, began = InterruptibleEvent(), time.monotonic()
-        stop_following = self._runtime.store.follow(changed.set)
+        if caller := async_caller.get():
+            caller.when_cancelled(changed.set)
+        stop_following = self._runtime.followers.follow(changed.set)
         try:
-            while not reached():
+            while not (caller and caller.cancelled) and not reached():
                 left = None if timeout is None else timeout / 1000 - (time.monotonic() - began)
                 if left is not None and left <= 0:
                     return False
@@ -116,24 +130,39 @@ class RealDriver:
         return True
 
     async def follow_async(self, reached: Callable[[], bool], timeout: Millis | None) -> bool:
+        return await self.call_waiting(lambda: self.follow(reached, timeout))
+
+    async def await_run(self, run: int, timeout: Millis | None) -> bool:
         import asyncio
 
-        loop, changed = asyncio.get_running_loop(), asyncio.Event()
+        loop, outcomes = asyncio.get_running_loop(), asyncio.Queue[Exception | None]()
 
-        def note() -> None:
-            loop.call_soon_threadsafe(changed.set)
+        def ended(error: Exception | None) -> None:
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(outcomes.put_nowait, error)
 
-        stop_following = self._runtime.store.follow(note)
+        stop_waiting = self._runtime.followers.await_run(run, ended)
         try:
             async with asyncio.timeout(None if timeout is None else timeout / 1000):
-                while not reached():
-                    await changed.wait()
-                    changed.clear()
+                error = await outcomes.get()
         except TimeoutError:
             return False
         finally:
-            stop_following()
+            stop_waiting()
+        if error:
+            raise error
         return True
+
+    async def call_waiting(self, function: Callable[[], T]) -> T:
+        import asyncio
+
+        caller = AsyncCaller(asyncio.get_running_loop())
+
+        def call(_: Wait) -> T:
+            async_caller.set(caller)
+            return function()
+
+        return await relay(call, caller.cancel)
 
 
 def see_out(session: Session, grace: Millis | None, seconds: float | None = None) -> bool:

@@ -1,7 +1,7 @@
 """The ways in which an app becomes an owner: for a while, until it is idle, or just for some runs."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from bide.engine.ports import Purpose
 from bide.engine.requests import DRAIN
@@ -11,6 +11,7 @@ from bide.model.states import ACTIVE, State
 from bide.model.units import SECOND, Millis
 from bide.model.views import RunInfo
 from bide.runtime.client import Runtime
+from bide.runtime.offload import async_caller
 from bide.runtime.status import Explainer
 from bide.store import flows, history, meta
 from bide.store.base import Connection
@@ -19,9 +20,11 @@ from bide.system import greenlets
 if TYPE_CHECKING:
     import asyncio
 
+    from bide.engine.owner import Goal
     from bide.engine.step import Step
     from bide.runtime.driver import Driver, Session
 
+T = TypeVar("T")
 _REQUEST_PATIENCE = 30 * SECOND
 Served = Mapping[str, int | None]
 """The queues that an owner serves, each with its limit if it has one."""
@@ -61,9 +64,36 @@ class OwnerControl:
                 raise  # an owner that has come to stay waits for the store
         return Purpose(None if only is None else frozenset(only), draining, self.runtime.import_path, queues=queues)
 
+    async def offload_wait(self, function: Callable[[], T]) -> T:
+        """For async code: make a call that waits for an owner, or is one."""
+        return await self.driver.call_waiting(function)
+
+    def _start(
+        self,
+        grace: Millis | None,
+        purpose: Purpose,
+        goal: "Goal",
+        workers: bool | Workers,
+        concurrency: int | None = None,
+    ) -> "Session":
+        """For an async caller, the owner has that caller's loop, and stops with `grace` if it is cancelled."""
+        caller = async_caller.get()
+        session = self.driver.start(purpose, goal, workers, concurrency, caller.loop if caller else None)
+        if caller:
+            caller.when_cancelled(lambda: session.stop(grace))
+        return session
+
+    def _refuse_in_transaction(self) -> None:
+        if self.runtime.in_hosts_transaction():
+            raise Conflict(
+                "jobs cannot be run from inside a transaction, since they would not see what it has stored: "
+                "do this after it has ended or, in a test, use bide.testing.Harness"
+            )
+
     def drain(self, workers: bool | Workers, concurrency: int | None, grace: Millis | None, queues: Served) -> None:
         from bide.runtime.driver import see_out
 
+        self._refuse_in_transaction()
         runtime, request = self.runtime, list[int]()
 
         def idle(step: "Step | None") -> bool:
@@ -76,7 +106,7 @@ class OwnerControl:
             with runtime.store.read() as db:
                 return not meta.has_request(db, request[0])
 
-        see_out(self.driver.start(self.purpose(draining=True, queues=queues), idle, workers, concurrency), grace)
+        see_out(self._start(grace, self.purpose(draining=True, queues=queues), idle, workers, concurrency), grace)
 
     def finish(
         self,
@@ -86,6 +116,7 @@ class OwnerControl:
         wait_for_retries: bool,
         on_change: Callable[[list[RunInfo]], None] | None,
     ) -> list[RunInfo]:
+        self._refuse_in_transaction()
         runtime, explainer, seen = self.runtime, Explainer(self.runtime), list[RunInfo]()
         runtime.store_declarations()
         with runtime.read() as db:
@@ -133,6 +164,8 @@ class OwnerControl:
     def see_done(self, done: Callable[[Connection], bool]) -> bool:
         """Wait until an owner has acted on what was just stored, and be that owner if there is none."""
         runtime = self.runtime
+        if runtime.holds_write_lock():  # No owner can act until the caller has committed.
+            return False
 
         def reached(step: "Step | None" = None) -> bool:
             with runtime.read() as db:
@@ -159,7 +192,7 @@ class OwnerControl:
 
         if not own:
             return self.driver.follow(goal, timeout)
-        session = self.driver.start(self.purpose(only=runs), goal, workers)
+        session = self._start(0, self.purpose(only=runs), goal, workers)
         return see_out(session, 0, None if timeout is None else timeout / 1000)
 
 

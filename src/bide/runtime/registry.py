@@ -37,6 +37,14 @@ class Registry:
                 self._declared[spec.name] = spec
             self._snapshot = None
 
+    def keep_old_name(self, old: str, handler: Handler) -> None:
+        """Jobs that were added from the function name it as it was then called."""
+        known = self.handlers.get(old)
+        if old in self._declared or (known and known.name != handler.name):
+            raise InvalidInput(f"{handler.name} is renamed from {old!r}, which is still a job's name: drop one of them")
+        with self._changing:
+            self.handlers[old] = handler
+
     def check_scope(self, spec: JobSpec) -> None:
         if spec.scope == "any_device" and not self._has_coordinator:
             raise InvalidInput(f"{spec.name} is for any device, so the app needs coordinator='postgresql://...'")

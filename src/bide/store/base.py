@@ -8,19 +8,22 @@ others update the rows, but not delete them or lock them in those two ways.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 
 from bide.model.units import Millis
 
 if TYPE_CHECKING:
+    from bide.store.callers import Caller
     from bide.store.meta import OwnerRecord
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
 Query = tuple[str, Row]
 Ahead = Callable[["Connection"], Sequence[Query]]
+Access = Literal["read", "insert", "write"]
+"""What is done in a caller's transaction. An "insert" adds one run, and so needs no savepoint."""
 Stop = Callable[[], None]
 _encode = msgspec.json.Encoder().encode
 
@@ -98,6 +101,9 @@ class Connection(ABC):
     @abstractmethod
     def for_host(self, deadline: Millis | None, read_only: bool = False) -> AbstractContextManager["HostSql"]:
         """The host's access to its own tables. It cannot end the transaction."""
+
+    def expect_arrival(self, queue: str, handler: str) -> None:  # noqa: B027
+        """The next run to be inserted will be given to `notify_one`, so a server may be told of it at once."""
 
     def notify_one(self, arrival: Arrival) -> None:
         """The same, where one owner that serves the run is enough."""
@@ -197,6 +203,8 @@ class Store(ABC):
     on_notify: Callable[[], None] | None = None
     """Called in each transaction of this process that notifies, for a system that must be asked to start an owner."""
     shared = False
+    keeps_connections = True
+    """Whether idle connections to a server are kept for the next transaction."""
 
     @abstractmethod
     def migrate(self) -> None:
@@ -222,7 +230,7 @@ class Store(ABC):
         """
 
     @abstractmethod
-    def joined(self, connection: object) -> AbstractContextManager[Connection]:
+    def joined(self, caller: "Caller", access: Access) -> AbstractContextManager[Connection]:
         """The caller's own transaction, which the caller commits."""
 
     @abstractmethod

@@ -43,6 +43,10 @@ class Turn(Shift):
         self._handler, self._owner = handler, report
         self._unreported = [attempt.run for attempt in batch.attempts]
         self._go, self._paused = threading.Semaphore(0), threading.Semaphore(0)
+        self.thread: threading.Thread | None = None
+        self._start_thread()
+
+    def _start_thread(self) -> None:
         self.thread = threading.Thread(target=self._main, name="bide-simulated", daemon=True)
         self.thread.start()
 
@@ -61,12 +65,15 @@ class Turn(Shift):
 
                 asyncio.run(self._work_on_own_loop())
             else:
-                self.lifespan = self._shared_lifespan or Lifespan(EventLoop())
-                self.work(self._handler)
-                self._end_own_lifespan()
+                self._work_in_this_thread()
         finally:
             self.done = True
             self._paused.release()
+
+    def _work_in_this_thread(self) -> None:
+        self.lifespan = self._shared_lifespan or Lifespan(EventLoop())
+        self.work(self._handler)
+        self._end_own_lifespan()
 
     async def _work_on_own_loop(self) -> None:
         import asyncio
@@ -165,8 +172,11 @@ class Relay:
 
 
 class LockstepRunner:
-    def __init__(self, runtime: Runtime, workers: bool, turns: list[Turn | Relay]) -> None:
-        self._handlers, self._clock, self._workers, self._all = runtime.handlers, runtime.clock, workers, turns
+    def __init__(
+        self, runtime: Runtime, workers: bool, turns: list[Turn | Relay], new_turn: Callable[..., Turn] = Turn
+    ) -> None:
+        self._new_turn = new_turn
+        self._handlers, self._clock, self._workers, self._all = runtime.registry.handlers, runtime.clock, workers, turns
         self._real = AppRunner(runtime, Router({}, runtime.clock))
         self._hooks, self._lifespan = runtime.hooks, Lifespan(EventLoop())
         self._own: list[Turn] = []
@@ -179,7 +189,7 @@ class LockstepRunner:
         handler = self._handlers[str(batch.spec.handler)]
         # What an async lifespan yields is bound to its loop, and each async turn has a loop of its own.
         lifespan = None if handler.is_async and self._hooks.has_async_lifespan else self._lifespan
-        turn = Turn(batch, handler, report, self._clock, in_worker, lifespan)
+        turn = self._new_turn(batch, handler, report, self._clock, in_worker, lifespan)
         self._own = [*(other for other in self._own if not other.done), turn]
         self._all.append(turn)
         return turn

@@ -4,11 +4,11 @@ import os
 import random
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import partial
-from typing import Self
+from typing import Any, Self, TypeVar
 
 from bide.api.app import App
 from bide.engine.owner import Goal
@@ -21,10 +21,11 @@ from bide.model.units import DAY, Duration, DurationLike, Millis, one_of, to_dat
 from bide.rules.admission import earliest
 from bide.rules.readings import parse_levels
 from bide.runtime.wiring import surroundings
-from bide.store import meta
+from bide.store import history, meta
 from bide.testing.lockstep import LockstepRunner, Relay, Turn
 from bide.testing.world import SimClock, SimFiles, SimSensor
 
+T = TypeVar("T")
 _MOST_STEPS_AT_ONE_INSTANT = 200_000
 _LONGEST_WAIT = 30 * DAY
 
@@ -60,7 +61,9 @@ class Simulator:
         runtime.system_sensors, runtime.own_sensors = [self.sensor], ()
         self._witness, runtime.witness = runtime.witness, Witness(self._folder.name)
         runtime.place(None if store else self._folder.name, store)
-        app.internals.driver = _Driver(self._start_session, self._until)
+        app.internals.driver = _Driver(self._start_session, self._until, self._has_ended, self._in_thread)
+        if runtime.database and not store:
+            runtime.instead_of_joining = lambda caller, runs: None
         runtime.store.migrate()
         runtime.migrate_tables()
 
@@ -77,7 +80,7 @@ class Simulator:
             turn.unwind()
         runtime = self._runtime
         runtime.clock, runtime.random, runtime.system_sensors, runtime.own_sensors, store = self._before
-        runtime.witness = self._witness
+        runtime.witness, runtime.instead_of_joining = self._witness, None
         runtime.place(None, store)
         self.app.internals.driver = None
         self._folder.cleanup()
@@ -188,10 +191,21 @@ class Simulator:
         self._owning.callback(ownership.release)
         ownership.listen(lambda: None)
         self._readings = runtime.readings()
-        runner = LockstepRunner(runtime, self._workers, self._turns)
+        runner = LockstepRunner(runtime, self._workers, self._turns, self._new_turn)
         around = surroundings(runtime, runner, self._readings, self._files, ownership.presence)
         self._engine = Engine(runtime.store, around, runtime.limits, purpose, self._notify)
         self._owning.callback(self._engine.close)
+
+    def _new_turn(self, *arguments: Any) -> Turn:
+        return Turn(*arguments)
+
+    async def _in_thread(self, function: Callable[[], T]) -> T:
+        """Simulated waits take no real time, so they need no thread."""
+        return function()
+
+    def _has_ended(self, run: int) -> bool:
+        with self._runtime.store.read() as db:
+            return not history.active_among(db, [run])
 
     def _notify(self) -> None:
         self._woken = True
@@ -261,8 +275,10 @@ class _Driver:
         self,
         start: Callable[[Purpose, Goal | None], "_Session"],
         until: Callable[[Callable[[], bool], Millis | None], bool],
+        has_ended: Callable[[int], bool],
+        in_thread: Callable[[Callable[[], Any]], Awaitable[Any]],
     ) -> None:
-        self._start, self._until = start, until
+        self._start, self._until, self._has_ended, self._in_thread = start, until, has_ended, in_thread
 
     def start(self, purpose: Purpose, goal: Goal | None, *_: object, **__: object) -> "_Session":
         return self._start(purpose, goal)
@@ -271,7 +287,14 @@ class _Driver:
         return self._until(reached, timeout)
 
     async def follow_async(self, reached: Callable[[], bool], timeout: Millis | None) -> bool:
-        return self.follow(reached, timeout)
+        return await self.call_waiting(lambda: self.follow(reached, timeout))
+
+    async def await_run(self, run: int, timeout: Millis | None) -> bool:
+        return await self.call_waiting(lambda: self._until(lambda: self._has_ended(run), timeout))
+
+    async def call_waiting(self, function: Callable[[], T]) -> T:
+        result: T = await self._in_thread(function)
+        return result
 
 
 class _Session:

@@ -13,10 +13,13 @@ from bide.model.errors import Conflict, InvalidInput, StoreError
 from bide.model.records import OwnerInfo
 from bide.model.units import SECOND, Millis
 from bide.store import meta, schema
-from bide.store.base import Ahead, Connection, Ownership, Stop, Store
+from bide.store.base import Access, Ahead, Connection, Ownership, Stop, Store
+from bide.store.callers import Caller
+from bide.store.callers.postgres import PostgresCaller
 from bide.store.meta import OwnerRecord
 from bide.store.postgres.connection import Mode, OwnConnection
-from bide.store.postgres.dialect import NOW, PostgresConnection
+from bide.store.postgres.dialect import PostgresConnection
+from bide.store.postgres.joined import Joiner
 from bide.store.postgres.listener import POOLER_ADVICE, Listener, hears_echo
 from bide.store.postgres.ownership import SharedOwnership
 from bide.store.postgres.server import Server
@@ -44,8 +47,8 @@ class PostgresStore(Store):
         within = {"search_path": self._schema} if self._schema else {}
         self._idle: list[OwnConnection] = []
         self._pid = os.getpid()
-        # The store's uid and schema are known once its tables have been found to be current.
-        self._identity: tuple[str, str] | None = None
+        self._is_current = False
+        self._joiner: Joiner | None = None
         self._reading = Mode.of("REPEATABLE READ READ ONLY", _LONGEST_CLIENT_STATEMENT, **within)
         self._writing = Mode.of("READ COMMITTED", _LONGEST_CLIENT_STATEMENT, lock_timeout=_CLIENT_PATIENCE, **within)
         self._stepping = Mode.of(
@@ -75,25 +78,13 @@ class PostgresStore(Store):
     def step(self, ahead: Ahead | None = None) -> AbstractContextManager[Connection]:
         return self._transaction(self._stepping, [self._changes], ahead=ahead)
 
-    @contextmanager
-    def joined(self, connection: object) -> Iterator[Connection]:
-        if not isinstance(connection, psycopg.Connection):
-            raise InvalidInput(f"connection must be a psycopg.Connection, not a {type(connection).__name__}")
-        if self._identity is None:
-            with self.read():
-                pass  # the first transaction finds the identity
-        assert self._identity is not None
-        (uid, its_schema), db = self._identity, PostgresConnection(connection, self._patience)
-        # This statement begins the caller's transaction if need be, so the block below is a savepoint in it.
-        # Its errors stay psycopg's, since it is the caller who must roll back or retry.
-        now, callers_path = db.rows(f"SELECT {NOW}, current_setting('search_path')")[0]
-        self._set_time(db, now)
-        with connection.transaction():
-            query = "SELECT set_config('search_path', ?, true), to_regclass(? || '.bide_store')"
-            if db.rows(query, its_schema, its_schema)[0][1] is None or meta.uid(db) != uid:
-                raise InvalidInput(f"that connection is to another database than the store {self.location}")
-            yield db
-            db.run("SELECT set_config('search_path', ?, true), pg_notify(?, '')", callers_path, self._work_channel)
+    def joined(self, caller: Caller, access: Access) -> AbstractContextManager[Connection]:
+        if not isinstance(caller, PostgresCaller):
+            raise InvalidInput(f"that connection is to SQLite, another database than the store {self.location}")
+        if self._joiner is None:
+            with self.read() as db:
+                self._joiner = Joiner(db, self.location, self._work_channel, self._patience, self._clock)
+        return self._joiner.joined(caller, access)
 
     def ownership(self) -> Ownership:
         return SharedOwnership(self, self._work_channel)
@@ -160,14 +151,13 @@ class PostgresStore(Store):
     ) -> Iterator[Connection]:
         db, committing = None, False
         try:
-            db = self._begin(mode, ahead if self._identity else None)
-            if checked and self._identity is None:
+            db = self._begin(mode, ahead if self._is_current else None)
+            if checked and not self._is_current:
                 if not schema.is_current(db):
                     raise StoreError(
                         f"the store {self.location} is not migrated: run `bide migrate` on it, with the same --app"
                     )
-                query = "SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = 'bide_store'::regclass"
-                self._identity = meta.uid(db), db.value(query)
+                self._is_current = True
             yield db
             committing = mode is not self._reading
             to_owners = [(self._work_channel, payload) for payload in db.notifications]
@@ -208,7 +198,8 @@ class PostgresStore(Store):
 
     def _give_back(self, db: OwnConnection) -> None:
         db.roll_back()
-        if db.raw.info.transaction_status == TransactionStatus.IDLE and len(self._idle) < _MOST_IDLE:
+        has_room = self.keeps_connections and len(self._idle) < _MOST_IDLE
+        if has_room and db.raw.info.transaction_status == TransactionStatus.IDLE:
             self._idle.append(db)
         else:
             db.raw.close()

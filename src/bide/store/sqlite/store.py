@@ -5,16 +5,18 @@ import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from bide.model.clock import Clock
 from bide.model.errors import Conflict, InvalidInput, StoreBusy, StoreError
 from bide.store import meta, schema
-from bide.store.base import Ahead, Connection, Ownership, Stop, Store
+from bide.store.base import Access, Ahead, Connection, Ownership, Stop, Store
+from bide.store.callers import Caller
+from bide.store.callers.postgres import PostgresCaller
 from bide.store.meta import OwnerRecord
 from bide.store.sqlite import listeners
 from bide.store.sqlite.connection import OwnConnection
-from bide.store.sqlite.dialect import SqliteConnection
+from bide.store.sqlite.dialect import SqliteConnection, is_busy
 from bide.store.sqlite.guards import Guard, new_guard
 from bide.store.sqlite.ownership import (
     FOLLOWER_PREFIX,
@@ -62,9 +64,10 @@ class SqliteStore(Store):
         return Transaction(self._database, _OWNER_PATIENCE)
 
     @contextmanager
-    def joined(self, connection: object) -> Iterator[Connection]:
-        if not isinstance(connection, sqlite3.Connection):
-            raise InvalidInput(f"connection must be a sqlite3.Connection, not a {type(connection).__name__}")
+    def joined(self, caller: Caller, access: Access) -> Iterator[Connection]:
+        if isinstance(caller, PostgresCaller):
+            raise InvalidInput(f"that connection is to PostgreSQL, another database than the store {self.location}")
+        connection = cast(sqlite3.Connection, caller)
         db = SqliteConnection(connection, self._clock, self._notify)
         with self._database.explained():
             path = db.rows("PRAGMA database_list")[0][2]
@@ -80,6 +83,8 @@ class SqliteStore(Store):
                 db.run("BEGIN IMMEDIATE")
             try:
                 with db.savepoint():
+                    if not begun_here and access != "read":
+                        _take_write_lock(db)
                     if not schema.is_current(db):  # here, since our own connection would wait for the caller's
                         schema.upgrade(db, "sqlite", self._app)
                     self._guard_callers_connection()
@@ -238,3 +243,12 @@ class SqliteStore(Store):
     def _make_listener_folder(self) -> None:
         with self.read(), self._database.explained():
             os.makedirs(self._folder, 0o700, exist_ok=True)
+
+
+def _take_write_lock(db: Connection) -> None:
+    """SQLite waits for the lock only in a transaction that has not read yet, so this comes before our reads."""
+    try:
+        db.run("DELETE FROM bide_requests WHERE 0")
+    except sqlite3.OperationalError as error:
+        if is_busy(error):  # Otherwise the tables are not there yet.
+            raise

@@ -1,0 +1,127 @@
+"""A caller's connection to PostgreSQL, from any driver. Its errors stay the driver's, for the caller to handle."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from bide.store.base import Row
+from bide.system.relay import Wait
+
+_IDLE = 0  # This is libpq's status for a connection with no transaction open.
+
+
+class Result(NamedTuple):
+    rows: list[Row]
+    changed: int
+
+
+class PostgresCaller(ABC):
+    @abstractmethod
+    def execute(self, sql: str, values: Sequence[object]) -> Result:
+        """Execute one statement, whose values are marked $1, $2 and so on, in order."""
+
+    @property
+    @abstractmethod
+    def in_transaction(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def autocommit(self) -> bool:
+        """Whether a statement outside a transaction commits itself, and does not begin one."""
+
+
+class Psycopg(PostgresCaller):
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+
+    def execute(self, sql: str, values: Sequence[object]) -> Result:
+        from psycopg import RawCursor, rows
+
+        cursor = RawCursor(self._connection, row_factory=rows.tuple_row).execute(sql.encode(), values)
+        return Result([] if cursor.rownumber is None else cursor.fetchall(), cursor.rowcount)
+
+    @property
+    def in_transaction(self) -> bool:
+        return bool(self._connection.info.transaction_status != _IDLE)
+
+    @property
+    def autocommit(self) -> bool:
+        return bool(self._connection.autocommit)
+
+
+class AsyncPsycopg(Psycopg):
+    def __init__(self, connection: Any, wait: Wait) -> None:
+        super().__init__(connection)
+        self._wait = wait
+
+    def execute(self, sql: str, values: Sequence[object]) -> Result:
+        from psycopg import AsyncRawCursor, rows
+
+        async def execute() -> Result:
+            cursor = await AsyncRawCursor(self._connection, row_factory=rows.tuple_row).execute(sql.encode(), values)
+            return Result([] if cursor.rownumber is None else await cursor.fetchall(), cursor.rowcount)
+
+        return self._wait(execute)
+
+
+class Psycopg2(Psycopg):
+    def execute(self, sql: str, values: Sequence[object]) -> Result:
+        import importlib
+
+        plain_cursor = importlib.import_module("psycopg2.extensions").cursor
+        with self._connection.cursor(cursor_factory=plain_cursor) as cursor:
+            cursor.execute(_with_percent_marks(sql), tuple(values))
+            return Result(cursor.fetchall() if cursor.description else [], cursor.rowcount)
+
+
+class Asyncpg(PostgresCaller):
+    autocommit = True
+
+    def __init__(self, connection: Any, wait: Wait) -> None:
+        self._connection, self._wait = connection, wait
+
+    def execute(self, sql: str, values: Sequence[object]) -> Result:
+        if _RETURNS_ROWS.search(sql):
+            records = self._wait(lambda: self._connection.fetch(sql, *values))
+            return Result([tuple(record) for record in records], len(records))
+        count = self._wait(lambda: self._connection.execute(sql, *values)).rpartition(" ")[2]
+        return Result([], int(count) if count.isdecimal() else 0)
+
+    @property
+    def in_transaction(self) -> bool:
+        return bool(self._connection.is_in_transaction())
+
+
+class ThroughSqlAlchemy(PostgresCaller):
+    """SQLAlchemy must see each statement: it begins transactions late, and drops a connection that has failed."""
+
+    def __init__(self, connection: Any, driver: PostgresCaller, call: Callable[[Callable[[], Any]], Any]) -> None:
+        self._connection, self._driver, self._call = connection, driver, call
+
+    def execute(self, sql: str, values: Sequence[object]) -> Result:
+        marked = sql if self._connection.dialect.paramstyle == "numeric_dollar" else _with_percent_marks(sql)
+
+        def execute() -> Result:
+            result = self._connection.exec_driver_sql(marked, tuple(values))
+            return Result([tuple(row) for row in result] if result.returns_rows else [], result.rowcount)
+
+        found: Result = self._call(execute)
+        return found
+
+    @property
+    def in_transaction(self) -> bool:
+        return self._driver.in_transaction
+
+    @property
+    def autocommit(self) -> bool:
+        return bool(self._connection.connection.dbapi_connection.autocommit)
+
+
+_RETURNS_ROWS = re.compile(r"^\s*(?:SELECT|WITH)\b|\bRETURNING\b")
+
+
+@lru_cache(maxsize=128)
+def _with_percent_marks(sql: str) -> str:
+    return re.sub(r"\$\d+", "%s", sql.replace("%", "%%"))

@@ -1,0 +1,218 @@
+"""`connection=` with each driver: a run is accepted at the caller's commit, or never."""
+
+import asyncio
+import sqlite3
+from contextlib import asynccontextmanager, closing
+
+import aiosqlite
+import asyncpg
+import psycopg
+import psycopg2
+import psycopg2.extras
+import pytest
+import sqlalchemy
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy.orm import Session
+
+import bide
+
+
+async def done(value):
+    return await value if asyncio.iscoroutine(value) or hasattr(value, "__await__") else value
+
+
+class Caller:
+    """One driver's connection. Its methods are async, whether or not the driver is."""
+
+    def __init__(self, connection, execute, is_async):
+        self.connection, self._execute, self._is_async = connection, execute, is_async
+
+    async def sql(self, text):
+        await done(self._execute(text))
+
+    async def end(self, verb):
+        if isinstance(self.connection, asyncpg.Connection):
+            await self.sql(f"{verb}; BEGIN")
+        else:
+            await done(getattr(self.connection, verb)())
+
+    async def enqueue(self, job, *args, **options):
+        enqueuer = job.options(connection=self.connection, **options)
+        return await enqueuer.enqueue_async(*args) if self._is_async else enqueuer.enqueue(*args)
+
+
+@asynccontextmanager
+async def connect(kind, url):
+    library, _, driver = kind.partition("+")
+    is_async, path = "async" in kind or "aio" in kind, url.removeprefix("sqlite:///")
+    if driver:
+        address = url.replace("://", f"+{driver}://", 1)
+        engine = create_async_engine(address) if is_async else sqlalchemy.create_engine(address)
+        session = AsyncSession if is_async else Session
+        connection = session(engine) if library.endswith("session") else await done(engine.connect())
+        caller = Caller(connection, lambda text: connection.execute(sqlalchemy.text(text)), is_async)
+    elif kind == "psycopg2":
+        connection = psycopg2.connect(url, cursor_factory=psycopg2.extras.RealDictCursor)
+        caller = Caller(connection, connection.cursor().execute, False)
+    else:
+        connection = await done(
+            {
+                "sqlite3": lambda: sqlite3.connect(path),
+                "aiosqlite": lambda: aiosqlite.connect(path),
+                "psycopg": lambda: psycopg.connect(url, row_factory=psycopg.rows.dict_row),
+                "async psycopg": lambda: psycopg.AsyncConnection.connect(url),
+                "asyncpg": lambda: asyncpg.connect(url),
+            }[kind]()
+        )
+        caller = Caller(connection, connection.execute, is_async)
+        if kind == "asyncpg":
+            await caller.sql("BEGIN")
+        if "sqlite" in kind:
+            connection.row_factory = lambda cursor, row: {"row": row}
+    try:
+        yield caller
+    finally:
+        await done(connection.close())
+        if driver:
+            await done(engine.dispose())
+
+
+KINDS = [
+    *("sqlite3", "aiosqlite", "session+pysqlite", "connection+pysqlite", "session+aiosqlite", "connection+aiosqlite"),
+    *("psycopg", "async psycopg", "psycopg2", "asyncpg", "session+psycopg", "session+psycopg2", "connection+psycopg"),
+    *("session+asyncpg", "connection+asyncpg", "async session+psycopg"),
+]
+
+
+@pytest.fixture(scope="module")
+def databases(postgres):
+    return postgres.new_database(), postgres.new_database()
+
+
+@pytest.fixture
+def declare(request, tmp_path):
+    """An app with an empty store that suits the kind, one job, and the address of another database."""
+    apps = []
+
+    def declare(kind, **settings):
+        url, other = f"sqlite:///{tmp_path}/ours.db", f"sqlite:///{tmp_path}/other.db"
+        if "sqlite" not in kind:
+            url, other = request.getfixturevalue("databases")
+            with psycopg.connect(url) as connection:
+                connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        apps.append(app := bide.App("test", store=url, **settings))
+        app.migrate()
+
+        @app.job
+        def echo(ctx, text: str) -> str:
+            return text
+
+        return app, echo, url, other
+
+    yield declare
+    for app in apps:
+        app.close()
+
+
+def results(app):
+    app.drain()
+    return [app.run(info.id).result(timeout="1s") for info in reversed(app.runs("echo"))]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_run_is_accepted_at_the_commit_or_never(declare, kind):
+    app, echo, url, other = declare(kind)
+    flow = app.workflow("flow")
+    flow.step(echo)
+    app.drain()
+
+    async def main():
+        async with connect(kind, url) as caller:
+            await caller.enqueue(echo, "rolled back")
+            await caller.end("rollback")
+            await caller.enqueue(echo, "100% é $1 ?")
+            await caller.sql("SAVEPOINT inner_part")
+            await caller.enqueue(echo, "undone")
+            await caller.sql("ROLLBACK TO inner_part")
+            first = await caller.enqueue(echo, "replaced", unique="one", delay="1h")
+            second = await caller.enqueue(echo, "unique", unique="one", if_exists="replace")
+            assert (second.id, second.admission) == (first.id, "coalesce")
+            assert app.runs() == []
+            await caller.end("commit")
+        async with connect(kind, other) as stranger:
+            with pytest.raises(bide.InvalidInput, match=r"another database|but the store is"):
+                await stranger.enqueue(echo, "astray")
+            await stranger.sql("SELECT 1")  # Its transaction is unharmed.
+
+    asyncio.run(main())
+    assert results(app) == ["100% é $1 ?", "unique"]
+
+
+@pytest.mark.parametrize("kind", ["aiosqlite", "asyncpg", "session+asyncpg"])
+def test_many_runs_and_a_workflow_join_an_async_transaction(declare, kind):
+    app, echo, url, _ = declare(kind)
+    flow = app.workflow("flow")
+    flow.step(echo)
+
+    async def main():
+        async with connect(kind, url) as caller:
+            await echo.options(connection=caller.connection).enqueue_many_async({"text": text} for text in "ab")
+            await flow.options(connection=caller.connection).enqueue_async(text="c")
+            with pytest.raises(bide.InvalidInput, match="enqueue_async"):
+                echo.options(connection=caller.connection).enqueue("refused")
+            await caller.end("commit")
+
+    asyncio.run(main())
+    assert sorted(results(app)) == ["a", "b", "c"]
+
+
+def test_the_commit_wakes_an_owner_and_a_connection_with_no_transaction_commits_at_once(declare):
+    app, echo, url, _ = declare("asyncpg")
+
+    async def main():
+        async with app.running(), asyncpg.create_pool(url, min_size=1) as pool, pool.acquire() as connection:
+            async with connection.transaction():
+                joined = await echo.options(connection=connection).enqueue_async("joined")
+            assert await joined.result_async("20s") == "joined"
+            alone = await echo.options(connection=connection).enqueue_async("alone")
+            assert (connection.is_in_transaction(), await alone.result_async("20s")) == (False, "alone")
+            with pytest.raises(bide.InvalidInput, match=r"not a asyncpg\.pool\.Pool"):
+                await echo.options(connection=pool).enqueue_async("refused")
+
+    asyncio.run(main())
+
+
+def test_an_enqueue_that_waits_for_a_lock_can_be_cancelled_and_stores_nothing(declare):
+    app, echo, url, _ = declare("asyncpg")
+
+    async def main():
+        async with connect("asyncpg", url) as holder, connect("asyncpg", url) as waiter:
+            await waiter.sql("COMMIT")
+            await holder.enqueue(echo, "holder", unique="one")
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(waiter.enqueue(echo, "waiter", unique="one"), 0.3)
+            await holder.end("rollback")
+            assert not waiter.connection.is_in_transaction()
+
+    asyncio.run(main())
+    assert app.runs() == []
+
+
+def test_a_tenant_is_reached_and_the_callers_search_path_is_kept(declare):
+    app, echo, url, _ = declare("psycopg", tenant="joined")
+    with psycopg.connect(url) as connection:
+        echo.options(connection=connection).enqueue("in its schema")
+        assert connection.execute("SHOW search_path").fetchone() == ('"$user", public',)
+    assert results(app) == ["in its schema"]
+
+
+def test_a_copy_of_the_database_and_the_other_kind_of_database_are_refused(declare, postgres, tmp_path):
+    app, echo, url, _ = declare("psycopg")
+    app.drain()
+    app.close()
+    with psycopg.connect(postgres.url(), autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE a_copy TEMPLATE {url.rpartition('/')[2]}")
+    with psycopg.connect(postgres.url("a_copy")) as copy, closing(sqlite3.connect(tmp_path / "a.db")) as lite:
+        for job, connection in ((echo, copy), (echo, lite), (declare("sqlite3")[1], copy)):
+            with pytest.raises(bide.InvalidInput, match="another database"):
+                job.options(connection=connection).enqueue("astray")
