@@ -25,7 +25,8 @@ class Owners:
     """Two of `bide run`, restarted as a supervisor would. On SQLite one of them stands by."""
 
     def __init__(self, folder, store, variables):
-        self._log = (folder / "owners.log").open("a")
+        self.log = folder / "owners.log"
+        self._log = self.log.open("a")
         self._env = {**os.environ, **variables, "CHAOS_STORE": store}
         self.processes, self.signalled, self.crashes = [], set(), []
         self._offspring = set()
@@ -34,7 +35,10 @@ class Owners:
         for process in [process for process in self.processes if process.poll() is not None]:
             self.processes.remove(process)
             if process.pid not in self.signalled:
-                self.crashes.append(process.returncode)
+                last_words = [line for line in self.log.read_text().splitlines() if line.startswith("bide: ")][-1:]
+                # An owner that finds the disk full as it starts says so and ends. One that is running must wait.
+                if process.returncode != 1 or "disk is full" not in "".join(last_words):
+                    self.crashes.append((process.returncode, last_words))
         while len(self.processes) < 2:
             argv = [sys.executable, "-m", "bide", "--app", "jobs:app", "run", "--concurrency", "8", "--processes", "2"]
             self.processes.append(subprocess.Popen(argv, cwd=HERE, env=self._env, stdout=self._log, stderr=self._log))

@@ -193,9 +193,10 @@ def live(options, seed, wanted):
             stuck = [] if settled else [trial.app.run(id).info() for id in trial.pending()[:3]]
             assert settled, f"work is stuck: {[(run, trial.app.why(run.job).reasons) for run in stuck]}"
             endings = trial.check()
-            assert not owners.crashes, f"owners ended by themselves, with {owners.crashes}"
+            assert not owners.crashes, f"owners ended by themselves: {owners.crashes}"
+            assert "the owner has stopped" not in owners.log.read_text(), "an error ended a running owner"
         except AssertionError as failure:
-            lines = (trial.folder / "owners.log").read_text().splitlines()
+            lines = owners.log.read_text().splitlines()
             print(*[line for line in lines if "succeeded" not in line][-60:], sep="\n", file=sys.stderr)
             sys.exit(f"seed {seed}, after {hits.total()} faults: {failure}")
         finally:
