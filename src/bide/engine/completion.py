@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import msgspec
 
-from bide.engine import alerts, triggers
+from bide.engine import children, alerts, triggers
 from bide.engine.slots import Finished
 from bide.engine.work import Work
 from bide.model.errors import ErrorClass, InvalidInput, NotFound, QueueFull, QuotaFull, gist
@@ -30,8 +30,11 @@ def complete_all(work: Work, batches: list[Finished]) -> None:
     for finished, is_watched in zip(batches, watched, strict=True):
         job, skew, successes = work.job(finished.lane.job_id), work.skew, []
         for attempt, outcome in zip(finished.attempts, finished.outcomes, strict=True):
-            more_to_store = outcome.result or outcome.output or outcome.changes or outcome.effects or outcome.error
-            if not is_watched and not more_to_store and outcome.ending is Ending.SUCCEEDED:
+            more_to_store = outcome.output or outcome.changes or outcome.effects or outcome.error
+            may_be_verdict = outcome.result and attempt.cause and attempt.parent is not None
+            if not is_watched and not more_to_store and not may_be_verdict and outcome.ending is Ending.SUCCEEDED:
+                if outcome.result:
+                    claims.save_result(work.db, attempt, outcome.result)
                 plain[attempt.number, outcome.started_at + skew, outcome.finished_at + skew].append(attempt.run)
                 successes.append(attempt.run)
             else:
@@ -147,13 +150,13 @@ def store_changes(work: Work, job: JobRecord, attempt: Attempt, changes: Changes
         claims.save_checkpoint(db, attempt, changes.checkpoint)
     if changes.job_state is not None:
         jobs.save_state(db, job.id, changes.job_state)
-    children: list[int] = []
+    added: list[int] = []
     for child in changes.children:
-        target = work.catalog.named.get(child.job) or jobs.named_or_renamed(db, child.job)
         child.parent, child.depth = attempt.run, attempt.depth + 1
-        children += work.admitter.admit(db, target.spec, [child], work.now)[0]
-    if children:
-        claims.add_effects(db, attempt, [f"run {child}" for child in children[-MAX_EFFECTS:]])
+        added += children.enqueue(work, child)
+    if added:
+        claims.add_effects(db, attempt, [f"run {child}" for child in added[-MAX_EFFECTS:]])
+    if changes.children:
         db.notify()
 
 
