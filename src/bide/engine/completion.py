@@ -7,7 +7,7 @@ import msgspec
 
 from bide.engine import children, alerts, triggers
 from bide.engine.slots import Finished
-from bide.engine.work import Work
+from bide.engine.work import Work, log
 from bide.model.errors import ErrorClass, InvalidInput, NotFound, QueueFull, QuotaFull, gist
 from bide.model.records import Cause, JobRecord, Lane
 from bide.model.states import ACTIVE, Ending, State
@@ -41,13 +41,19 @@ def complete_all(work: Work, batches: list[Finished]) -> None:
                 complete(work, job, finished.lane, attempt, outcome)
         if work.db.shared and work.catalog.is_limited(job.spec):
             work.db.notify_others()
-        if len(successes) == 1:
-            work.log(logging.INFO, "%s: run %d succeeded", job.spec.name, successes[0])
-        elif successes:
-            work.log(logging.INFO, "%s: %d runs succeeded", job.spec.name, len(successes))
+        if successes and log.isEnabledFor(logging.INFO):
+            _log_successes(work, job, successes)
     if plain:
         claims.succeed_plainly(work.db, plain)
         work.counted[_PLAIN_SUCCESSES] += sum(map(len, plain.values()))
+
+
+def _log_successes(work: Work, job: JobRecord, runs: list[int]) -> None:
+    if job.spec.may_be_claimed_ahead and len(runs) > 1:
+        work.log(logging.INFO, "%s: %d runs succeeded", job.spec.name, len(runs))
+    else:
+        for run in runs:
+            work.log(logging.INFO, "%s: run %d succeeded", job.spec.name, run)
 
 
 def _is_watched(work: Work, job: JobRecord, attempts: list[Attempt]) -> bool:

@@ -12,7 +12,6 @@ from bide.model.states import Ending
 from bide.model.units import Millis
 from bide.model.work import RESERVATION, Attempt, Ended, Execution, Outcome
 from bide.rules.admission import earliest
-from bide.rules.facts import load_keys
 
 
 class Finished(msgspec.Struct, gc=False):
@@ -26,19 +25,20 @@ class Finished(msgspec.Struct, gc=False):
 class Slot:
     """Its times are awake time, so closing a lid fails nothing."""
 
-    def __init__(self, id: int, job: JobRecord, lane: Lane, attempts: list[Attempt], filled_at: Millis) -> None:
+    def __init__(self, id: int, job: JobRecord, lane: Lane, attempts: list[Attempt], filled_at: Millis, load_keys: tuple[str, ...]) -> None:
         self.id, self.job, self.lane, self.filled_at = id, job, lane, filled_at
         self.open = {attempt.run: attempt for attempt in attempts}
         self.size = len(attempts)
         self.execution: Execution
         self.released = 0
-        self.load_keys = load_keys(job.spec, lane.queue(job.spec))
+        self.load_keys = load_keys
         self.quick = False  # Its job's last attempts were short.
         self.recalled = self.size == 1
         self.stopped_as: tuple[Ending, str] | None = None
         self.kill_at: Millis | None = None
         self.killed = False
         self.cleaning: Outcome | None = None
+        self.in_time_until: Millis = 0  # No time limit can end before this, unless it is stopped.
 
     def recall(self) -> None:
         if not self.recalled:
@@ -70,8 +70,11 @@ class Slot:
             self.stop(Ending.TIMED_OUT, f"timed out after {spec.timeout}", awake)
         elif finish_by is not None and now >= finish_by:
             self.stop(Ending.MISSED_DEADLINE, "was stopped at its deadline", awake)
+        elif finish_by is not None:
+            return min(timeout_at, awake + finish_by - now)
         else:
-            return earliest(timeout_at, None if finish_by is None else awake + finish_by - now)
+            self.in_time_until = timeout_at if self.size == 1 else 0
+            return timeout_at
         return self.kill_at
 
     def explain(self, outcome: Outcome) -> Outcome:
@@ -103,6 +106,15 @@ class Slots:
         for key in slot.load_keys:
             self.busy[key] += 1
 
+    def count_quick_since(self, instant: Millis, most: int) -> int:
+        """How many slots were filled since then with attempts that should be short, counting no further than `most`."""
+        found = 0
+        for slot in reversed(self.active.values()):
+            if found == most or slot.filled_at < instant:
+                break
+            found += slot.quick
+        return found
+
     def holding(self, run: int) -> Slot | None:
         return next((slot for slot in self if run in slot.open), None)
 
@@ -119,7 +131,11 @@ class Slots:
                 slot.released += outcome.ending is Ending.RELEASED
                 outcomes[index] = slot.explain(outcome)
         attempts = [slot.open.pop(outcome.run) for outcome in outcomes]
-        self.finished.append(Finished(slot.lane, attempts, outcomes))
+        if self.finished and self.finished[-1].lane is slot.lane:  # Runs that were claimed together are judged once.
+            self.finished[-1].attempts += attempts
+            self.finished[-1].outcomes += outcomes
+        else:
+            self.finished.append(Finished(slot.lane, attempts, list(outcomes)))
         if not ended.last:
             return None
         for key in slot.load_keys:
@@ -130,7 +146,8 @@ class Slots:
         """Enforce the time limits, and return how soon to do so again."""
         next_at = None
         for slot in list(self.active.values()):
-            check_at = slot.supervise(awake, now)
+            in_time = slot.kill_at is None and awake < slot.in_time_until
+            check_at = slot.in_time_until if in_time else slot.supervise(awake, now)
             if check_at is not None and check_at <= awake:
                 self._kill(slot)
             elif check_at is not None and (next_at is None or check_at < next_at):

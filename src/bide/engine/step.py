@@ -143,8 +143,8 @@ class Engine:
         """Whether attempts are about to end that could share the next step, and its sync, with those that have."""
         if not 0 < self.inbox.reports < len(self.slots.active):
             return False
-        just_now = self._clock.awake() - GATHER
-        return sum(slot.quick and slot.filled_at >= just_now for slot in self.slots) > self.inbox.reports
+        reports = self.inbox.reports
+        return self.slots.count_quick_since(self._clock.awake() - GATHER, reports + 1) > reports
 
     def stop(self, grace: Millis | None) -> None:
         """Claim nothing more, and after `grace` stop what is still running.
@@ -341,8 +341,8 @@ class Engine:
         self.lease.publish(work, info)
 
     def _start(self, claim: Claim) -> None:
-        job, lane, attempts = claim
-        slot = Slot(next(self.slots.ids), job, lane, attempts, self._clock.awake())
+        job, lane, attempts, load_keys = claim
+        slot = Slot(next(self.slots.ids), job, lane, attempts, self._clock.awake(), load_keys)
         slot.quick = self._claimer.pace.is_quick(job)
         batch = Batch(slot.id, job.spec, lane.version, lane.alone, attempts)
         slot.execution = self._around.runner.start(batch, self.inbox.post)

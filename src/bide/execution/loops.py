@@ -1,6 +1,7 @@
 """The event loop on which a process runs async handlers, middleware and lifespans."""
 
 import threading
+from collections import deque
 from collections.abc import Coroutine, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager, suppress
 from contextvars import Context, copy_context
@@ -21,7 +22,9 @@ class EventLoop:
         self._loop = hosts
         self._guard = threading.Lock()
         self._ended: asyncio.Future[None] | None = None
-        self._submitted: set[Future[Any]] = set()  # A loop keeps only weak references to its tasks.
+        self._submitted: set[object] = set()  # A loop keeps only weak references to its tasks.
+        self._to_launch: deque[Coroutine[Any, Any, None]] = deque()
+        self._launch_is_due = False
 
     def submit(self, coroutine: Coroutine[Any, Any, Any]) -> "Future[Any]":
         import asyncio
@@ -30,6 +33,25 @@ class EventLoop:
         self._submitted.add(future)
         future.add_done_callback(self._submitted.discard)
         return future
+
+    def launch(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        """The same with no future to wait on. Coroutines that come together wake the loop only once."""
+        self._to_launch.append(coroutine)
+        if not self._launch_is_due:
+            self._launch_is_due = True
+            loop = self._loop or self._start()
+            try:
+                loop.call_soon_threadsafe(self._launch_all, loop)
+            except RuntimeError:  # The host's loop has closed, which the next caller must hear too.
+                self._launch_is_due = False
+                raise
+
+    def _launch_all(self, loop: "asyncio.AbstractEventLoop") -> None:
+        self._launch_is_due = False  # It comes first, so that one which is added meanwhile is not left behind.
+        while self._to_launch:
+            task = loop.create_task(self._to_launch.popleft())
+            self._submitted.add(task)
+            task.add_done_callback(self._submitted.discard)
 
     def running_task(self) -> "asyncio.Task[Any] | None":
         """The task that has the loop at this instant, as another thread sees it."""

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import copy_context
+from functools import partial
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
@@ -60,8 +61,17 @@ class Shift:
             attempt = self._next(await task)
 
     async def _call_async(self, handler: Handler, attempt: Attempt) -> Outcome:
-        with self.cancelling_on_stop() as self.task:
+        """This is `cancelling_on_stop` written out, since two context managers would be a tenth of a run's cost."""
+        import asyncio
+
+        self.task = task = asyncio.current_task()
+        assert task is not None
+        interrupt = partial(_cancel, task)
+        self._add_interrupt(interrupt)
+        try:
             return await handler.call_async(attempt, self)
+        finally:
+            self._interrupts.remove(interrupt)
 
     def _begin(self) -> Attempt | None:
         with self._guard:
@@ -130,12 +140,15 @@ class Shift:
             self.when_stuck(self)
         return self.is_over
 
-    @contextmanager
-    def _interrupted_on_stop(self, interrupt: Callable[[], object]) -> Iterator[None]:
+    def _add_interrupt(self, interrupt: Callable[[], object]) -> None:
         with self._guard:
             self._interrupts.append(interrupt)
             if self.stopping:
                 interrupt()
+
+    @contextmanager
+    def _interrupted_on_stop(self, interrupt: Callable[[], object]) -> Iterator[None]:
+        self._add_interrupt(interrupt)
         try:
             yield
         finally:
@@ -147,7 +160,7 @@ class Shift:
 
         task = asyncio.current_task()
         assert task is not None
-        with self._interrupted_on_stop(lambda: task.get_loop().call_soon_threadsafe(task.cancel)):
+        with self._interrupted_on_stop(partial(_cancel, task)):
             yield task
 
     def output_not_kept(self) -> AbstractContextManager[None]:
@@ -180,3 +193,7 @@ class Shift:
         answer: Future[Committed] = Future()
         self._report(CommitRequest(commit, answer.set_result))
         return asyncio.wrap_future(answer)
+
+
+def _cancel(task: "asyncio.Task[Any]") -> None:
+    task.get_loop().call_soon_threadsafe(task.cancel)

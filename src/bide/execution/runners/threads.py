@@ -67,7 +67,7 @@ class ThreadRunner:
             if shift.lifespan.loop.is_own:
                 shift.when_stuck = self._leave_loop_if_blocked
                 self._watch()
-        shift.lifespan.loop.submit(self._work_async(shift, handler))
+        shift.lifespan.loop.launch(self._work_async(shift, handler))
 
     def run_here(self, shift: Shift, handler: Handler) -> None:
         """Work through a plain handler's shift in the calling thread."""
