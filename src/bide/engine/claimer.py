@@ -30,6 +30,7 @@ class Claim(NamedTuple):
     job: JobRecord
     lane: Lane
     attempts: list[Attempt]
+    load_keys: tuple[str, ...]
 
 
 class Claimer:
@@ -133,10 +134,11 @@ class Claimer:
         size = 1 if singly else self.pace.batch_size(job, lane)
         wanted = 1 if singly else size * self._slots_for(entry, facts)
         attempts = self._take(work, job, lane, wanted)
-        claimed = [Claim(job, lane, attempts[start : start + size]) for start in range(0, len(attempts), size)]
+        keys = load_keys(job.spec, lane.queue(job.spec))
+        claimed = [Claim(job, lane, attempts[start : start + size], keys) for start in range(0, len(attempts), size)]
         if claimed:
             self._shares.note(job.id, job.spec, len(claimed))
-            for key in load_keys(job.spec, lane.queue(job.spec)):
+            for key in keys:
                 facts.busy[key] += len(claimed)
         # The job's other lanes go to the back too, since it is the job that has had its turn.
         left = [other for other in self.ready.of_job(job.id) if other is not entry]

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import msgspec
 
-from bide.engine import children, alerts, triggers
+from bide.engine import alerts, children, triggers
 from bide.engine.slots import Finished
 from bide.engine.work import Work, log
 from bide.model.errors import ErrorClass, InvalidInput, NotFound, QueueFull, QuotaFull, gist

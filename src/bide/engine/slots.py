@@ -11,7 +11,6 @@ from bide.model.records import JobRecord, Lane
 from bide.model.states import Ending
 from bide.model.units import Millis
 from bide.model.work import RESERVATION, Attempt, Ended, Execution, Outcome
-from bide.rules.admission import earliest
 
 
 class Finished(msgspec.Struct, gc=False):
@@ -25,7 +24,15 @@ class Finished(msgspec.Struct, gc=False):
 class Slot:
     """Its times are awake time, so closing a lid fails nothing."""
 
-    def __init__(self, id: int, job: JobRecord, lane: Lane, attempts: list[Attempt], filled_at: Millis, load_keys: tuple[str, ...]) -> None:
+    def __init__(
+        self,
+        id: int,
+        job: JobRecord,
+        lane: Lane,
+        attempts: list[Attempt],
+        filled_at: Millis,
+        load_keys: tuple[str, ...],
+    ) -> None:
         self.id, self.job, self.lane, self.filled_at = id, job, lane, filled_at
         self.open = {attempt.run: attempt for attempt in attempts}
         self.size = len(attempts)

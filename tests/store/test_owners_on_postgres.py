@@ -1,0 +1,149 @@
+"""What a step costs on PostgreSQL, whom an enqueue wakes, and what may not hold a step or a lease up."""
+
+import threading
+import time
+from contextlib import ExitStack, closing
+
+import pytest
+from support.project import eventually
+
+import bide
+from bide.engine.step import Engine
+
+psycopg = pytest.importorskip("psycopg")
+
+from support.links import Link  # noqa: E402
+
+
+@pytest.fixture
+def url(postgres):
+    with closing(bide.App("shop", store=(url := postgres.new_store()))) as app:
+        app.migrate()
+    return url
+
+
+@pytest.fixture
+def counting_link(postgres):
+    def count(answer):
+        link.round_trips += answer.count(b"Z\0\0\0\5")  # The server says "ready" once in each.
+        return answer
+
+    with Link(postgres.port, rewrite=count) as link:
+        link.round_trips = 0
+        yield link
+
+
+@pytest.mark.parametrize("result", [None, "a result"])
+def test_a_step_that_completes_and_claims_takes_three_round_trips(
+    postgres, counting_link, simulate, monkeypatch, result
+):
+    trips, step = [], Engine.step
+
+    def counted(engine):
+        before = counting_link.round_trips
+        outcome = step(engine)
+        trips.append(counting_link.round_trips - before)
+        return outcome
+
+    app = bide.App("shop")
+    job = app.job(name="job")(lambda ctx: result)
+    sim = simulate(app, store=counting_link.reroute(postgres.new_store()))
+    sim.run()
+    monkeypatch.setattr(Engine, "step", counted)
+    runs = job.enqueue_many([{}] * 40)
+    sim.run()
+    assert [run.result() for run in runs] == [result] * 40
+    assert (len(trips) >= 10, max(trips), min(trips)) == (True, 3, 2)
+
+
+def test_an_enqueue_wakes_one_owner_of_those_that_serve_it(url, monkeypatch):
+    steps, step = [], Engine.step
+    monkeypatch.setattr(Engine, "step", lambda engine: steps.append(engine) or step(engine))
+    with ExitStack() as stack:
+        for _ in range(6):
+            app = stack.enter_context(closing(bide.App("shop", store=url)))
+            job = app.job(name="job")(lambda ctx: None)
+            stack.enter_context(app.running())
+        for _ in range(3):
+            job.enqueue().wait("30s")
+        steps.clear()
+        began = time.monotonic()
+        for _ in range(30):
+            run = job.enqueue()
+            eventually(lambda run=run: run.state == "succeeded")
+        # One step claims and one completes. Besides, each owner looks once a second for what it was not woken for.
+        assert len(steps) <= 30 * 3 + 6 * (time.monotonic() - began + 1)
+
+
+def test_an_owner_with_no_slot_free_passes_a_new_run_on(url, monkeypatch):
+    release = threading.Event()
+    with ExitStack() as stack:
+        stack.callback(release.set)
+        for _ in range(2):
+            app = stack.enter_context(closing(bide.App("shop", store=url, lease="1h")))
+            monkeypatch.setattr("bide.store.postgres.store._LONGEST_DELAY", 3_600_000)
+            long, quick = app.job(name="long")(lambda ctx: release.wait()), app.job(name="quick")(lambda ctx: None)
+            stack.enter_context(app.running(concurrency=1))
+        stack.callback(release.set)
+        held = long.enqueue()
+        eventually(lambda: held.state == "running")
+        assert [quick.enqueue().wait("30s").state for _ in range(8)] == ["succeeded"] * 8
+
+
+def test_a_slow_commit_costs_no_lease(url):
+    app, release = bide.App("shop", store=url, lease="2s"), threading.Event()
+    slow = app.job(name="slow", on_commit=lambda sql, batch: time.sleep(2.5))(lambda ctx: ctx.commit(1))
+    innocent = app.job(name="innocent")(lambda ctx: release.wait() and ctx.check())
+    with closing(app), app.running():
+        runs = [innocent.enqueue(), slow.enqueue()]
+        try:
+            runs[1].wait("30s")
+        finally:
+            release.set()
+        assert [run.wait("30s").state for run in runs] == ["succeeded"] * 2
+
+
+@pytest.mark.parametrize("ending", ["commit", "rollback"])
+@pytest.mark.parametrize("pending", [False, True], ids=["new", "pending"])
+@pytest.mark.parametrize("midway", [False, True], ids=["at the end", "midway"])
+def test_a_callers_open_transaction_on_a_unique_name_holds_up_nothing(url, ending, pending, midway):
+    app, heard = bide.App("shop", store=url), []
+    mail = app.job(name="mail")(lambda ctx, text: heard.append(text))
+
+    @app.job
+    def parent(ctx):
+        ctx.enqueue(mail.options(unique="u", if_exists="replace"), "the child's")
+        if midway:
+            ctx.commit()
+
+    if pending:
+        mail.options(unique="u", delay="1h").enqueue("the first")
+    with closing(app), app.running(), psycopg.connect(url) as connection:
+        mail.options(unique="u", delay="1h", connection=connection).enqueue("the caller's")
+        assert (parent.enqueue().wait("5s").state, heard) == ("succeeded", [])
+        getattr(connection, ending)()
+        eventually(lambda: [run.state for run in app.runs("mail")] == ["succeeded"])
+    assert heard == ["the child's"]
+
+
+def test_a_commit_that_waits_for_a_lock_holds_up_nothing(url):
+    app = bide.App("shop", store=url)
+    app.tables.migrate("own", ["CREATE TABLE seen (n integer)"])
+    waiting = threading.Event()
+
+    def record(sql, n):
+        waiting.set()
+        sql.execute("INSERT INTO seen VALUES (?)", [n])
+
+    blocked, other = (
+        app.job(name="blocked", on_commit=record)(lambda ctx: ctx.commit(1)),
+        app.job(name="other")(lambda ctx: None),
+    )
+    with closing(app), app.running(), psycopg.connect(url) as connection:
+        connection.execute("LOCK seen")
+        run = blocked.enqueue()
+        waiting.wait()
+        assert other.enqueue().wait("5s").state == "succeeded"
+        connection.rollback()
+        assert run.wait("30s").state == "succeeded"
+        assert connection.execute("SELECT n FROM seen").fetchall() == [(1,)]
