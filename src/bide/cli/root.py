@@ -5,6 +5,7 @@ import importlib
 import io
 import os
 import sys
+from collections.abc import Sequence
 
 import click
 
@@ -63,16 +64,17 @@ def cli(ctx: click.Context, app: str | None, data_dir: str | None, store: str | 
     """Durable background jobs that wait for the right moment."""
     if data_dir and ctx.get_parameter_source("store") is click.core.ParameterSource.ENVIRONMENT:
         store = None
-    ctx.obj = target = Target(app, data_dir, store, tenant)
+    program, programs_app = ctx.obj or ("bide", None)
+    ctx.obj = target = Target(app, data_dir, store, tenant, program, programs_app)
     ctx.call_on_close(target.close)
 
 
-def main() -> None:
+def main(words: Sequence[str] | None, app: str | None, program: str) -> None:
     for stream in (sys.stdout, sys.stderr) if sys.platform == "win32" else ():
         if isinstance(stream, io.TextIOWrapper):  # On Windows a pipe has a code page, which lacks most letters.
             stream.reconfigure(encoding="utf-8", errors=stream.errors)
     try:
-        sys.exit(cli.main(prog_name="bide", standalone_mode=False))
+        sys.exit(cli.main(words, program, "_BIDE_COMPLETE", standalone_mode=False, obj=(program, app)))
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
     except click.UsageError as error:

@@ -16,19 +16,29 @@ OWN_APP = "bide.cli.default_app:app"
 
 
 class Target:
-    def __init__(self, import_path: str | None, data_dir: str | None, store: str | None, tenant: str | None) -> None:
+    def __init__(
+        self,
+        import_path: str | None,
+        data_dir: str | None,
+        store: str | None,
+        tenant: str | None,
+        program: str = "bide",
+        programs_app: str | None = None,
+    ) -> None:
+        """`program` is what the user typed to start the command, and it may imply an app."""
+        self._program, self._programs_app = program, programs_app
         self._tenant = tenant
         self._import_path, self._data_dir, self._store = import_path, data_dir, store
 
     @cached_property
     def app(self) -> App:
-        app, import_path = _load(self._import_path or OWN_APP)
+        app, import_path = _load(self._import_path or self._programs_app or OWN_APP)
         app.configure(data_dir=self._data_dir, store=self._store, tenant=self._tenant, import_path=import_path)
         return app
 
     @property
     def is_own(self) -> bool:
-        return self._import_path is None
+        return self._import_path is None and self._programs_app is None
 
     def offer_events(self) -> None:
         if self.is_own:  # Every event of this app's is one that the user emits, so consent is enough.
@@ -43,7 +53,7 @@ class Target:
         store = self._store and without_passwords(self._store)
         given = {"--app": self._import_path, "--data-dir": self._data_dir, "--store": store, "--tenant": self._tenant}
         options = "".join(f"{option} {shlex.quote(value)} " for option, value in given.items() if value)
-        return f"bide {options}{command.removeprefix('bide ')}"
+        return f"{self._program} {options}{command.removeprefix('bide ')}"
 
 
 pass_target = click.make_pass_decorator(Target)
