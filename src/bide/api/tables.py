@@ -39,8 +39,12 @@ class Tables:
             yield sql
 
     @contextmanager
-    def write(self) -> Iterator[HostSql]:
-        """A transaction, committed unless the block raises. Keep it short: the owner waits for it."""
+    def write(self, *, wait: bool = True) -> Iterator[HostSql]:
+        """A transaction, committed unless the block raises. Keep it short: the owner waits for it.
+
+        Without `wait`, it raises StoreBusy at once if another writer has SQLite's lock.
+        """
         self._runtime.migrate_tables(asked=False)
-        with self._runtime.store.write() as db, db.for_host(None) as sql:
+        store = self._runtime.store
+        with store.write() if wait else store.write_at_once() as db, db.for_host(None) as sql:
             yield sql

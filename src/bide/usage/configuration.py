@@ -168,7 +168,7 @@ class Configuration:
             (reminded,) = sql.execute("SELECT reminded FROM usage_settings").fetchone()
         if reminded or not self.is_unattended():
             return False
-        with suppress(bide.StoreBusy), schema.write_at_once(self.app) as sql:
+        with suppress(bide.StoreBusy), self.app.tables.write(wait=False) as sql:
             return bool(sql.execute("UPDATE usage_settings SET reminded = 1 WHERE NOT reminded").rowcount)
         return False
 

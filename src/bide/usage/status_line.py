@@ -13,7 +13,7 @@ from bide.usage.configuration import Configuration
 from bide.usage.reader.survey import Unread, survey
 from bide.usage.reports import blocks, periods
 from bide.usage.reports.sums import Selection, Sums
-from bide.usage.storage import records, schema
+from bide.usage.storage import records
 from bide.usage.storage.batch import Batch
 from bide.usage.storage.records import SourceRecord
 from bide.usage.views import Limit, StatusLine
@@ -47,7 +47,7 @@ def _save_limits(app: bide.App, readings: Sequence[Limit]) -> None:
     with app.tables.read() as sql:
         known = records.limits(sql)
     if news := [reading for reading in readings if not any(_repeats(reading, old) for old in known)]:
-        with schema.write_at_once(app) as sql:
+        with app.tables.write(wait=False) as sql:
             records.save_limits(sql, news)
 
 
@@ -65,7 +65,7 @@ def _catch_up(config: Configuration, conversation: str | None) -> bool:
     """Returns whether every log that could bear on the line has been read."""
     app = config.app
     if config.undiscovered(["claude"]):
-        with schema.write_at_once(app):
+        with app.tables.write(wait=False):
             pass  # Adding a source waits for the lock, so it is tried only if the lock has just been free.
         config.discover(["claude"])
     settings, waiting = config.settings(), list[tuple[SourceRecord, Unread, int]]()
@@ -91,7 +91,7 @@ def _read(config: Configuration, waiting: list[tuple[SourceRecord, Unread, int]]
     from bide.usage.reader.direct import DirectReader
 
     def store(batch: Batch) -> None:
-        with schema.write_at_once(config.app) as sql:
+        with config.app.tables.write(wait=False) as sql:
             records.accept(sql, batch)
 
     with config.app.tables.read() as sql:

@@ -11,7 +11,7 @@ import msgspec
 
 import bide
 from bide.usage.prices.tariffs import QUARTERS_A_DAY, UNITS_A_DOLLAR, UNKNOWN, Offer, Rates, Tariff, rates
-from bide.usage.storage import records, schema
+from bide.usage.storage import records
 from bide.usage.storage.buckets import QUARTER
 from bide.usage.views import Price, Quote
 
@@ -75,7 +75,7 @@ def _tariffs(app: bide.App, offers: set[Offer], patient: bool) -> dict[Offer, Ta
             if listed is not UNKNOWN:  # Otherwise a refresh may have known more.
                 found[offer] = listed
         rows = [(_key(offer), edition, msgspec.json.encode(found[offer])) for offer in stale]
-        with suppress(bide.StoreBusy), app.tables.write() if patient else schema.write_at_once(app) as sql:
+        with suppress(bide.StoreBusy), app.tables.write(wait=patient) as sql:
             sql.executemany(_SAVE, rows)
     return found
 

@@ -1,9 +1,6 @@
 """The collector's tables. The list is only ever appended to."""
 
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from typing import cast
 
 import bide
 
@@ -177,18 +174,6 @@ def prepare(app: bide.App) -> None:
 def store_path(app: bide.App) -> str | None:
     with app.tables.read() as sql:
         return str(sql.execute("PRAGMA database_list").fetchone()[2]) if _is_sqlite(sql) else None
-
-
-@contextmanager
-def write_at_once(app: bide.App) -> Iterator[bide.HostSql]:
-    """A transaction like that of `app.tables.write`, except that it raises StoreBusy where that would wait."""
-    with closing(sqlite3.connect(str(store_path(app)), timeout=0, isolation_level=None)) as db:
-        try:
-            db.execute("BEGIN IMMEDIATE")
-        except sqlite3.OperationalError as error:
-            raise bide.StoreBusy(f"the store cannot be written just now: {error}") from None
-        yield cast(bide.HostSql, db)
-        db.execute("COMMIT")
 
 
 def _has_table(sql: bide.HostSql, name: str) -> bool:
