@@ -1,60 +1,28 @@
 """Sandboxed processes, from the host's side. Each serves one attempt, and a spare is kept ready for a while."""
 
-import os
-import socket
-import subprocess
-import sys
 import threading
 from contextlib import suppress
 
-import msgspec
-
-from bide.execution.runners import wires
 from bide.execution.runners.trees import Guardian, Tree
-from bide.extensions.sandbox import confinement
+from bide.extensions.sandbox import proof
+from bide.extensions.sandbox.channel import Channel
 
-LARGEST_FRAME = 4 * 1024 * 1024
 _SPARE_LINGERS = 5.0
-_GUEST = os.path.join(os.path.dirname(__file__), "guest.py")
-
-
-class FrameTooLarge(Exception):
-    pass
 
 
 class Cell:
-    """A fresh interpreter: it has none of the host's memory, variables or descriptors."""
-
     def __init__(self, guardian: Guardian) -> None:
-        self._socket, theirs = socket.socketpair()
-        self._socket.setblocking(True)  # whatever default timeout the app has set
-        env = {"SYSTEMROOT": os.environ["SYSTEMROOT"]} if sys.platform == "win32" else {}
-        interpreter = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
-        with theirs, wires.handed_over(theirs) as (number, started):
-            argv = [interpreter, "-I", "-S", "-B", "-X", "utf8", _GUEST, str(number)]
-            nowhere = subprocess.DEVNULL
-            self.tree = Tree(guardian, argv, env, cwd=os.sep, pass_fds=(number,), stdout=nowhere, stderr=nowhere)
-            started(self.tree.process.pid)
-        self._reader = self._socket.makefile("rb")
-        with suppress(OSError):  # that it has died shows when it is used
-            self.send(confinement.plan())
-
-    def send(self, value: object) -> None:
-        body = msgspec.json.encode(value)
-        self._socket.sendall(len(body).to_bytes(4) + body)
-
-    def receive(self) -> bytes:
-        """One frame, whose length is checked before it is read. Raises EOFError once the process is gone."""
-        length = int.from_bytes(header := self._reader.read(4))
-        if len(header) == 4 and length > LARGEST_FRAME:
-            raise FrameTooLarge
-        body = self._reader.read(length)
-        if len(header) < 4 or len(body) < length:
-            raise EOFError
-        return body
+        plan = proof.plan()
+        self._may_have_children = proof.obstacle() is not None
+        self.channel = Channel()
+        with self.channel.launch() as launch:
+            self.tree = Tree(guardian, launch.argv, launch.env, **launch.options)
+            launch.started(self.tree.process.pid)
+        with suppress(OSError):  # If it has died, that shows when it is used.
+            self.channel.send(plan)
 
     def kill(self) -> None:
-        if confinement.obstacle():  # unconfined, it may have started others
+        if self._may_have_children:
             self.tree.kill_soon()
         with suppress(OSError):
             self.tree.process.kill()
@@ -62,13 +30,11 @@ class Cell:
     def end(self) -> int:
         self.kill()
         code = self.tree.end()
-        with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
+        self.channel.hang_up()
         return code
 
     def close(self) -> None:
-        self._reader.close()
-        self._socket.close()
+        self.channel.close()
 
 
 class Cells:
