@@ -1,8 +1,10 @@
 """Installing extensions and deciding what they may do: `app.extensions`."""
 
+import builtins
 import inspect
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -10,25 +12,27 @@ from msgspec.structs import replace
 
 from bide.engine.requests import CANCEL
 from bide.execution.payloads import Signature
-from bide.extensions import consent, grant_changes, views
-from bide.extensions.manifests import Manifest, read_manifest
+from bide.extensions import folders, grant_changes, host_calls, revocations, versions, views
+from bide.extensions.installer import Installer
+from bide.extensions.manifests import Manifest, with_flex
 from bide.extensions.offers import Call, OfferedEvent, Permission
 from bide.extensions.packages import Package
-from bide.extensions.sandbox.confinement import obstacle
 from bide.extensions.secrets import SecretNames, Secrets
+from bide.extensions.settings import parse_secret
+from bide.extensions.watcher import Watcher
 from bide.model import extras
 from bide.model.errors import Conflict, Denied, InvalidInput, NotFound
-from bide.model.grants import Grant
+from bide.model.extension_views import ExtensionChange, ExtensionInfo, Review
+from bide.model.grants import Choices
 from bide.model.states import ACTIVE, PENDING, State
-from bide.model.units import did_you_mean, one_of
-from bide.model.views import ExtensionInfo, Review
-from bide.rules import authority
+from bide.model.triggers import Trigger
+from bide.model.units import Duration, DurationLike, did_you_mean, one_of
 from bide.runtime.owners import OwnerControl
 from bide.store import extensions, history, meta, retention
-from bide.store.base import Connection
 
 F = TypeVar("F", bound=Callable[..., Any])
 Mode = Literal["pause", "cancel_pending", "stop_and_revoke"]
+Source = str | os.PathLike[str] | bytes
 
 
 class Extensions:
@@ -44,13 +48,32 @@ class Extensions:
     def __init__(self, control: OwnerControl) -> None:
         self._control, self._runtime, self._offers = control, control.runtime, control.runtime.offers
 
+    @contextmanager
+    def _reading(self) -> Iterator[Installer]:
+        with self._runtime.read_authority() as db:
+            yield Installer(db, self._offers, self._runtime.witness)
+
+    @contextmanager
+    def _changing(self) -> Iterator[Installer]:
+        with self._runtime.authority() as db:
+            yield Installer(db, self._offers, self._runtime.witness)
+
+    def host_version(self, version: str) -> None:
+        """Say which version of your app this is. An extension whose `host` range does not fit it is refused or held."""
+        versions.order(version)
+        self._offers.version = version
+
     def permission(self, name: str, phrase: str, *, background: bool = True) -> None:
         """Define a permission. `phrase` completes "It may ...". Unless `background`, no job may have it."""
         self._offers.permissions[name.lower()] = Permission(phrase, background)
 
-    def call(self, name: str, *, needs: str) -> Callable[[F], F]:
-        """Offer a function as `ctx.call(name, ...)`. It gets the extension's id, then typed arguments."""
+    def call(self, name: str, *, needs: str, timeout: DurationLike | None = None) -> Callable[[F], F]:
+        """Offer a function as `ctx.call(name, ...)`. It gets the extension's id, then typed arguments.
+
+        Its deadline is the attempt's, or `timeout` if that comes first. See `current_call`.
+        """
         self._require_defined(needs)
+        limit = Duration.optional(timeout, "timeout", least=1)
 
         def offer(function: F) -> F:
             if inspect.iscoroutinefunction(function):
@@ -64,10 +87,15 @@ class Extensions:
                     raise InvalidInput(f"the arguments of {name}: {error}") from None
                 return function(extension, **decoded)
 
-            self._offers.calls[name] = Call(invoke, needs.lower())
+            self._offers.calls[name] = Call(invoke, needs.lower(), limit)
             return function
 
         return offer
+
+    @staticmethod
+    def current_call() -> host_calls.HostCall:
+        """In an offered function: the call that it is answering, which says when it should stop."""
+        return host_calls.current()
 
     def event(
         self, name: str, phrase: str = "", *, data: Callable[[str], Any] | None = None, needs: str | None = None
@@ -81,39 +109,25 @@ class Extensions:
         if permission.lower() not in self._offers.permissions:
             raise InvalidInput(f"define the permission {permission!r} first, with app.extensions.permission")
 
-    def review(self, folder: str | os.PathLike[str]) -> Review:
-        """Read an extension, and say what installing or updating to it would allow. Nothing is stored."""
-        package = Package.from_folder(folder)
-        with self._runtime.read_authority() as db:
-            return self._review(db, package)
+    def watch(self, listener: Callable[[ExtensionChange], object]) -> Callable[[], None]:
+        """Call `listener`, from another thread, with each change in the extensions. Returns how to stop."""
+        return Watcher(self._runtime.store, self._offers, listener).stop
+
+    def review(self, folder: Source) -> Review:
+        """Say what installing or updating to an extension would allow. Nothing is stored.
+
+        It takes the extension's folder, a signed package's file, or the content of such a file.
+        """
+        package = _read(folder)
+        with self._reading() as installer:
+            return installer.review(package)
 
     def pending(self, id: str) -> Review | None:
         """What awaits consent: a wider update, or an extension that was revoked, imported or recovered."""
-        with self._runtime.read_authority() as db:
-            grant = _grant(db, id)
+        with self._reading() as installer:
+            grant = installer.grant(id)
             digest = grant.update or (None if grant.consented else grant.digest)
-            return self._review(db, Package.from_archive(extensions.code(db, id, digest))) if digest else None
-
-    def _review(self, db: Connection, package: Package) -> Review:
-        extras.require("extensions", "installing an extension")
-        manifest = read_manifest(package)
-        consent.check(manifest, self._offers, meta.settings(db))
-        old, changes = extensions.grant(db, manifest.id), list[tuple[str, bool]]()
-        if old and old.consented and old.digest != package.digest:
-            changes = consent.differences(views.manifest_of(db, old), manifest, self._offers)
-            changes.append(
-                ("Its files have changed" + (", and it runs as trusted." if old.trusted else "."), old.trusted)
-            )
-        granted = old is not None and old.consented
-        return Review(
-            *(manifest.id, manifest.version, package.digest, old.version if old and granted else None),
-            summary=consent.describe(manifest, self._offers),
-            changes=[words for words, _ in changes],
-            wider=not granted or any(wider for _, wider in changes),
-            daemon=manifest.has_daemon,
-            unconfined=obstacle(),
-            archive=package.archive,
-        )
+            return installer.review(installer.package(id, digest), going_back=True) if digest else None
 
     def install(
         self, review: Review, *, trusted: bool = False, daemon: bool = False, interactive: Collection[str] | None = None
@@ -125,73 +139,97 @@ class Extensions:
         """
         extras.require("extensions", "installing an extension")
         package = Package.from_archive(review.archive)
-        manifest = read_manifest(package)
-        if manifest.has_daemon and not daemon:
-            raise Denied(
-                f"{manifest.id} has a daemon, which runs all the time and needs a consent of its own: allow it too"
-            )
-        if obstacle() and not trusted:
-            raise Denied(
-                f"this system cannot confine {manifest.id} ({obstacle()}): it runs only if you mark it trusted"
-            )
-        with self._runtime.authority() as db:
-            old = extensions.grant(db, manifest.id)
-            foreground = tuple(interactive) if interactive is not None else old.interactive if old else None
-            grant = Grant(
-                manifest.id,
-                manifest.version,
-                package.digest,
-                "enabled",
-                old.epoch if old else 0,
-                0,
-                trusted,
-                daemon,
-                foreground,
-            )
-            kept = old and old.standing in ("disabled", "quarantined")
-            self._give(db, replace(grant, standing=old.standing) if old and kept else grant, manifest, package)
+        with self._changing() as installer:
+            installer.install(package, trusted, daemon, None if interactive is None else tuple(interactive))
 
-    def _give(self, db: Connection, grant: Grant, manifest: Manifest, package: Package) -> None:
-        consent.check(manifest, self._offers, meta.settings(db))
-        for name in manifest.permissions:
-            if not authority.allows(grant.interactive, name):
-                raise Denied(f"{manifest.id} asks for {name} in the background, which it has not got in the foreground")
-        extensions.save_code(db, grant.id, package.digest, package.archive)
-        grant_changes.give(db, self._runtime.witness, manifest.describing(grant), manifest.jobs)
-
-    def update(self, folder: str | os.PathLike[str]) -> Review:
+    def update(self, folder: Source) -> Review:
         """Move to a new version, unless it is wider. Then it waits for `install`, and the old one goes on."""
-        package = Package.from_folder(folder)
+        package = _read(folder)
+        with self._changing() as installer:
+            return installer.update(package)
+
+    def rollback(self, id: str) -> Review:
+        """Go back to the previous version, as by `update`. The extension's data stays as the newer one left it."""
+        with self._changing() as installer:
+            previous = installer.grant(id).previous
+            if previous is None:
+                raise Conflict(f"{id} has no previous version to go back to")
+            return installer.update(installer.package(id, previous), going_back=True)
+
+    def review_settings(self, id: str, values: Mapping[str, Any]) -> builtins.list[str]:
+        """Check settings, and say what they would let the extension do that it cannot now. Nothing is stored."""
+        with self._reading() as installer:
+            choices, _ = _with_settings(installer, id, values)
+            return installer.widenings(id, choices)
+
+    def configure(self, id: str, values: Mapping[str, Any], *, consent: bool = False) -> None:
+        """Set some of an extension's settings, from values of their types or from text. None restores a default.
+
+        An address that lets it contact a new server needs `consent`, to what `review_settings` says.
+        """
+        with self._reading() as installer:
+            choices, secrets = _with_settings(installer, id, values)
+            _require_consent(installer.widenings(id, choices), consent)
+        for name, value in secrets.items():  # These come first, since it is the keyring that is likely to refuse.
+            self.set_secret(id, name, value)
+        with self._changing() as installer:
+            choices, _ = _with_settings(installer, id, values)
+            _require_consent(installer.widenings(id, choices), consent)
+            installer.choose(id, choices)
+
+    def set_schedule(self, id: str, job: str, rule: Trigger | None) -> None:
+        """Run one of an extension's jobs by the user's schedule, within the policy, or with None by its own."""
+        name = job if job.startswith(f"{id}/") else f"{id}/{job}"
+        with self._changing() as installer:
+            _require_named(name, _manifest(installer, id).jobs, f"{id} has no job")
+            choices = extensions.choices(installer.db, id)
+            schedules = _changed(choices.schedules, {name: None if rule is None else with_flex(rule).to_json()})
+            installer.choose(id, replace(choices, schedules=schedules))
+
+    def grant_folder(self, id: str, name: str, path: str | os.PathLike[str] | None) -> None:
+        """Give an extension the folder that the user chose for one that it asks for, or with None take it away."""
+        store = self._runtime.store
+        with self._reading() as installer:
+            asked = _manifest(installer, id).folders
+            private = [folders.root(store, installer.db), self._runtime.witness.folder, self._runtime.service_folder]
+        _require_named(name, asked, f"{id} asks for no folder")
+        real_path = None if path is None else folders.grantable(path, asked[name], store, private)
+        with self._changing() as installer:
+            choices = extensions.choices(installer.db, id)
+            installer.choose(id, replace(choices, folders=_changed(choices.folders, {name: real_path})))
+
+    def set_secret(self, id: str, name: str, value: str | None) -> None:
+        """Put a secret that the extension has asked for in the system's keyring, or with None take it out."""
+        with self._reading() as installer:
+            manifest, secrets = _manifest(installer, id), Secrets(meta.uid(installer.db), id)
+        is_setting = name in manifest.settings and manifest.settings[name].type == "secret"
+        if value is None:
+            secrets.delete(name)
+        elif is_setting or f"secret:{name}" in manifest.permissions:
+            secrets.set(name, parse_secret(value))
+        else:
+            raise InvalidInput(f"{id} has no permission secret:{name}, so it could not use that")
+        # The name is noted, so that the secret can be deleted whatever later versions ask for.
         with self._runtime.authority() as db:
-            review = self._review(db, package)
-            old = _grant(db, review.id)
-            if review.wider:
-                extensions.save_code(db, old.id, package.digest, package.archive)
-                extensions.save(db, replace(old, update=package.digest))
-            elif old.digest != package.digest:
-                grant = replace(old, version=review.version, digest=package.digest, update=None)
-                self._give(db, grant, read_manifest(package), package)
-            elif old.update:  # back to what is installed, so the wider one is withdrawn
-                extensions.save(db, replace(old, update=None))
-        return review
+            names = meta.document(db, f"secrets {id}", SecretNames).names
+            meta.save_document(db, f"secrets {id}", SecretNames(names - {name} if value is None else names | {name}))
 
     def set_interactive(self, id: str, permissions: Collection[str]) -> None:
         """Say what the extension may now do in the foreground. Jobs that ask for more stop, and are held."""
-        with self._runtime.authority() as db:
-            grant_changes.save(
-                db, self._runtime.witness, replace(_grant(db, id), interactive=tuple(permissions)), new_epoch=True
-            )
+        with self._changing() as installer:
+            grant = replace(installer.grant(id), interactive=tuple(permissions))
+            grant_changes.save(installer.db, self._runtime.witness, grant, new_epoch=True)
 
     def enable(self, id: str, *, trusted: bool = False) -> None:
         """Undo `disable`, throttling or quarantine. After a revocation, consent again: `install(pending(id))`."""
-        with self._runtime.authority() as db:
-            grant = _grant(db, id)
+        with self._changing() as installer:
+            grant = installer.grant(id)
             if not grant.consented:
                 raise Conflict(f"{id} has no grant, and needs consent again: `bide ext enable {id}` asks for it")
-            grant_changes.forgive(db, id)
-            grant_changes.save(
-                db, self._runtime.witness, replace(grant, standing="enabled", trusted=grant.trusted or trusted)
-            )
+            grant_changes.forgive(installer.db, id)
+            grant_changes.lift_job_quarantines(installer.db, id)
+            enabled = replace(grant, standing="enabled", trusted=grant.trusted or trusted)
+            grant_changes.save(installer.db, self._runtime.witness, enabled)
 
     def disable(self, id: str, mode: Mode = "pause") -> str:
         """Returns what that means, in words."""
@@ -199,8 +237,9 @@ class Extensions:
         if word == "stop_and_revoke":
             self.revoke(id)
             return self.CONSEQUENCES[word]
-        with self._runtime.authority() as db:
-            if not (grant := _grant(db, id)).consented:
+        with self._changing() as installer:
+            db, grant = installer.db, installer.grant(id)
+            if not grant.consented:
                 raise Conflict(f"{id} has no grant, so it already does nothing")
             if grant.standing == "enabled":
                 grant_changes.save(db, self._runtime.witness, replace(grant, standing="disabled"))
@@ -214,53 +253,95 @@ class Extensions:
 
     def revoke(self, id: str) -> bool:
         """Void the grant at once, and wait until its runs have ended. False if only its owner can end them."""
+        with self._changing() as installer:
+            grant_changes.withdraw(installer.db, self._runtime.witness, installer.grant(id), "revoked")
+            job_ids = extensions.job_ids(installer.db, id)
+        return self._see_ended(job_ids)
+
+    def apply_revocations(self, path: str | os.PathLike[str], key: str) -> builtins.list[str]:
+        """Put in force a list that `key` has signed. Returns the ids of the extensions that it has just revoked."""
+        from bide.extensions import signatures
+
+        signer = signatures.public_key(key)
+        signed = signatures.verify_revocations(path, signer)
+        revoked, job_ids = [], []
         with self._runtime.authority() as db:
-            grant_changes.withdraw(db, self._runtime.witness, _grant(db, id), "revoked")
-            job_ids = extensions.job_ids(db, id)
+            revocations.save(db, signer, signed)
+            for id, grant in extensions.grants(db).items():
+                if grant.standing != "revoked" and signed.covers(id, grant.version, grant.key):
+                    grant_changes.withdraw(db, self._runtime.witness, grant, "revoked")
+                    revoked.append(id)
+                    job_ids += extensions.job_ids(db, id)
+        self._see_ended(job_ids)
+        return revoked
+
+    def _see_ended(self, job_ids: Collection[int]) -> bool:
         return self._control.see_done(lambda db: not history.newest(db, job_ids, (*ACTIVE, State.UNKNOWN), 1))
 
     def uninstall(self, id: str) -> None:
-        """Revoke, and delete its code, data, secrets and history."""
+        """Revoke, and delete its code, data, folder, settings, secrets and history."""
         if not self.revoke(id):
             raise Conflict(
                 f"{id} is revoked, but only the app's owner can end its runs: start that, and uninstall again"
             )
+        with self._runtime.read() as db:
+            own_folder = folders.root(self._runtime.store, db) / id
+        try:  # This comes first, or another extension of the same id could inherit what is left.
+            folders.remove(own_folder)
+        except OSError as error:
+            raise Conflict(f"{id} is revoked, but {own_folder} cannot be deleted ({error.strerror})") from None
         with self._runtime.authority() as db:
-            grant, secrets = _grant(db, id), Secrets(meta.uid(db), id)
-            names = meta.document(db, f"secrets {id}", SecretNames).names
+            secrets, names = Secrets(meta.uid(db), id), meta.document(db, f"secrets {id}", SecretNames).names
             meta.save_document(db, f"secrets {id}", SecretNames())
             retention.erase(db, extensions.job_ids(db, id))
-            grant_changes.forgive(db, grant.id)
+            grant_changes.forgive(db, id)
             extensions.delete(db, id)
+            db.notify()
         for name in names:
             secrets.delete(name)
 
-    def set_secret(self, id: str, name: str, value: str | None) -> None:
-        """Put a secret that the extension has asked for in the system's keyring, or with None take it out."""
-        with self._runtime.authority() as db:
-            asked, secrets = views.manifest_of(db, _grant(db, id)).permissions, Secrets(meta.uid(db), id)
-            # Noted, so that it can be deleted whatever later versions ask for.
-            if value is not None and f"secret:{name}" in asked:
-                names = meta.document(db, f"secrets {id}", SecretNames).names
-                meta.save_document(db, f"secrets {id}", SecretNames(names | {name}))
-        if value is not None and f"secret:{name}" not in asked:
-            raise InvalidInput(f"{id} has no permission secret:{name}, so it could not use that")
-        if value is None:
-            secrets.delete(name)
-        elif not (value.strip() and value.isascii() and value.strip().isprintable()):
-            raise InvalidInput("a secret goes in a header, so it must be one line of ASCII")
-        else:
-            secrets.set(name, value.strip())
+    def get(self, id: str) -> ExtensionInfo:
+        with self._reading() as installer:
+            root = folders.root(self._runtime.store, installer.db)
+            return views.info(installer.db, installer.grant(id), self._offers, root)
 
-    def list(self) -> list[ExtensionInfo]:
+    def list(self) -> builtins.list[ExtensionInfo]:
         with self._runtime.read_authority() as db:
-            return [views.info(db, grant, self._offers) for grant in extensions.grants(db).values()]
+            root = folders.root(self._runtime.store, db)
+            return [views.info(db, grant, self._offers, root) for grant in extensions.grants(db).values()]
 
 
-def _grant(db: Connection, id: str) -> Grant:
-    grant = extensions.grant(db, id)
-    if grant is None:
-        raise NotFound(
-            f"there is no extension {id!r}{did_you_mean(id, extensions.grants(db))}: `bide ext list` lists them"
-        )
-    return grant
+def _read(source: Source) -> Package:
+    extras.require("extensions", "installing an extension")
+    return Package.read(source)
+
+
+def _manifest(installer: Installer, id: str) -> Manifest:
+    return views.manifest_of(installer.db, installer.grant(id))
+
+
+def _require_named(name: str, names: Collection[str], problem: str) -> None:
+    if name not in names:
+        raise NotFound(f"{problem} {name[:70]!r}{did_you_mean(name, names)}")
+
+
+def _require_consent(widenings: list[str], consent: bool) -> None:
+    if widenings and not consent:
+        raise Denied(f"that needs the user's consent: {' '.join(widenings)}")
+
+
+def _changed(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in {**old, **new}.items() if value is not None}
+
+
+def _with_settings(installer: Installer, id: str, values: Mapping[str, Any]) -> tuple[Choices, dict[str, str | None]]:
+    """The user's choices with these values in them, and apart from those the secrets, which are never stored."""
+    declared, choices = _manifest(installer, id).settings, extensions.choices(installer.db, id)
+    plain: dict[str, Any] = {}
+    secrets: dict[str, str | None] = {}
+    for name, given in values.items():
+        _require_named(name, declared, f"{id} has no setting")
+        setting = declared[name]
+        is_unset = given is None or (given == "" and setting.type != "text")
+        (secrets if setting.type == "secret" else plain)[name] = None if is_unset else setting.parse(given, name)
+    return replace(choices, settings=_changed(choices.settings, plain)), secrets

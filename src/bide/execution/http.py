@@ -4,6 +4,7 @@ import json
 import socket
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
+from datetime import datetime
 from functools import cache, partialmethod
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,6 +13,7 @@ from bide.execution.destinations import is_local, is_plainly_local, origin
 from bide.execution.route import answers
 from bide.model import extras
 from bide.model.errors import Denied, InvalidInput, RouteDown
+from bide.model.units import Millis
 
 if TYPE_CHECKING:
     import ssl
@@ -28,9 +30,9 @@ _LARGEST = 64 * 1024 * 1024
 
 class Response(NamedTuple):
     status: int
-    headers: dict[str, str]  # names are in lower case
+    headers: dict[str, str]  # The names are in lower case.
     content: bytes
-    encoding: str  # as its Content-Type says
+    encoding: str  # This is what its Content-Type says.
 
     @property
     def status_code(self) -> int:
@@ -121,7 +123,7 @@ class Http:
                 ):
                     return response
                 request = _redirected(request, response, fixed)
-        except (httpx.InvalidURL, httpx.LocalProtocolError, UnicodeError):  # its words may quote a secret
+        except (httpx.InvalidURL, httpx.LocalProtocolError, UnicodeError):  # Its words may quote a secret.
             raise InvalidInput("the request's address or one of its headers is not valid") from None
         raise ConnectionError(f"there were more than {_MOST_REDIRECTS} redirects")
 
@@ -133,8 +135,6 @@ class Http:
     )
 
     def _send(self, request: "httpx.Request") -> Response:
-        import httpx
-
         way, url = self._way(), request.url
         host = url.raw_host.decode()
         place = origin(url.scheme, host, url.port)
@@ -144,6 +144,14 @@ class Http:
             raise Denied(f"the job has no permission network:{place}")
         if way.routed and way.route is None:
             raise RouteDown("anonymous mode is on, and no route is set")
+        return self._exchange(request, way, place)
+
+    def _exchange(self, request: "httpx.Request", way: Way, place: str) -> Response:
+        """Send one request that has been allowed. An extension's broker wraps this, to keep it polite."""
+        import httpx
+
+        url = request.url
+        host = url.raw_host.decode()
         failures = _failures_of_route() if way.routed else (httpx.TransportError,)
         self._count(len(request.content) + len(url.raw_path) + sum(len(k) + len(v) for k, v in request.headers.raw))
         # The route looks the name up. Otherwise we do, once, and connect to the very address that we checked.
@@ -213,3 +221,14 @@ def _redirected(request: "httpx.Request", response: Response, fixed: dict[str, s
         kept |= {name: value for name, value in request.headers.items() if name in _ABOUT_THE_BODY}
         return httpx.Request(request.method, new, headers=fixed | kept, content=request.content)
     return httpx.Request("HEAD" if request.method == "HEAD" else "GET", new, headers=fixed | kept)
+
+
+def retry_after(header: str, now: datetime) -> Millis | None:
+    """How long a Retry-After header asks for, whether it gives seconds or a date."""
+    from email.utils import parsedate_to_datetime
+
+    try:
+        seconds = int(header) if header.strip().isdecimal() else (parsedate_to_datetime(header) - now).total_seconds()
+    except (ValueError, TypeError, OverflowError):
+        return None
+    return max(0, round(seconds * 1000))

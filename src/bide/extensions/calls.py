@@ -33,7 +33,7 @@ class Get(_Call):
 
 class Put(_Call):
     key: Key
-    value: Annotated[list[msgspec.Raw], msgspec.Meta(max_length=1)]  # empty to delete
+    value: Annotated[list[msgspec.Raw], msgspec.Meta(max_length=1)]  # An empty list deletes the key.
 
 
 class Keys(_Call):
@@ -77,9 +77,18 @@ class Promote(_Call):
     reason: Short
 
 
+class Notify(_Call):
+    text: Short
+
+
+class Need(_Call):
+    permission: Short
+
+
 class End(_Call):
     ending: Literal["succeeded", "deferred", "failed", "over_budget"]
     result: msgspec.Raw = _NULL
+    result_lost: bool = False
     state: dict[str, msgspec.Raw] = {}
     job_state: dict[str, msgspec.Raw] = {}
     delay: Short | None = None
@@ -89,7 +98,22 @@ class End(_Call):
 
 
 Call = (
-    Confined | Http | Get | Put | Keys | Enqueue | Commit | Host | Read | Seconds | Progress | Heartbeat | Promote | End
+    Confined
+    | Http
+    | Get
+    | Put
+    | Keys
+    | Enqueue
+    | Commit
+    | Host
+    | Read
+    | Seconds
+    | Progress
+    | Heartbeat
+    | Promote
+    | Notify
+    | Need
+    | End
 )
 _decode = msgspec.json.Decoder(Call).decode
 

@@ -1,12 +1,14 @@
 """Checking what an extension asks for, and saying it in plain words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from bide.execution.destinations import LOCAL_ADDRESSES, is_plainly_local
-from bide.extensions.manifests import Manifest
-from bide.extensions.offers import ANY_EVENT, FOREGROUND, SENSITIVE, Offers
+from bide.extensions import versions
+from bide.extensions.manifests import FOLDER, Manifest
+from bide.extensions.offers import ANY_EVENT, FOREGROUND, NOTICES, SENSITIVE, Offers
+from bide.model.conditions import Online
 from bide.model.errors import Denied
-from bide.model.grants import Grant
+from bide.model.grants import Grant, Sandboxed
 from bide.model.settings import Settings
 from bide.model.spec import JobSpec
 from bide.model.triggers import Event, Every, Once, Startup, Trigger
@@ -16,6 +18,8 @@ from bide.rules import authority
 _BUILT_IN = {
     LOCAL_ADDRESSES: "reach its destinations even where they lead to this device or its local network",
     FOREGROUND: "move to the foreground, visibly, and then run for up to an hour",
+    FOLDER: "keep files in a folder of its own",
+    NOTICES: "show you short notices, a few in an hour",
 }
 
 
@@ -30,12 +34,20 @@ def check(manifest: Manifest, offers: Offers, settings: Settings) -> None:
             raise Denied(f"{spec.name} cannot be installed: {problem}")
 
 
+def misfit(manifest: Manifest, offers: Offers) -> str | None:
+    """Why the extension is not for this version of the host, if it is not."""
+    if manifest.host is None or (offers.version is not None and versions.fits(offers.version, manifest.host)):
+        return None
+    actual = f"this is {offers.version}" if offers.version else "this app does not say which it is"
+    return f"{manifest.id} {manifest.version} is for versions {manifest.host} of its app, and {actual}"
+
+
 def _not_offered(spec: JobSpec, offers: Offers) -> Iterator[str]:
     for name in spec.sandboxed.permissions if spec.sandboxed else ():
         offered = offers.permissions.get(name)
         if (offered and not offered.background) or (not offered and name in SENSITIVE):
             yield f"{name} is not available in the background"
-        elif not offered and name not in _BUILT_IN and not name.startswith(("network:", "secret:")):
+        elif not offered and name not in _BUILT_IN and not name.startswith(("network:", "secret:", "folder:")):
             yield f"this app has no permission named {name}"
     events = [trigger.name for trigger in spec.on if isinstance(trigger, Event)]
     for name in (*events, *(step.event for step in (spec.graph.steps if spec.graph else ()) if step.event)):
@@ -61,17 +73,19 @@ def _amounts(spec: JobSpec) -> dict[str, int]:
 
 
 def _shown(name: str, amount: int) -> str:
-    return (
-        str(Duration(amount))
-        if name in ("timeout", "cpu")
-        else str(amount)
-        if name in ("attempts", "children")
-        else format_size(amount)
-    )
+    if name in ("timeout", "cpu"):
+        return str(Duration(amount))
+    return str(amount) if name in ("attempts", "children") else format_size(amount)
 
 
-def permission_phrase(name: str, offers: Offers) -> str:
+def permission_phrase(name: str, offers: Offers, folders: Mapping[str, str] | None = None) -> str:
     kind, _, detail = name.partition(":")
+    if kind == FOLDER and detail:
+        mode, _, label = detail.partition(":")
+        place = (folders or {}).get(label) or f"a folder that you choose as {label!r}"
+        return f"{'read, change and delete' if mode == 'write' else 'read'} the files in {place}"
+    if kind == "network" and detail.startswith("{"):
+        return f"contact the server that you set as {detail.strip('{}')!r}"
     if kind == "network":
         return f"contact {detail}" + (
             ", which is on this device or its local network" if is_plainly_local(detail) else ""
@@ -101,18 +115,30 @@ def _step_phrases(spec: JobSpec) -> Iterator[str]:
         yield f"{step.call.job}{each}{f' after the event {step.event}' if step.event else ''}"
 
 
+def permission_phrases(code: Sandboxed, offers: Offers) -> dict[str, str]:
+    """Each permission of a job with its meaning, including those that await an address from the user."""
+    return {name: permission_phrase(name, offers, code.folders) for name in (*code.permissions, *(code.lacks or ()))}
+
+
+def _uses_network(code: Sandboxed) -> bool:
+    return any(name.startswith("network:") for name in (*code.permissions, *(code.lacks or ())))
+
+
 def describe(manifest: Manifest, offers: Offers) -> list[str]:
-    lines, reaches_out = [], any(name.startswith("network:") for name in manifest.permissions)
+    lines = []
+    reaches_out = any(_uses_network(spec.sandboxed) for spec in manifest.jobs.values() if spec.sandboxed)
     for spec in manifest.jobs.values():
         waits = f", waiting for {' and '.join(condition.describe() for condition in spec.when)}" if spec.when else ""
         lines.append(f"{spec.name} runs {when_phrase(spec, offers)}{waits}.")
         lines += [f"  It runs {words}." for words in _step_phrases(spec)]
         if code := spec.sandboxed:
-            lines += [f"  It may {permission_phrase(name, offers)}." for name in code.permissions]
-            if not code.destinations and not reaches_out:
+            lines += [f"  It may {phrase}." for phrase in permission_phrases(code, offers).values()]
+            if spec.priority == "normal":
+                lines.append("  It is not optional work, so it runs on a low battery too.")
+            if not reaches_out:
                 lines.append("  It has no network access.")
             amounts = {
-                name: amount for name, amount in _amounts(spec).items() if name != "network" or code.destinations
+                name: amount for name, amount in _amounts(spec).items() if name != "network" or _uses_network(code)
             }
             lines.append(
                 f"  Limits: {', '.join(f'{name} {_shown(name, amount)}' for name, amount in amounts.items())}."
@@ -142,10 +168,14 @@ def _job_differences(old: JobSpec, new: JobSpec, offers: Offers) -> Iterator[tup
     if old.on != new.on:
         wider = not all(any(_is_within(trigger, before) for before in old.on) for trigger in new.on)
         yield f"will run {when_phrase(new, offers)}, not {when_phrase(old, offers)}", wider
-    had, has = (set(spec.sandboxed.permissions if spec.sandboxed else ()) for spec in (old, new))
-    yield from ((f"may now {permission_phrase(name, offers)}", True) for name in sorted(has - had))
-    yield from ((f"may no longer {permission_phrase(name, offers)}", False) for name in sorted(had - has))
-    yield from ((f"no longer waits for {lost.describe()}", True) for lost in old.when if lost not in new.when)
+    had = permission_phrases(old.sandboxed, offers) if old.sandboxed else {}
+    has = permission_phrases(new.sandboxed, offers) if new.sandboxed else {}
+    # An address that is still to be set gets its consent when it is set.
+    yield from ((f"may now {phrase}", "{" not in name) for name, phrase in sorted(has.items() - had.items()))
+    yield from ((f"may no longer {phrase}", False) for _, phrase in sorted(had.items() - has.items()))
+    for lost in old.when:
+        if lost not in new.when and (lost != Online() or (new.sandboxed and new.sandboxed.destinations)):
+            yield f"no longer waits for {lost.describe()}", True
     for (name, before), after in zip(_amounts(old).items(), _amounts(new).values(), strict=True):
         if before != after:
             yield f"has {name} of {_shown(name, after)}, not {_shown(name, before)}", after > before

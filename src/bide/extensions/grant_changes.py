@@ -18,20 +18,22 @@ from bide.store.base import Connection
 
 def save(db: Connection, witness: Witness, grant: Grant, new_epoch: bool = False) -> None:
     """A new epoch ends every attempt that began under an older one."""
-    # From the clock, so that it still rises if the store is restored from a copy.
+    # The serial comes from the clock, so that it still rises if the store is restored from a copy.
     serial = max(db.now(), grant.serial + 1, witness.recall(db).serials.get(grant.id, 0) + 1)
     witness.note(db, Seen(serials={grant.id: serial}))
     extensions.save(db, replace(grant, serial=serial, epoch=serial if new_epoch else grant.epoch, since=db.now()))
     db.notify()
 
 
-def give(db: Connection, witness: Witness, grant: Grant, specs: dict[str, JobSpec]) -> None:
+def give(db: Connection, witness: Witness, grant: Grant, specs: dict[str, JobSpec], new_epoch: bool) -> None:
+    """Define the extension's jobs. Without a new epoch, attempts that are running finish as they began."""
     for name in specs:
         if (job := jobs.find(db, name)) and job.spec.extension != grant.id:
             raise Conflict(f"there is already a job named {name!r} that is not this extension's: remove it first")
     for job in _jobs_of(db, grant.id):
         if job.spec.name not in specs:
-            jobs.remove(db, job.id, "cancel")
+            jobs.remove(db, job.id, "cancel" if new_epoch else "finish")
+            extensions.clear_backlog(db, job.id)
     kept = extensions.kept(db, grant.id)
     for name, spec in specs.items():
         define(db, spec, db.now(), random.random)
@@ -40,7 +42,7 @@ def give(db: Connection, witness: Witness, grant: Grant, specs: dict[str, JobSpe
         if name in kept.paused:
             jobs.pause(db, jobs.named(db, name).id, db.now())
     extensions.keep(db, grant.id, Kept())
-    save(db, witness, grant, new_epoch=True)
+    save(db, witness, grant, new_epoch)
 
 
 def withdraw(db: Connection, witness: Witness, grant: Grant, standing: Standing) -> None:
@@ -50,7 +52,10 @@ def withdraw(db: Connection, witness: Witness, grant: Grant, standing: Standing)
         kept.states[job.spec.name] = jobs.state(db, job.id)
         if job.paused_at is not None:
             kept.paused.append(job.spec.name)
-        jobs.remove(db, job.id, "cancel")
+        extensions.clear_backlog(db, job.id)
+    for job_id in extensions.job_ids(db, grant.id):  # One that an update removed may still have an attempt running.
+        if jobs.by_id(db, job_id).removal != "cancel":
+            jobs.remove(db, job_id, "cancel")
     extensions.keep(db, grant.id, kept)
     void(db, witness, grant, standing)
 
@@ -66,6 +71,14 @@ def _jobs_of(db: Connection, id: str) -> list[JobRecord]:
 def forgive(db: Connection, id: str) -> None:
     """Strikes go. What it has used today stays, or reinstalling would refill its budgets."""
     extensions.save_account(db, id, replace(extensions.account(db, id), strikes=0))
+
+
+def lift_job_quarantines(db: Connection, id: str) -> None:
+    for job in _jobs_of(db, id):
+        if job.quarantined_at is not None:
+            jobs.resume(db, job.id)
+            if job.paused_at is not None:
+                jobs.pause(db, job.id, job.paused_at)
 
 
 def was_restored(db: Connection, witness: Witness) -> bool:

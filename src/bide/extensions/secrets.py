@@ -17,7 +17,7 @@ def _keyring() -> Iterator[ModuleType]:
 
     try:
         yield keyring
-    except Exception as error:  # its backends raise what they like
+    except Exception as error:  # Its backends raise what they like.
         raise Conflict(f"the system's keyring cannot be used ({type(error).__name__}): unlock or install one") from None
 
 
@@ -27,7 +27,8 @@ class SecretNames(msgspec.Struct):
 
 class Secrets:
     def __init__(self, store_uid: str, extension: str) -> None:
-        self._service = f"bide {store_uid} {extension}"  # another store's extension of the same name is another
+        # Another store's extension of the same name must not get this one's secrets.
+        self._service = f"bide {store_uid} {extension}"
 
     def get(self, name: str) -> str | None:
         with _keyring() as keyring:
@@ -39,5 +40,5 @@ class Secrets:
             keyring.set_password(self._service, name, value)
 
     def delete(self, name: str) -> None:
-        with suppress(Conflict), _keyring() as keyring:  # it was never set, or there is no keyring to hold it
+        with suppress(Conflict), _keyring() as keyring:  # It may never have been set.
             keyring.delete_password(self._service, name)

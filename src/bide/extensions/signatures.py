@@ -1,10 +1,13 @@
-"""Signing a policy with Ed25519, and checking one."""
+"""Signing policies, lists of revocations and packages with Ed25519, and checking them."""
 
+import codecs
 import os
 
 import msgspec
 
+from bide.extensions import versions
 from bide.extensions.files import parse_toml, read_limited, write_new
+from bide.extensions.revocations import RevocationList
 from bide.model import extras
 from bide.model.errors import Denied, InvalidInput
 from bide.model.policy import LAYERS, LONGEST_VALIDITY, Layer, Policy, SignedPolicy
@@ -17,7 +20,10 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 LARGEST = 64 * 1024
-_CONTEXT = b"bide policy 1\0"  # so that nothing else signed by the key can pass for a policy
+LARGEST_LIST = 2**20
+# Each kind of message has its own beginning, so that nothing else that a key has signed can pass for it.
+_CONTEXT = b"bide policy 1\0"
+_LIST_CONTEXT = b"bide revocations 1\0"
 Path = str | os.PathLike[str]
 
 
@@ -26,6 +32,11 @@ class Envelope(msgspec.Struct, forbid_unknown_fields=True):
 
     signed: SignedPolicy
     signature: bytes | None = None
+
+
+class _ListEnvelope(msgspec.Struct, forbid_unknown_fields=True):
+    signed: RevocationList
+    signature: bytes
 
 
 def make_key(path: Path) -> str:
@@ -50,11 +61,10 @@ def sign(source: Path, key_file: Path, now: Millis) -> bytes:
         for key, value in parse_toml(read_limited(source, "the policy", LARGEST), what).items()
     }
     try:
-        layer, epoch = one_of(given.pop("layer", ""), "layer", LAYERS), whole_number(given.pop("epoch", 0), "epoch")
-        validity, tenant = (
-            Duration.parse(given.pop("valid_for", "30d"), "valid_for", least=1000),
-            given.pop("tenant", None),
-        )
+        layer = one_of(given.pop("layer", ""), "layer", LAYERS)
+        epoch = whole_number(given.pop("epoch", 0), "epoch")
+        validity = Duration.parse(given.pop("valid_for", "30d"), "valid_for", least=1000)
+        tenant = given.pop("tenant", None)
         if validity > LONGEST_VALIDITY or (layer == "tenant") != isinstance(tenant, str):
             raise InvalidInput(
                 "it is valid for at most 400 days, and names a tenant if, and only if, its layer is that"
@@ -62,20 +72,52 @@ def sign(source: Path, key_file: Path, now: Millis) -> bytes:
         signed = SignedPolicy(layer, epoch, now, now + validity, Policy.parse(**given), tenant and tenant.lower())
     except InvalidInput as error:
         raise InvalidInput(f"{what}: {error}") from None
+    signature = read_key(key_file).sign(_CONTEXT + msgspec.json.encode(signed))
+    return msgspec.json.format(msgspec.json.encode(Envelope(signed, signature))) + b"\n"
+
+
+def read_key(path: Path) -> Ed25519PrivateKey:
+    pem = read_limited(path, "the key", LARGEST)
     try:
-        key = serialization.load_pem_private_key(read_limited(key_file, "the key", LARGEST), None)
-    except (UnsupportedAlgorithm, TypeError, ValueError) as error:
-        raise error if isinstance(error, InvalidInput) else _not_a_key(key_file) from None
+        key = serialization.load_pem_private_key(pem.removeprefix(codecs.BOM_UTF8), None)
+    except (UnsupportedAlgorithm, TypeError, ValueError):
+        key = None
     if not isinstance(key, Ed25519PrivateKey):
-        raise _not_a_key(key_file)
-    return (
-        msgspec.json.format(msgspec.json.encode(Envelope(signed, key.sign(_CONTEXT + msgspec.json.encode(signed)))))
-        + b"\n"
-    )
+        raise InvalidInput(f"{os.fspath(path)} is not a private key from `bide policy keygen` or `bide ext keygen`")
+    return key
 
 
-def _not_a_key(path: Path) -> InvalidInput:
-    return InvalidInput(f"{os.fspath(path)} is not a private key from `bide policy keygen`")
+def is_signed(key: bytes, signature: bytes, message: bytes) -> bool:
+    try:
+        Ed25519PublicKey.from_public_bytes(key).verify(signature, message)
+    except (InvalidSignature, ValueError):
+        return False
+    return True
+
+
+def sign_revocations(source: Path, key_file: Path) -> bytes:
+    what = f"the list {os.fspath(source)}"
+    try:
+        given = msgspec.convert(parse_toml(read_limited(source, "the list", LARGEST_LIST), what), RevocationList)
+    except msgspec.ValidationError as error:
+        raise InvalidInput(f"{what}: {error}") from None
+    packages = {id.strip().lower(): wanted.strip() for id, wanted in given.packages.items()}
+    for wanted in set(packages.values()) - {"*"}:
+        versions.fits("0", wanted)
+    signed = RevocationList(whole_number(given.serial, "serial"), packages, tuple(map(public_key, given.keys)))
+    signature = read_key(key_file).sign(_LIST_CONTEXT + msgspec.json.encode(signed))
+    return msgspec.json.format(msgspec.json.encode(_ListEnvelope(signed, signature))) + b"\n"
+
+
+def verify_revocations(path: Path, key: str) -> RevocationList:
+    content = read_limited(path, "the list", 2 * LARGEST_LIST)
+    try:
+        envelope = msgspec.json.decode(content.decode("utf-8-sig"), type=_ListEnvelope)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"the list is damaged, or was never signed ({error}): use `bide ext sign-list`") from None
+    if not is_signed(bytes.fromhex(key), envelope.signature, _LIST_CONTEXT + msgspec.json.encode(envelope.signed)):
+        raise Denied("the list was changed after it was signed, or signed by another key")
+    return envelope.signed
 
 
 def verify(content: bytes, layers: dict[str, Layer], tenant: str | None, now: Millis) -> SignedPolicy:
@@ -90,14 +132,8 @@ def verify(content: bytes, layers: dict[str, Layer], tenant: str | None, now: Mi
         raise Denied("the policy is unsigned: sign it with `bide policy sign`")
     if (layer := layers.get(signed.layer)) is None:
         raise Denied(f"no key is pinned for the {signed.layer[:20]} policy: use `bide policy pin` first")
-    try:
-        Ed25519PublicKey.from_public_bytes(bytes.fromhex(layer.key)).verify(
-            envelope.signature, _CONTEXT + msgspec.json.encode(signed)
-        )
-    except InvalidSignature:
-        raise Denied(
-            "the policy was changed after it was signed, or signed by a key other than the pinned one"
-        ) from None
+    if not is_signed(bytes.fromhex(layer.key), envelope.signature, _CONTEXT + msgspec.json.encode(signed)):
+        raise Denied("the policy was changed after it was signed, or signed by a key other than the pinned one")
     if signed.tenant != (tenant if signed.layer == "tenant" else None):
         raise Denied(f"the policy is for the tenant {signed.tenant!r}, and this store is not")
     if (signed.epoch <= layer.epoch and signed != layer.signed) or signed.issued_at < layer.not_before:

@@ -1,14 +1,18 @@
 """What people see of an extension: what it may do and how much it has used, but no timeline."""
 
-from bide.extensions import consent
+from contextlib import suppress
+from pathlib import Path
+
+from bide.extensions import consent, folders, revocations
 from bide.extensions.manifests import Manifest, read_manifest
 from bide.extensions.offers import IN_FOREGROUND, Offers
 from bide.extensions.packages import Package
-from bide.model.grants import Grant, Use
+from bide.extensions.secrets import SecretNames
+from bide.model.extension_views import ExtensionFolder, ExtensionInfo, ExtensionJob, ExtensionSetting, Quota
+from bide.model.grants import BUDGETED, Grant
 from bide.model.spec import JobSpec
 from bide.model.states import INACTIVE, State
 from bide.model.units import DAY, HOUR, to_millis
-from bide.model.views import ExtensionInfo, ExtensionJob, Quota
 from bide.rules import authority
 from bide.store import extensions, history, jobs, meta
 from bide.store.base import Connection
@@ -17,32 +21,81 @@ _AGES = ((2 * HOUR, "recently"), (DAY, "in the last day"), (7 * DAY, "this week"
 
 
 def manifest_of(db: Connection, grant: Grant) -> Manifest:
-    return read_manifest(Package.from_archive(extensions.code(db, grant.id, grant.digest)))
+    return read_manifest(Package.stored(extensions.code(db, grant.id, grant.digest)), extensions.choices(db, grant.id))
 
 
-def info(db: Connection, grant: Grant, offers: Offers) -> ExtensionInfo:
-    manifest, settings, now = manifest_of(db, grant), meta.settings(db), db.now()
-    account = extensions.account(db, grant.id)
-    used = authority.used_today(account, now)
-    quotas = [
-        Quota(name, getattr(used, name), authority.ceiling(settings, f"{name}_per_day"))
-        for name in Use.__struct_fields__
-    ]
+def standing(db: Connection, grant: Grant) -> str:
+    """An extension shows as quarantined if any one of its jobs is."""
+    return "quarantined" if grant.consented and extensions.has_quarantined_job(db, grant.id) else grant.standing
+
+
+def info(db: Connection, grant: Grant, offers: Offers, folders_root: Path) -> ExtensionInfo:
+    manifest, choices = manifest_of(db, grant), extensions.choices(db, grant.id)
+    permissions: dict[str, str] = {}
+    for spec in manifest.jobs.values():
+        permissions |= consent.permission_phrases(spec.sandboxed, offers) if spec.sandboxed else {}
+    previous = Package.stored(extensions.code(db, grant.id, grant.previous)) if grant.previous else None
     return ExtensionInfo(
-        *(grant.id, grant.version, grant.standing, grant.trusted),
-        held=[reason.message for reason in authority.holds(None, account, settings, now)],
+        id=grant.id,
+        version=grant.version,
+        standing=standing(db, grant),
+        trusted=grant.trusted,
+        held=_held(db, grant, manifest, offers),
         update_waits=grant.update is not None,
         background=sorted(set().union(*map(authority.background_classes, manifest.jobs.values()))),
-        permissions={name: consent.permission_phrase(name, offers) for name in manifest.permissions},
-        jobs=[_job(db, spec, offers) for spec in manifest.jobs.values()],
-        quotas=[
-            *quotas,
-            Quota("storage", sum(extensions.sizes(db, grant.id).values()), authority.ceiling(settings, "storage")),
-        ],
+        permissions=dict(sorted(permissions.items())),
+        jobs=[_job(db, spec, offers, spec.name in choices.schedules) for spec in manifest.jobs.values()],
+        quotas=_quotas(db, grant.id, folders_root / grant.id),
+        settings=_settings(db, manifest),
+        folders=[ExtensionFolder(name, writes, choices.folders.get(name)) for name, writes in manifest.folders.items()],
+        key=grant.key,
+        previous_version=read_manifest(previous).version if previous else None,
     )
 
 
-def _job(db: Connection, spec: JobSpec, offers: Offers) -> ExtensionJob:
+def _held(db: Connection, grant: Grant, manifest: Manifest, offers: Offers) -> list[str]:
+    reasons = list(authority.holds(None, extensions.account(db, grant.id), meta.settings(db), db.now()))
+    for spec in manifest.jobs.values():
+        reasons += authority.unchosen(spec)
+    held = list(dict.fromkeys(reason.message for reason in reasons))
+    for name in manifest.jobs:
+        if (job := jobs.find(db, name)) and job.quarantined_at is not None:
+            held.append(f"{name} is quarantined, because it keeps killing its process")
+    if revocations.is_revoked(db, grant.id, grant.version, grant.key):
+        held.append("this version, or its author's key, has been revoked by the app")
+    if offers.version is not None and (problem := consent.misfit(manifest, offers)):
+        held.append(problem)
+    return held
+
+
+def _quotas(db: Connection, id: str, own_folder: Path) -> list[Quota]:
+    settings = meta.settings(db)
+    used = authority.used_today(extensions.account(db, id), db.now())
+    quotas = [Quota(name, getattr(used, name), authority.ceiling(settings, f"{name}_per_day")) for name in BUDGETED]
+    held = most = authority.ceiling(settings, "storage")
+    with suppress(folders.Unmeasurable):
+        held = sum(extensions.sizes(db, id).values()) + folders.size(own_folder)
+    return [*quotas, Quota("storage", held, most)]
+
+
+def _settings(db: Connection, manifest: Manifest) -> list[ExtensionSetting]:
+    secrets = meta.document(db, f"secrets {manifest.id}", SecretNames).names
+    return [
+        ExtensionSetting(
+            name=name,
+            type=setting.type,
+            label=setting.label or name,
+            value=name in secrets if setting.type == "secret" else manifest.values[name],
+            default=setting.default,
+            choices=setting.choices,
+            min=setting.min,
+            max=setting.max,
+        )
+        for name, setting in manifest.settings.items()
+    ]
+
+
+def _job(db: Connection, spec: JobSpec, offers: Offers, rescheduled: bool) -> ExtensionJob:
     ids, status = jobs.ids_ever_named(db, spec.name), "has not run"
     for run in history.newest(db, ids, INACTIVE, 1):
         age = db.now() - to_millis(run.finished_at or run.created_at)
@@ -50,4 +103,6 @@ def _job(db: Connection, spec: JobSpec, offers: Offers) -> ExtensionJob:
     for run in history.newest(db, ids, [State.RUNNING], 1):
         note = (run.progress and run.progress.message) or ""
         status = f"running {note}" if note.startswith(IN_FOREGROUND) else "running"
-    return ExtensionJob(spec.name, consent.when_phrase(spec, offers), status)
+    if (job := jobs.find(db, spec.name)) and job.quarantined_at is not None:
+        status = "quarantined"
+    return ExtensionJob(spec.name, consent.when_phrase(spec, offers), status, rescheduled)

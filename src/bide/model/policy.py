@@ -35,10 +35,10 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     permissions: tuple[str, ...] | None = None
     periodic_network: bool | None = None
     metered_network: bool | None = None
-    # Floors.
+    # These two are floors.
     min_interval: Millis | None = None
     timer_step: Millis | None = None
-    # Ceilings: for an extension, for one of its attempts, and for a day.
+    # The rest are ceilings: for an extension, for one of its attempts, and for a stretch of time.
     jobs: int | None = None
     concurrency: int | None = None
     pending: int | None = None
@@ -55,6 +55,8 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     cpu_per_day: Millis | None = None
     network_per_day: int | None = None
     writes_per_day: int | None = None
+    requests_per_minute: int | None = None
+    notices_per_hour: int | None = None
 
     @classmethod
     def parse(cls, /, **given: Any) -> Self:
@@ -69,7 +71,9 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
 def _spell(name: str, value: Any) -> str:
     if name in _LISTS:
         return ", ".join(value) or "none"
-    return str(Duration(value)) if name in _DURATIONS else format_size(value) if name in _SIZES else str(value).lower()
+    if name in _DURATIONS:
+        return str(Duration(value))
+    return format_size(value) if name in _SIZES else str(value).lower()
 
 
 def _parse_setting(name: str, value: Any) -> Any:
@@ -85,7 +89,7 @@ def _parse_setting(name: str, value: Any) -> Any:
         return tuple(one_of(item, name, BACKGROUND) if name == "background" else item.strip() for item in value)
     if name in _SWITCHES or name in _LISTS:
         raise InvalidInput(f"{name} must be {'a list of text' if name in _LISTS else 'true or false'}, not {value!r}")
-    return whole_number(value, name, least=0 if name in ("children", "depth") else 1)
+    return whole_number(value, name, least=0 if name in ("children", "depth", "notices_per_hour") else 1)
 
 
 BUILT_IN = Policy(
@@ -107,6 +111,8 @@ BUILT_IN = Policy(
     cpu_per_day=20 * MINUTE,
     network_per_day=256 * _MIB,
     writes_per_day=64 * _MIB,
+    requests_per_minute=600,
+    notices_per_hour=6,
 )
 ANONYMOUS = Policy(timer_step=5 * MINUTE)
 """What anonymous mode asks by itself, before any signed privacy policy."""

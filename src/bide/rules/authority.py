@@ -8,8 +8,8 @@ import shlex
 from collections.abc import Iterator
 
 from bide.model.conditions import AnonymousPath, Online, Unmetered
-from bide.model.grants import Account, Grant, Use
-from bide.model.policy import ANONYMOUS, Policy
+from bide.model.grants import BUDGETED, Account, Circuit, Grant, Sandboxed, Use
+from bide.model.policy import ANONYMOUS, BUILT_IN, Policy
 from bide.model.records import Reason
 from bide.model.settings import Settings
 from bide.model.spec import JobSpec
@@ -20,6 +20,9 @@ STRIKES = 3
 MOST_ATTEMPTS = 20
 """Of one run, deferrals included, or a run could be a schedule that nobody consented to."""
 THROTTLE = 15 * MINUTE
+REFUSALS_PER_STRIKE = 100
+LARGE_TRANSFER = 2**20
+"""A job whose network budget is over this waits while the network is metered."""
 
 
 def layers(settings: Settings) -> Iterator[tuple[str, Policy]]:
@@ -34,7 +37,9 @@ def layers(settings: Settings) -> Iterator[tuple[str, Policy]]:
 
 def ceiling(settings: Settings, name: str, requested: int | None = None) -> int:
     """The built-in policy has every bound, so there is always one."""
-    bounds = (getattr(policy, name) for _, policy in layers(settings))
+    bounds = [getattr(policy, name) for _, policy in layers(settings)]
+    if bounds[0] is None:  # The built-in policy was stored before this bound existed.
+        bounds[0] = getattr(BUILT_IN, name)
     lowest: int = min(bound for bound in (*bounds, requested) if bound is not None)
     return lowest
 
@@ -77,13 +82,9 @@ def background_classes(spec: JobSpec) -> set[str]:
 
 
 def shortest_gap(trigger: Trigger) -> Millis | None:
-    return (
-        trigger.interval
-        if isinstance(trigger, Every)
-        else trigger.shortest_gap
-        if isinstance(trigger, Calendar)
-        else None
-    )
+    if isinstance(trigger, Every):
+        return trigger.interval
+    return trigger.shortest_gap if isinstance(trigger, Calendar) else None
 
 
 def allows(patterns: tuple[str, ...] | None, name: str) -> bool:
@@ -136,11 +137,13 @@ def denials(spec: JobSpec, grant: Grant | None, settings: Settings, now: Millis)
 
 
 def _standing(id: str, grant: Grant | None) -> Reason:
+    standing = grant.standing if grant else "revoked"
     words = {
         "disabled": "is disabled",
-        "quarantined": f"is quarantined: it overran its budgets {STRIKES} times",
+        "quarantined": f"is quarantined: it overran its limits {STRIKES} times",
         "needs_consent": "has not been consented to here",
-    }.get(standing := grant.standing if grant else "revoked", "has had its grant revoked")
+        "revoked": "has had its grant revoked",
+    }[standing]
     since, override = grant.since if grant else None, f"bide ext enable {shlex.quote(id)}"
     return Reason(f"extension_{standing}", f"the extension {id} {words}", "enabling it", since, None, override)
 
@@ -168,12 +171,40 @@ def used_today(account: Account, now: Millis) -> Use:
 
 def left_today(account: Account, settings: Settings, now: Millis) -> Use:
     used = used_today(account, now)
-    return Use(*(ceiling(settings, f"{name}_per_day") - getattr(used, name) for name in Use.__struct_fields__))
+    return Use(*(ceiling(settings, f"{name}_per_day") - getattr(used, name) for name in BUDGETED))
 
 
 def charged(account: Account, use: Use, overran: bool, now: Millis) -> Account:
     strikes = account.strikes if now - account.struck_at < DAY else 0
-    return Account(now // DAY, used_today(account, now) + use, strikes + overran, now if overran else account.struck_at)
+    before = used_today(account, now)
+    after = before + use
+    struck = overran or after.refusals // REFUSALS_PER_STRIKE > before.refusals // REFUSALS_PER_STRIKE
+    return Account(now // DAY, after, strikes + struck, now if struck else account.struck_at)
+
+
+def is_closed(circuit: Circuit, now: Millis) -> bool:
+    """No pause is longer than a day, so one that seems to be was set by a wrong clock."""
+    return 0 < circuit.until - now <= DAY
+
+
+def closed_destinations(code: Sandboxed, circuits: dict[str, Circuit], now: Millis) -> Iterator[Reason]:
+    """A job waits while every one of its destinations is to be left alone."""
+    closed = {name: circuits[name] for name in code.destinations if name in circuits and is_closed(circuits[name], now)}
+    if closed and len(closed) == len(code.destinations):
+        first = min(closed, key=lambda name: closed[name].until)
+        yield Reason("destination_closed", f"{first} {closed[first].cause}", "time passing", until=closed[first].until)
+
+
+def unchosen(spec: JobSpec) -> Iterator[Reason]:
+    """The addresses and folders that a job's permissions stand on, and that the user has not given yet."""
+    code = spec.sandboxed
+    for permission in (code.lacks or ()) if code else ():
+        name = permission.rpartition(":")[2].strip("{}")
+        if permission.startswith("network:"):
+            what, override = f"its setting {name!r}", f"bide ext set {spec.extension} {name}=URL"
+        else:
+            what, override = f"its folder {name!r}", f"bide ext folder {spec.extension} {name} DIR"
+        yield Reason("needs_setting", f"{what} has not been chosen", "choosing it", override=override)
 
 
 def needs_route(spec: JobSpec, settings: Settings) -> bool:

@@ -5,10 +5,13 @@ from collections.abc import Mapping
 
 import msgspec
 
-from bide.model.grants import Account, Grant, Kept
+from bide.model.grants import Account, Choices, Grant, Kept, Traffic
+from bide.model.units import Millis
 from bide.store import meta
 from bide.store.base import Connection, as_json
 
+RESCAN = ""
+"""In a backlog, this stands for events that had no scope or did not fit."""
 _decode = msgspec.json.Decoder(Grant).decode
 
 
@@ -26,16 +29,20 @@ def save(db: Connection, record: Grant) -> None:
     query = "INSERT INTO bide_extensions VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET record = excluded.record"
     db.run(query, record.id, as_json(record))
     db.run(
-        "DELETE FROM bide_extension_code WHERE extension = ? AND digest NOT IN (?, ?)",
-        *(record.id, record.digest, record.update or ""),
+        "DELETE FROM bide_extension_code WHERE extension = ? AND digest NOT IN (?, ?, ?)",
+        record.id,
+        record.digest,
+        record.update or "",
+        record.previous or "",
     )
 
 
 def delete(db: Connection, id: str) -> None:
     meta.next_revision(db)
     db.run("DELETE FROM bide_extensions WHERE id = ?", id)
-    db.run("DELETE FROM bide_documents WHERE name = ?", f"kept {id}")
-    for table in ("bide_extension_code", "bide_extension_data"):
+    for document in ("kept", "choices", "traffic"):
+        db.run("DELETE FROM bide_documents WHERE name = ?", f"{document} {id}")
+    for table in ("bide_extension_code", "bide_extension_data", "bide_extension_results"):
         db.run(f"DELETE FROM {table} WHERE extension = ?", id)
 
 
@@ -55,8 +62,29 @@ def keep(db: Connection, id: str, of_jobs: Kept) -> None:
     meta.save_document(db, f"kept {id}", of_jobs)
 
 
+def choices(db: Connection, id: str) -> Choices:
+    return meta.document(db, f"choices {id}", Choices)
+
+
+def save_choices(db: Connection, id: str, chosen: Choices) -> None:
+    meta.save_document(db, f"choices {id}", chosen)
+
+
+def traffic(db: Connection, id: str) -> Traffic:
+    return meta.document(db, f"traffic {id}", Traffic)
+
+
+def save_traffic(db: Connection, id: str, known: Traffic) -> None:
+    meta.save_document(db, f"traffic {id}", known)
+
+
+def has_quarantined_job(db: Connection, id: str) -> bool:
+    query = "SELECT 1 FROM bide_jobs WHERE extension = ? AND removal IS NULL AND quarantined_at IS NOT NULL"
+    return db.row(query, id) is not None
+
+
 def job_ids(db: Connection, id: str) -> list[int]:
-    """Those of removed jobs too."""
+    """Removed jobs are included."""
     return db.column("SELECT id FROM bide_jobs WHERE extension = ?", id)
 
 
@@ -80,7 +108,7 @@ def sizes(db: Connection, id: str) -> dict[str, int]:
 
 
 def size_of(key: str, value: str) -> int:
-    return len(key.encode()) + len(value.encode()) + 64  # so that empty entries are not free
+    return len(key.encode()) + len(value.encode()) + 64  # Empty entries must not be free.
 
 
 def store(db: Connection, id: str, values: Mapping[str, str | None]) -> None:
@@ -88,3 +116,45 @@ def store(db: Connection, id: str, values: Mapping[str, str | None]) -> None:
         db.run("DELETE FROM bide_extension_data WHERE extension = ? AND key = ?", id, key)
         if value is not None:
             db.run("INSERT INTO bide_extension_data VALUES (?, ?, ?, ?)", id, key, size_of(key, value), value)
+
+
+def add_to_backlog(db: Connection, job: int, scope: str, most: int) -> None:
+    """Put a scope last among those that await the job. One that is there already moves, so it is delivered anew."""
+    last = db.value("SELECT max(position) FROM bide_extension_events WHERE job_id = ?", job) or 0
+    query = "UPDATE bide_extension_events SET position = ? WHERE job_id = ? AND scope = ?"
+    if db.run(query, last + 1, job, scope):
+        return
+    if scope != RESCAN and db.value("SELECT count(*) FROM bide_extension_events WHERE job_id = ?", job) >= most:
+        add_to_backlog(db, job, RESCAN, most)
+    else:
+        db.run("INSERT INTO bide_extension_events VALUES (?, ?, ?)", job, scope, last + 1)
+
+
+def backlog(db: Connection, job: int, limit: int) -> dict[int, str]:
+    """The first scopes that await the job, by their positions."""
+    query = "SELECT position, scope FROM bide_extension_events WHERE job_id = ? ORDER BY position LIMIT ?"
+    return dict(db.rows(query, job, limit))
+
+
+def clear_backlog(db: Connection, job: int, up_to: int = 2**62) -> None:
+    db.run("DELETE FROM bide_extension_events WHERE job_id = ? AND position <= ?", job, up_to)
+
+
+def hold_result(db: Connection, id: str, run: int, result: str, until: Millis) -> None:
+    """The run itself keeps only a mark, by which a result that is gone can be told from one that was None."""
+    db.run("DELETE FROM bide_extension_results WHERE run_id = ?", run)
+    db.run("INSERT INTO bide_extension_results VALUES (?, ?, ?, ?)", run, id, result, until)
+    db.run("UPDATE bide_runs SET result = 'true' WHERE id = ?", run)
+
+
+def take_result(db: Connection, run: int) -> str | None:
+    result: str | None = db.value("SELECT result FROM bide_extension_results WHERE run_id = ? {for_update}", run)
+    db.run("DELETE FROM bide_extension_results WHERE run_id = ?", run)
+    return result
+
+
+def drop_old_results(db: Connection, now: Millis) -> Millis | None:
+    """Returns when the next one is to be dropped."""
+    db.run("DELETE FROM bide_extension_results WHERE until <= ?", now)
+    until: Millis | None = db.value("SELECT min(until) FROM bide_extension_results")
+    return until
