@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from bide.execution.context import Context
+from bide.execution.http import retry_after
 from bide.model.errors import ErrorClass, InvalidInput, RouteDown
 from bide.model.retry import Defer, Exponential, Fail, Retry
 from bide.model.spec import JobOptions
@@ -45,7 +46,8 @@ def sender(secret: Secret, on_gone: Callable[[str], object] | None) -> Callable[
             if on_gone:
                 on_gone(url)
             raise Fail(problem)
-        after = retry_after(response.headers.get("retry-after", ""), now)
+        asked = retry_after(response.headers.get("retry-after", ""), now)
+        after = None if asked is None else Duration(min(LONGEST_RETRY_AFTER, asked))
         if after is None and response.status in _OVERLOADED:
             after = _REST_FOR_OVERLOADED
         raise Retry(problem, after=after)
@@ -66,13 +68,3 @@ def _signatures(secrets: str | Sequence[str], content: str) -> str:
         raise Fail("the webhook's secret is not 'whsec_' and base64", ErrorClass.INVALID_INPUT)
     digests = (hmac.digest(key, content.encode(), "sha256") for key in keys)
     return " ".join(f"v1,{base64.b64encode(digest).decode()}" for digest in digests)
-
-
-def retry_after(header: str, now: datetime) -> Duration | None:
-    from email.utils import parsedate_to_datetime
-
-    try:
-        seconds = int(header) if header.strip().isdecimal() else (parsedate_to_datetime(header) - now).total_seconds()
-    except (ValueError, TypeError, OverflowError):
-        return None
-    return Duration(min(LONGEST_RETRY_AFTER, max(0, round(seconds * 1000))))

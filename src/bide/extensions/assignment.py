@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from bide.engine.triggers import NEXT_RUN
-from bide.extensions import consent, folders
+from bide.extensions import consent, events, folders
 from bide.extensions.broker import Broker, Void
 from bide.extensions.manifests import FOLDER, Manifest, read_manifest
 from bide.extensions.offers import Offers
@@ -23,7 +23,6 @@ from bide.rules import authority
 from bide.store import extensions, jobs, meta
 from bide.store.base import Store
 
-HANDLES_PER_RUN = 100
 
 
 class Unfit(Exception):
@@ -49,7 +48,7 @@ def prepare(store: Store, offers: Offers, broker: Broker, batch: Batch, scratch:
         package = Package.stored(extensions.code(db, grant.id, grant.digest))
         manifest = read_manifest(package, extensions.choices(db, grant.id))
         secrets = meta.document(db, f"secrets {grant.id}", SecretNames).names
-        backlog = extensions.backlog(db, job.id, HANDLES_PER_RUN) if attempt.unique == NEXT_RUN else {}
+        backlog = extensions.backlog(db, job.id, events.HANDLES_PER_RUN) if attempt.unique == NEXT_RUN else {}
         own = folders.root(store, db) / grant.id if FOLDER in code.permissions else None
     if package.digest != grant.digest:
         raise InvalidInput("its stored code is not what was consented to")

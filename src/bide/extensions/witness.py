@@ -18,7 +18,7 @@ class Privacy(msgspec.Struct):
 
 
 class Seen(msgspec.Struct):
-    serials: dict[str, int] = {}  # grants with a lower one are void
+    serials: dict[str, int] = {}  # A grant with a lower serial is void.
     layers: dict[str, Layer] = {}
     privacy: Privacy | None = None
 
@@ -31,11 +31,14 @@ class Witness:
         """One that recalls the same, and notes nothing."""
         return Witness(self._folder, writes=False)
 
-    def _path(self, db: Connection) -> str:
+    @property
+    def folder(self) -> str:
         import platformdirs
 
-        folder = self._folder or os.path.join(platformdirs.user_state_dir("bide", appauthor=False), "withdrawn")
-        return os.path.join(folder, f"{meta.uid(db)}.json")
+        return self._folder or os.path.join(platformdirs.user_state_dir("bide", appauthor=False), "withdrawn")
+
+    def _path(self, db: Connection) -> str:
+        return os.path.join(self.folder, f"{meta.uid(db)}.json")
 
     def recall(self, db: Connection) -> Seen:
         try:
@@ -45,20 +48,17 @@ class Witness:
             return Seen()
 
     def note(self, db: Connection, news: Seen) -> None:
-        """Before the commit: if that then fails, more is void than should be, never less."""
+        """Call this before the commit: if that then fails, more is void than should be, never less."""
         import tempfile
 
         if not self._writes:
             return
         seen, path = self.recall(db), self._path(db)
+        merged = Seen(seen.serials | news.serials, seen.layers | news.layers, news.privacy or seen.privacy)
         try:
             os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=os.path.dirname(path), delete=False) as file:
-                file.write(
-                    msgspec.json.encode(
-                        Seen(seen.serials | news.serials, seen.layers | news.layers, news.privacy or seen.privacy)
-                    )
-                )
+                file.write(msgspec.json.encode(merged))
             os.replace(file.name, path)
         except OSError as error:
             logging.getLogger("bide").warning("a restored copy of this store would not be noticed: %s", error)

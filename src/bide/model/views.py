@@ -195,52 +195,6 @@ class DeviceState(msgspec.Struct, frozen=True):
     policy: DevicePolicy
 
 
-class Review(msgspec.Struct, frozen=True):
-    """What consenting to an extension would allow, in plain words. `wider`: more than its present grant does."""
-
-    id: str
-    version: str
-    digest: str
-    replaces: str | None
-    summary: list[str]
-    changes: list[str]
-    wider: bool
-    daemon: bool
-    unconfined: str | None  # why this system has no sandbox for it
-    archive: bytes
-
-
-class Quota(msgspec.Struct, frozen=True):
-    """Today's use, in milliseconds for "cpu" and otherwise in bytes. "storage" is what it holds."""
-
-    name: str
-    used: int
-    limit: int
-
-
-class ExtensionJob(msgspec.Struct, frozen=True):
-    name: str
-    runs: str
-    status: str
-
-
-class ExtensionInfo(msgspec.Struct, frozen=True):
-    id: str
-    version: str
-    standing: str
-    trusted: bool
-    held: list[str]
-    update_waits: bool
-    background: list[str]
-    permissions: dict[str, str]  # each with its meaning
-    jobs: list[ExtensionJob]
-    quotas: list[Quota]
-
-    @property
-    def consented(self) -> bool:
-        return self.standing not in UNGRANTED
-
-
 class PolicyInfo(msgspec.Struct, frozen=True):
     layer: str
     state: str

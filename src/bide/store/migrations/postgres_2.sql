@@ -59,3 +59,20 @@ CREATE TABLE bide_presence (
 );
 
 UPDATE bide_store SET import_path = 'bide.cli.default_app:app' WHERE import_path = 'bide.own_app:app';
+
+-- The scopes of events that an extension's job has yet to be given.
+CREATE TABLE bide_extension_events (
+    job_id   bigint NOT NULL,
+    scope    text NOT NULL,
+    position bigint NOT NULL,
+    PRIMARY KEY (job_id, scope)
+);
+CREATE INDEX bide_extension_events_order ON bide_extension_events (job_id, position);
+
+-- What an extension's run returned, until the host has taken it or a few minutes have passed.
+CREATE TABLE bide_extension_results (
+    run_id    bigint PRIMARY KEY,
+    extension text NOT NULL,
+    result    text NOT NULL,
+    until     bigint NOT NULL
+);

@@ -113,3 +113,20 @@ CREATE INDEX bide_steps_busy ON bide_steps (flow) WHERE state IN ('running', 'co
 
 -- The command's default app has moved to another module.
 UPDATE bide_store SET import_path = 'bide.cli.default_app:app' WHERE import_path = 'bide.own_app:app';
+
+-- The scopes of events that an extension's job has yet to be given.
+CREATE TABLE bide_extension_events (
+    job_id   INTEGER NOT NULL,
+    scope    TEXT NOT NULL,
+    position INTEGER NOT NULL,
+    PRIMARY KEY (job_id, scope)
+);
+CREATE INDEX bide_extension_events_order ON bide_extension_events (job_id, position);
+
+-- What an extension's run returned, until the host has taken it or a few minutes have passed.
+CREATE TABLE bide_extension_results (
+    run_id    INTEGER PRIMARY KEY,
+    extension TEXT NOT NULL,
+    result    TEXT NOT NULL,
+    until     INTEGER NOT NULL
+);
