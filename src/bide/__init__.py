@@ -7,6 +7,8 @@ from bide.api.workflow import Workflow
 from bide.execution.context import Context
 from bide.execution.middleware import Enqueue
 from bide.model import formats
+from bide.extensions.host_calls import HostCall
+from bide.extensions.sandbox.context import ExtensionContext
 from bide.model.command import Command
 from bide.model.conditions import (
     AnonymousPath,
@@ -28,6 +30,7 @@ from bide.model.errors import (
     Denied,
     ErrorClass,
     InvalidInput,
+    MissingExtra,
     NotFound,
     QueueFull,
     RouteDown,
@@ -36,6 +39,7 @@ from bide.model.errors import (
     StoreBusy,
     StoreError,
 )
+from bide.model.extension_views import ExtensionChange, ExtensionFolder, ExtensionInfo, ExtensionSetting, Review
 from bide.model.graphs import Step
 from bide.model.limits import Breaker, Budget, Group, Partition, Pool, Rate, Wakeups, Workers
 from bide.model.records import Alert, Cause
@@ -63,12 +67,10 @@ from bide.model.views import (
     DeviceReading,
     DeviceState,
     Explanation,
-    ExtensionInfo,
     JobInfo,
     PolicyInfo,
     QueueInfo,
     Receipt,
-    Review,
     RunInfo,
     Status,
     StepInfo,
@@ -117,7 +119,13 @@ __all__ = [
     "Every",
     "Explanation",
     "Exponential",
+    "ExtensionChange",
+    "ExtensionContext",
+    "ExtensionFolder",
     "ExtensionInfo",
+    "ExtensionSetting",
+    "HostCall",
+    "MissingExtra",
     "Fail",
     "Fixed",
     "Group",

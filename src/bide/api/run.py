@@ -11,7 +11,7 @@ from bide.model.units import Duration, DurationLike, one_of
 from bide.model.views import Receipt, RunInfo, StepInfo
 from bide.rules.admission import Admission
 from bide.runtime.owners import OwnerControl
-from bide.store import flows, history, jobs, pending
+from bide.store import extensions, flows, history, jobs, pending
 from bide.store.base import Connection
 from bide.workflows import decisions
 from bide.workflows.views import steps_of
@@ -24,12 +24,13 @@ VERDICTS = ("succeeded", "failed", "retry")
 class Run(Generic[R]):
     """`admission` says whether enqueueing admitted it, delayed it, or merged with a run that was there."""
 
-    __slots__ = ("_control", "admission", "id")
+    __slots__ = ("_control", "_handed_over", "admission", "id")
 
     def __init__(self, control: OwnerControl, id: int, admission: Admission | None = None) -> None:
         self._control = control
         self.id = id
         self.admission = admission
+        self._handed_over: str | None = None
 
     def __repr__(self) -> str:
         return f"<bide.Run {self.id}>"
@@ -75,9 +76,20 @@ class Run(Generic[R]):
         if info.state is not State.SUCCEEDED or lost:
             cause = f": {info.error}" if info.error else ""
             raise RunFailed(f"run {self.id} of {info.job} ended as {info.state}{cause}", info.state)
+        if info.extension and stored is not None:
+            stored = self._take_result()
         handler = runtime.registry.handlers.get(str(job.spec.handler)) if job else None
         value: Any = handler.signature.decode_result(stored) if handler else msgspec.json.decode(stored or "null")
         return cast(R, value)
+
+    def _take_result(self) -> str:
+        """An extension's result leaves the store as it is read."""
+        if self._handed_over is None:
+            with self._control.runtime.store.write() as db:
+                self._handed_over = extensions.take_result(db, self.id)
+        if self._handed_over is None:
+            raise Conflict(f"the result of run {self.id} is gone: an extension's is handed over once, and not kept")
+        return self._handed_over
 
     async def result_async(self, timeout: DurationLike | None = None) -> R:
         """`result`, without blocking the event loop."""

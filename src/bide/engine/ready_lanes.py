@@ -12,7 +12,7 @@ from itertools import count
 from bide.model.device import Signal
 from bide.model.records import JobRecord, Lane
 from bide.model.units import Millis
-from bide.rules.fairness import Shares, share_of
+from bide.rules.fairness import Shares, share_of, tier
 
 _UNLIMITED = ""
 _SHORT_LINE = 4
@@ -142,7 +142,8 @@ class ReadyLanes:
     def _queue_up(self, entry: Entry, limit: str) -> None:
         lane = entry.lane
         place = (self._shares.last_turn(lane.job_id), -lane.origin, lane.head, next(self._serial), entry)
-        heappush(self._lines[limit].setdefault((lane.priority, *share_of(entry.job.spec)), []), place)
+        spec = entry.job.spec
+        heappush(self._lines[limit].setdefault((tier(spec, lane.priority), *share_of(spec)), []), place)
 
     def _drop(self, entry: Entry) -> None:
         """Its places in the heaps stay until they come to the top, or there are enough for a sweep."""

@@ -1,6 +1,7 @@
 """Whose turn it is: priority first, then the group furthest below its share, then that group's jobs in turn."""
 
 from bide.model.spec import JobSpec
+from bide.model.states import Priority
 
 
 class Shares:
@@ -23,6 +24,11 @@ class Shares:
         self._served[group] = self._level + 1 / weight
         self._turn += 1
         self._turns[job] = self._turn
+
+
+def tier(spec: JobSpec, priority: Priority) -> int:
+    """The lowest goes first. Others' work comes after all of the host's, unless the host has asked for it urgently."""
+    return priority + len(Priority) if spec.author != "host" and priority > Priority.INTERACTIVE else priority
 
 
 def share_of(spec: JobSpec) -> tuple[str, int]:
