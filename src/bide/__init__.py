@@ -6,9 +6,9 @@ from bide.api.run import Run
 from bide.api.workflow import Workflow
 from bide.execution.context import Context
 from bide.execution.middleware import Enqueue
-from bide.model import formats
 from bide.extensions.host_calls import HostCall
 from bide.extensions.sandbox.context import ExtensionContext
+from bide.model import formats
 from bide.model.command import Command
 from bide.model.conditions import (
     AnonymousPath,
@@ -124,11 +124,10 @@ __all__ = [
     "ExtensionFolder",
     "ExtensionInfo",
     "ExtensionSetting",
-    "HostCall",
-    "MissingExtra",
     "Fail",
     "Fixed",
     "Group",
+    "HostCall",
     "HostSql",
     "Idle",
     "InvalidInput",
@@ -136,6 +135,7 @@ __all__ = [
     "JobInfo",
     "LocalNetwork",
     "Mains",
+    "MissingExtra",
     "NotFound",
     "OnAlert",
     "Once",

@@ -24,7 +24,6 @@ from bide.store import extensions, jobs, meta
 from bide.store.base import Store
 
 
-
 class Unfit(Exception):
     """The extension is not made for this version of the host, so its runs are held."""
 
@@ -48,6 +47,7 @@ def prepare(store: Store, offers: Offers, broker: Broker, batch: Batch, scratch:
         package = Package.stored(extensions.code(db, grant.id, grant.digest))
         manifest = read_manifest(package, extensions.choices(db, grant.id))
         secrets = meta.document(db, f"secrets {grant.id}", SecretNames).names
+        secrets |= set(offers.bench.secrets) if offers.bench else set()
         backlog = extensions.backlog(db, job.id, events.HANDLES_PER_RUN) if attempt.unique == NEXT_RUN else {}
         own = folders.root(store, db) / grant.id if FOLDER in code.permissions else None
     if package.digest != grant.digest:

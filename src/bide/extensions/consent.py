@@ -36,10 +36,17 @@ def check(manifest: Manifest, offers: Offers, settings: Settings) -> None:
 
 def misfit(manifest: Manifest, offers: Offers) -> str | None:
     """Why the extension is not for this version of the host, if it is not."""
-    if manifest.host is None or (offers.version is not None and versions.fits(offers.version, manifest.host)):
+    if manifest.host is None or (offers.version is None and offers.bench):
+        return None
+    if offers.version is not None and versions.fits(offers.version, manifest.host):
         return None
     actual = f"this is {offers.version}" if offers.version else "this app does not say which it is"
     return f"{manifest.id} {manifest.version} is for versions {manifest.host} of its app, and {actual}"
+
+
+def is_the_hosts(permission: str) -> bool:
+    """Whether the permission exists only if a host defines it."""
+    return permission not in _BUILT_IN and not permission.startswith(("network:", "secret:", "folder:"))
 
 
 def _not_offered(spec: JobSpec, offers: Offers) -> Iterator[str]:
@@ -47,7 +54,7 @@ def _not_offered(spec: JobSpec, offers: Offers) -> Iterator[str]:
         offered = offers.permissions.get(name)
         if (offered and not offered.background) or (not offered and name in SENSITIVE):
             yield f"{name} is not available in the background"
-        elif not offered and name not in _BUILT_IN and not name.startswith(("network:", "secret:", "folder:")):
+        elif not offered and is_the_hosts(name):
             yield f"this app has no permission named {name}"
     events = [trigger.name for trigger in spec.on if isinstance(trigger, Event)]
     for name in (*events, *(step.event for step in (spec.graph.steps if spec.graph else ()) if step.event)):

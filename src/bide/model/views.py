@@ -6,7 +6,6 @@ import msgspec
 
 from bide.model.device import Level, Signal
 from bide.model.errors import ErrorClass, gist
-from bide.model.grants import UNGRANTED
 from bide.model.settings import DevicePolicy
 from bide.model.spec import DEFAULT_QUEUE, JobSpec
 from bide.model.states import Ending, State
