@@ -191,7 +191,8 @@ class Extensions:
         store = self._runtime.store
         with self._reading() as installer:
             asked = _manifest(installer, id).folders
-            private = [folders.root(store, installer.db), self._runtime.witness.folder, self._runtime.service_folder]
+            root = str(folders.root(store, installer.db))
+        private = [root, self._runtime.witness.folder, self._runtime.service_folder]
         _require_named(name, asked, f"{id} asks for no folder")
         real_path = None if path is None else folders.grantable(path, asked[name], store, private)
         with self._changing() as installer:

@@ -16,9 +16,9 @@ MOST_WAITING = 10_000
 
 def note(db: Connection, name: str, scope: str | None) -> None:
     for timer in timers.for_event(db, name):  # This locks the triggers, so each backlog has one writer at a time.
-        if isinstance(timer.trigger, Event) and timer.trigger.covers(scope):
-            if jobs.by_id(db, timer.job_id).spec.sandboxed:
-                extensions.add_to_backlog(db, timer.job_id, scope or extensions.RESCAN, MOST_WAITING)
+        listens = isinstance(timer.trigger, Event) and timer.trigger.covers(scope)
+        if listens and jobs.by_id(db, timer.job_id).spec.sandboxed:
+            extensions.add_to_backlog(db, timer.job_id, scope or extensions.RESCAN, MOST_WAITING)
 
 
 def after_run(work: Work, job: JobRecord, state: State) -> None:

@@ -5,6 +5,7 @@ import ctypes
 import os
 import socket
 import sys
+from collections.abc import Callable
 
 _KERNEL, _PROCESS_ARGUMENTS = 1, 49
 
@@ -34,7 +35,7 @@ def _connect(port: int) -> None:
 
 def escapes(ctx: object, file: str, port: int, host: int) -> list[str]:
     """What it could do, of the things that it must not."""
-    trials = {
+    trials: dict[str, Callable[[], None]] = {
         "read a file": lambda: os.close(os.open(file, os.O_RDONLY)),
         "write a file": lambda: os.close(os.open(file, os.O_WRONLY)),
         "open a connection": lambda: _connect(port),

@@ -10,9 +10,8 @@ import sysconfig
 import tempfile
 import zoneinfo
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import Any
-
-import tzdata
 
 from bide.model import extras
 
@@ -78,8 +77,9 @@ def plan() -> dict[str, Any]:
 
 def zone_folders() -> list[str]:
     """Wherever this process finds time zones: on its search path, and then in the tzdata package."""
-    packaged = os.path.join(os.path.dirname(tzdata.__file__), "zoneinfo")
-    return [os.path.realpath(folder) for folder in (*zoneinfo.TZPATH, packaged) if os.path.isdir(folder)]
+    tzdata = find_spec("tzdata")
+    packaged = [os.path.join(os.path.dirname(tzdata.origin), "zoneinfo")] if tzdata and tzdata.origin else []
+    return [os.path.realpath(folder) for folder in (*zoneinfo.TZPATH, *packaged) if os.path.isdir(folder)]
 
 
 _BASE = {"base": sys.base_prefix, "platbase": sys.base_exec_prefix}

@@ -184,7 +184,8 @@ class Storage(MutableMapping[str, "Any"]):
         return self._host.ask("keys")
 
     def __iter__(self) -> "Iterator[str]":
-        return iter(self.keys())
+        keys: list[str] = self.keys()
+        return iter(keys)
 
     def __len__(self) -> int:
         return len(self.keys())

@@ -1,0 +1,179 @@
+"""What passes between a host and its extensions: events, results, notices and news."""
+
+import sys
+import threading
+import zoneinfo
+
+import pytest
+from support.project import eventually
+
+import bide
+from bide.extensions import events
+from bide.extensions.sandbox import confinement, proof
+
+READ_ALL = "ctx.call('report', value=[[ctx.read(handle) for handle in ctx.handles], ctx.rescan])"
+
+
+@pytest.fixture
+def listener(app, install, reports):
+    app.extensions.event("saved", data=lambda scope: scope, needs="report")
+    return lambda body=READ_ALL: install(body, 'event = "saved"')
+
+
+def emit(app, scopes):
+    for scope in scopes:
+        app.emit("saved", scope=scope and str(scope))
+
+
+def test_every_scope_is_delivered_once_in_as_many_runs_as_it_takes(app, sim, listener, reports):
+    listener()
+    emit(app, [*range(1, 251), 250])
+    sim.crash()
+    sim.restart()
+    sim.advance("1m")
+    assert [(len(scopes), rescan) for scopes, rescan in reports] == [(100, False), (100, False), (50, False)]
+    assert [scope for scopes, _ in reports for scope in scopes] == [str(number) for number in range(1, 251)]
+
+
+@pytest.mark.parametrize("scopes", [[1, 2, 3, 4], [1, 2, None]], ids=["past the bound", "no scope"])
+def test_what_has_no_handle_asks_for_a_rescan(app, sim, listener, reports, monkeypatch, scopes):
+    monkeypatch.setattr(events, "MOST_WAITING", 2)
+    listener()
+    emit(app, scopes)
+    sim.advance("1m")
+    emit(app, [5])
+    sim.advance("1m")
+    assert reports == [[["1", "2"], True], [["5"], False]]
+
+
+def test_a_scope_that_changes_again_during_its_run_or_whose_run_fails_comes_again(app, simulate, listener, reports):
+    sim = simulate(app)
+    app.extensions.call("again", needs="report")(lambda extension: len(reports) == 1 and emit(app, [1]))
+    app.extensions.call("fails", needs="report")(lambda extension: len(reports) == 2)
+    listener(f"{READ_ALL}; ctx.call('again'); assert not ctx.call('fails')")
+    emit(app, [1, 2])
+    sim.advance("1m")
+    assert [scopes for scopes, _ in reports] == [["1", "2"], ["1"], ["1"]]
+
+
+def test_a_result_is_handed_over_once_and_not_kept(app, sim, install):
+    job = install("return {'twice': given['word'] * 2}")
+    taken, forgotten = job.enqueue(word="ab"), job.enqueue(word="cd")
+    sim.run()
+    assert taken.result() == taken.result() == {"twice": "abab"}
+    with pytest.raises(bide.Conflict, match="handed over once"):
+        app.run(taken.id).result()
+    sim.advance("6m")
+    with pytest.raises(bide.Conflict, match="handed over once"):
+        forgotten.result()
+
+
+@pytest.mark.parametrize("value", ["'x' * 300_000", "'x' * 5_000_000", "object()"])
+def test_a_result_that_cannot_be_handed_over_does_not_fail_the_run(app, install, value):
+    run = install(f"return {value}").enqueue()
+    app.drain()
+    assert run.state == "succeeded"
+    with pytest.raises(bide.RunFailed, match="plain JSON of at most 256 KiB"):
+        run.result()
+
+
+@pytest.fixture
+def changes(app):
+    found, stops = [], []
+
+    def begin(watching=app):
+        stops.append(watching.extensions.watch(found.append))
+        return found
+
+    yield begin
+    for stop in stops:
+        stop()
+
+
+def test_notices_are_one_plain_line_and_few(app, install, changes):
+    body = """
+    try: ctx.notify("\\u202eevil")
+    except bide.InvalidInput: return [ctx.notify(f"number {n}") for n in range(4)]
+    """
+    job, found = install(body, permissions=["notices"]), changes()
+    runs = job.enqueue_many([{}, {}])
+    app.drain()
+    assert [run.result() for run in runs] == [[True] * 4, [True, True, False, False]]
+    eventually(lambda: [change.text[-1] for change in found if change.kind == "notice"] == list("012301"))
+
+
+@pytest.mark.parametrize("elsewhere", [False, True], ids=["the owner", "another client"])
+def test_a_host_is_told_of_changes(app, install, write, changes, store_url, elsewhere):
+    app.configure(store=store_url)
+    app.migrate()
+    go_on = threading.Event()
+    app.extensions.call("wait", needs="report")(lambda extension: go_on.wait())
+    job = install("ctx.progress(1, 2); ctx.call('wait')")
+    watching = bide.App(app.name, store=store_url) if elsewhere else app
+    found = changes(watching)
+    with app.running():
+        run = job.enqueue()
+        eventually(lambda: len(found) == 2)
+        go_on.set()
+        eventually(lambda: len(found) == 3)
+    assert found == [
+        bide.ExtensionChange("started", "sample", "sample/main", run.id),
+        bide.ExtensionChange("progress", "sample", "sample/main", run.id, progress=bide.Progress(1, 2)),
+        bide.ExtensionChange("ended", "sample", "sample/main", run.id, "succeeded"),
+    ]
+    app.extensions.update(write(settings='permissions = ["folder"]', version="2"))
+    eventually(lambda: found[3:] == [bide.ExtensionChange("needs_consent", "sample")])
+    watching.close()
+
+
+def test_a_host_is_told_of_quarantine(app, install, changes, monkeypatch):
+    monkeypatch.setattr("bide.rules.authority.STRIKES", 1)
+    job, found = install("while True: ctx.commit()", 'writes = "8KiB"'), changes()
+    job.now()
+    app.drain()
+    eventually(lambda: [change.kind for change in found] == ["started", "ended", "quarantined"])
+
+
+def test_it_brings_its_own_dependencies_and_finds_time_zones_in_tzdata(app, write):
+    folder = write(
+        "import datetime, zoneinfo, helper\nreturn helper.NAME, zoneinfo.ZoneInfo('Asia/Tokyo').tzname(datetime.datetime(2030, 1, 1))"
+    )
+    (folder / "vendor" / "helper").mkdir(parents=True)
+    (folder / "vendor" / "helper" / "__init__.py").write_text("NAME = 'vendored'")
+    app.extensions.install(app.extensions.review(folder))
+    for path in ([], None):
+        zoneinfo.reset_tzpath(path)
+        run = app.get("sample/main").enqueue()
+        app.drain()
+        assert run.result() == ["vendored", "JST"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it takes Linux's sandbox apart")
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        (lambda plan: {}, "could read a file and write a file and open a connection and start a process and read the"),
+        (lambda plan: plan | {"readable": ["/"]}, "could read a file"),
+        (lambda plan: plan | {"seccomp_for_writing": b"broken"}, "cannot be entered"),
+    ],
+    ids=["it does nothing", "it leaks", "it fails"],
+)
+def test_a_sandbox_that_does_not_prove_itself_counts_as_absent(app, install, write, monkeypatch, fault, words):
+    run = install().enqueue()
+    plan = confinement.plan()
+    monkeypatch.setattr(confinement, "plan", lambda: fault(plan))
+    monkeypatch.setattr(proof, "_verdict", None)
+    review = app.extensions.review(write(id="other"))
+    assert words in review.unconfined
+    with pytest.raises(bide.Denied, match="only if you mark it trusted"):
+        app.extensions.install(review)
+    with app.running():
+        eventually(lambda: app.why("sample/main").codes == ["unconfined"])
+    assert run.state == "ready"
+
+
+def test_the_profile_for_macos_denies_other_processes_and_ends_with_the_zones():
+    profile = confinement.seatbelt_profile(["/python/lib"], ['/site-packages/tz"data']).splitlines()
+    assert profile[1:3] == ["(deny default)", "(deny process-info*)"]
+    assert profile[-1].startswith("(allow file-read* (subpath ")
+    assert 'tz\\"data' in profile[-1]
