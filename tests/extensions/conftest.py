@@ -8,7 +8,7 @@ from keyring.backend import KeyringBackend
 from support.programs import unavailable
 from support.servers import Web
 
-from bide.extensions.sandbox.proof import obstacle
+from bide.extensions.sandbox.confinement import obstacle
 
 
 @pytest.fixture(autouse=True)

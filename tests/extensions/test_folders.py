@@ -9,7 +9,7 @@ from support.times import endings
 
 import bide
 from bide.extensions import folders
-from bide.extensions.sandbox import confinement
+from bide.extensions.sandbox import plans
 
 INDEX = """
 import sqlite3, tempfile
@@ -98,8 +98,8 @@ def test_without_the_permission_there_is_no_folder(app, install):
 @pytest.mark.skipif(sys.platform != "linux", reason="it speaks of Linux's calls")
 @pytest.mark.parametrize("abi", [1, 2, 99])
 def test_folders_open_no_way_out(app, install, tmp_path, monkeypatch, abi):
-    abi = min(abi, confinement.landlock_abi())
-    monkeypatch.setattr(confinement, "landlock_abi", lambda: abi)
+    abi = min(abi, plans.landlock_abi())
+    monkeypatch.setattr(plans, "landlock_abi", lambda: abi)
     private, shown = tmp_path / "private", tmp_path / "shown"
     shown.mkdir()
     private.write_text("private")

@@ -9,7 +9,7 @@ from support.project import eventually
 
 import bide
 from bide.extensions import events
-from bide.extensions.sandbox import confinement, proof
+from bide.extensions.sandbox import plans, confinement
 
 READ_ALL = "ctx.call('report', value=[[ctx.read(handle) for handle in ctx.handles], ctx.rescan])"
 
@@ -160,9 +160,9 @@ def test_it_brings_its_own_dependencies_and_finds_time_zones_in_tzdata(app, writ
 )
 def test_a_sandbox_that_does_not_prove_itself_counts_as_absent(app, install, write, monkeypatch, fault, words):
     run = install().enqueue()
-    plan = confinement.plan()
-    monkeypatch.setattr(confinement, "plan", lambda: fault(plan))
-    monkeypatch.setattr(proof, "_verdict", None)
+    plan = plans.plan()
+    monkeypatch.setattr(plans, "plan", lambda: fault(plan))
+    monkeypatch.setattr(confinement, "_verdict", None)
     review = app.extensions.review(write(id="other"))
     assert words in review.unconfined
     with pytest.raises(bide.Denied, match="only if you mark it trusted"):
@@ -173,7 +173,7 @@ def test_a_sandbox_that_does_not_prove_itself_counts_as_absent(app, install, wri
 
 
 def test_the_profile_for_macos_denies_other_processes_and_ends_with_the_zones():
-    profile = confinement.seatbelt_profile(["/python/lib"], ['/site-packages/tz"data']).splitlines()
+    profile = plans.seatbelt_profile(["/python/lib"], ['/site-packages/tz"data']).splitlines()
     assert profile[1:3] == ["(deny default)", "(deny process-info*)"]
     assert profile[-1].startswith("(allow file-read* (subpath ")
     assert 'tz\\"data' in profile[-1]

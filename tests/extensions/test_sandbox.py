@@ -69,10 +69,10 @@ def works(action):
 """
 HOST = """
 import json, os, socket, sys, bide
-from bide.extensions.sandbox import confinement
+from bide.extensions.sandbox import plans
 
-abi = min(int(sys.argv[1]), confinement.landlock_abi())
-confinement.landlock_abi = lambda: abi
+abi = min(int(sys.argv[1]), plans.landlock_abi())
+plans.landlock_abi = lambda: abi
 app, reports = bide.App("host", data_dir="data"), []
 app.extensions.permission("report", "report")
 app.extensions.call("report", needs="report")(lambda extension, value: reports.append(value))

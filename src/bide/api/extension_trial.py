@@ -17,7 +17,7 @@ from bide.extensions import consent, folders
 from bide.extensions.manifests import read_manifest
 from bide.extensions.offers import ANY_EVENT, Call, Permission
 from bide.extensions.packages import Package
-from bide.extensions.sandbox.proof import obstacle
+from bide.extensions.sandbox.confinement import obstacle
 from bide.extensions.witness import Witness
 from bide.model.errors import Denied, RunFailed
 from bide.model.extension_views import ExtensionChange

@@ -13,7 +13,7 @@ from bide.extensions.manifests import FOLDER, Manifest, read_manifest
 from bide.extensions.offers import Offers
 from bide.extensions.packages import Package
 from bide.extensions.sandbox.channel import Assignment, Bounds
-from bide.extensions.sandbox.confinement import zone_folders
+from bide.extensions.sandbox.plans import zone_folders
 from bide.extensions.secrets import SecretNames
 from bide.model.errors import Denied, InvalidInput
 from bide.model.grants import Grant

@@ -6,7 +6,7 @@ from bide.extensions import consent, grant_changes, revocations, versions, views
 from bide.extensions.manifests import Manifest, read_manifest
 from bide.extensions.offers import Offers
 from bide.extensions.packages import Package
-from bide.extensions.sandbox.proof import obstacle
+from bide.extensions.sandbox.confinement import obstacle
 from bide.extensions.witness import Witness
 from bide.model.errors import Denied, InvalidInput, NotFound
 from bide.model.extension_views import Review

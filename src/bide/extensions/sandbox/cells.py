@@ -4,7 +4,7 @@ import threading
 from contextlib import suppress
 
 from bide.execution.runners.trees import Guardian, Tree
-from bide.extensions.sandbox import proof
+from bide.extensions.sandbox import confinement
 from bide.extensions.sandbox.channel import Channel
 
 _SPARE_LINGERS = 5.0
@@ -12,8 +12,8 @@ _SPARE_LINGERS = 5.0
 
 class Cell:
     def __init__(self, guardian: Guardian) -> None:
-        plan = proof.plan()
-        self._may_have_children = proof.obstacle() is not None
+        plan = confinement.plan()
+        self._may_have_children = confinement.obstacle() is not None
         self.channel = Channel()
         with self.channel.launch() as launch:
             self.tree = Tree(guardian, launch.argv, launch.env, **launch.options)
