@@ -12,29 +12,44 @@ from bide.engine.policy import Policy
 from bide.engine.requests import REMOVED
 from bide.engine.slots import Slots
 from bide.engine.work import BATCH, Work
-from bide.extensions import grant_changes
+from bide.engine.definitions import define
+from bide.extensions import events, grant_changes, views
 from bide.extensions.witness import Witness
-from bide.model.conditions import Unmetered
-from bide.model.errors import InvalidInput, QueueFull, QuotaFull
-from bide.model.grants import MAX_EXTENSION_PAYLOAD, Grant, Use
+from bide.model import extras
+from bide.model.conditions import Condition, Unmetered
+from bide.model.device import Signal
+from bide.model.errors import ErrorClass, InvalidInput, QueueFull, QuotaFull
+from bide.model.grants import EDITION, MAX_EXTENSION_PAYLOAD, Grant, Use
 from bide.model.limits import Rate, Wakeups
 from bide.model.records import JobRecord, Lane, OwnerInfo, Reason
 from bide.model.settings import Settings
 from bide.model.spec import JobSpec
 from bide.model.states import ENDED, Ending, Origin, State
-from bide.model.units import HOUR, Millis, format_size, to_datetime
+from bide.model.units import HOUR, MINUTE, Millis, format_size, to_datetime
 from bide.model.work import Attempt, Changes, NewRun, Outcome
 from bide.rules import authority
 from bide.rules.admission import room
 from bide.rules.conditions import Requirement
 from bide.rules.facts import Facts
 from bide.rules.outcomes import Transition
-from bide.store import claims, counters, extensions, history, meta, pending, retention
+from bide.store import claims, counters, extensions, history, jobs, meta, pending, retention
 from bide.store.base import Connection
 from bide.store.pending import RunRef
 
 _COARSE = HOUR
+RESULT_WAITS = 5 * MINUTE
+
+
+class _NotMetered(Condition):
+    word, phrase, needs = "not_metered", "an unmetered network", {Signal.NETWORK: "unmetered"}
+
+
 _UNMETERED = Requirement(Unmetered(), "metered_policy", ", as a policy demands")
+_LARGE_TRANSFER = Requirement(
+    _NotMetered(if_unknown="run"),
+    "large_transfer",
+    ", since it may transfer over 1 MiB (`bide device policy large_on_metered=yes` allows that)",
+)
 
 
 class ExtensionPolicy(Policy):
@@ -42,6 +57,7 @@ class ExtensionPolicy(Policy):
         self._witness = witness
         self._grants: dict[str, Grant] = {}
         self._hourly_wakeups = 0
+        self._results_due: Millis | None = None  # This is when the next result that nobody took is to be dropped.
 
     def on_admit(self, db: Connection, job: int, spec: JobSpec, runs: Sequence[NewRun], bounded: bool) -> None:
         if spec.extension is None:
@@ -60,8 +76,18 @@ class ExtensionPolicy(Policy):
             except QueueFull as error:
                 raise QuotaFull(str(error)) from None
 
+    def on_event(self, db: Connection, name: str, scope: str | None) -> int:
+        events.note(db, name, scope)
+        return 0  # The engine has counted their triggers.
+
     def requirements(self, spec: JobSpec, settings: Settings) -> tuple[Requirement, ...]:
-        return (_UNMETERED,) if spec.extension and authority.needs_unmetered(spec, settings) else ()
+        code = spec.sandboxed
+        if code is None or not code.destinations:
+            return ()
+        if authority.needs_unmetered(spec, settings):
+            return (_UNMETERED,)
+        is_large = authority.ceiling(settings, "network", code.network) > authority.LARGE_TRANSFER
+        return (_LARGE_TRANSFER,) if is_large and not settings.policy.large_on_metered else ()
 
     def is_limited(self, spec: JobSpec) -> bool:
         return spec.extension is not None
@@ -75,6 +101,10 @@ class ExtensionPolicy(Policy):
         yield from authority.holds(grant, extensions.account(db, spec.extension), settings, facts.now)
         if spec.sandboxed is None or spec.pool is None:
             return
+        yield from authority.unchosen(spec)
+        if spec.sandboxed.destinations and not lane.origin.forced:
+            circuits = extensions.traffic(db, spec.extension).circuits
+            yield from authority.closed_destinations(spec.sandboxed, circuits, facts.now)
         if owner and owner.unconfined and not (grant and grant.trusted):
             message = f"this system cannot confine an extension ({owner.unconfined})"
             override = f"bide ext enable {spec.extension} --trust"
@@ -112,6 +142,8 @@ class ExtensionPolicy(Policy):
         if job.spec.extension is not None:
             self._check_children(work, attempt, changes)
             extensions.store(work.db, job.spec.extension, changes.storage)
+            if changes.delivered is not None:
+                extensions.clear_backlog(work.db, job.id, changes.delivered)
 
     def _check_children(self, work: Work, attempt: Attempt, changes: Changes) -> None:
         settings = work.catalog.settings
@@ -131,7 +163,8 @@ class ExtensionPolicy(Policy):
     def on_outcome(self, work: Work, job: JobRecord, attempt: Attempt, outcome: Outcome) -> Outcome:
         if job.spec.extension is None:
             return outcome
-        self._account(work, job, outcome)
+        overrun = outcome.error if outcome.ending is Ending.OVER_BUDGET else None
+        self._charge(work, job, outcome.run, outcome.used or Use(), overrun)
         if outcome.used:
             work.counted.update({counters.CPU: outcome.used.cpu, counters.NETWORK: outcome.used.network})
         would_count = outcome.ending in (Ending.SUCCEEDED, Ending.DEFERRED) or job.removal
@@ -140,22 +173,27 @@ class ExtensionPolicy(Policy):
             return Outcome(attempt.run, ending, error="its grant no longer holds")
         return outcome
 
-    def _account(self, work: Work, job: JobRecord, outcome: Outcome) -> None:
+    def _charge(self, work: Work, job: JobRecord, run: int, use: Use, overrun: str | None) -> None:
         db, id = work.db, job.spec.extension or ""
         db.exclusive()
-        grant, overran = extensions.grant(db, id), outcome.ending is Ending.OVER_BUDGET
+        grant = extensions.grant(db, id)
         if grant is None:
             return
-        account = authority.charged(extensions.account(db, id), outcome.used or Use(), overran, work.now)
+        before = extensions.account(db, id)
+        account = authority.charged(before, use, overrun is not None, work.now)
         extensions.save_account(db, id, account)
-        if overran and account.strikes >= authority.STRIKES and grant.standing in ("enabled", "disabled"):
-            self._grants[id] = quarantined = replace(grant, standing="quarantined", since=work.now)
-            grant_changes.save(db, self._witness, quarantined)
-            message = f"the extension {id} is quarantined after {account.strikes} overruns; the last: {outcome.error}"
-            alerts.raise_alert(work, "quarantined", job, message, outcome.run)
+        is_struck = account.strikes > before.strikes or overrun is not None
+        if is_struck and account.strikes >= authority.STRIKES and grant.standing in ("enabled", "disabled"):
+            self._grants[id] = replace(grant, standing="quarantined", since=work.now)
+            grant_changes.save(db, self._witness, self._grants[id])
+            last = overrun or "too many of its calls were refused"
+            message = f"the extension {id} is quarantined after {account.strikes} overruns; the last: {last}"
+            triggers.raise_alert(work, "quarantined", job, message, run)
             work.log(logging.ERROR, "%s", message)
 
     def on_transition(self, work: Work, job: JobRecord, outcome: Outcome, to: Transition) -> None:
+        if job.spec.extension and outcome.changes and outcome.error_class is ErrorClass.RESOURCE_LIMIT:
+            self._charge(work, job, outcome.run, Use(), "it made more runs than it may have pending")
         if job.spec.extension and to.delay is not None:
             to.delay = authority.coarse_delay(to.delay, work.now, work.catalog.settings)
 
@@ -165,6 +203,12 @@ class ExtensionPolicy(Policy):
         if job.spec.extension is None:
             return
         retention.coarsen(work.db, run.id, _COARSE)
+        if result is not None and job.spec.sandboxed and run.step is None:
+            extensions.hold_result(work.db, job.spec.extension, run.id, result, work.now + RESULT_WAITS)
+            self._results_due = self._results_due or work.now + RESULT_WAITS
+            work.wake_by(self._results_due)
+        if run.origin.serves_triggers and job.spec.sandboxed:
+            events.after_run(work, job, state)
         this_hour = to_datetime(work.now // _COARSE * _COARSE)
         earlier = history.newest(work.db, [job.id], ENDED, 300)[1:]
         awaited = {
@@ -189,6 +233,10 @@ class ExtensionPolicy(Policy):
         work.db.exclusive()
         for what in grant_changes.void_what_was_restored(work.db, self._witness):
             work.log(logging.WARNING, "this store is an older copy, so %s in it is void", what)
+        for grant in extensions.grants(work.db).values():
+            if grant.edition < EDITION and grant.consented:
+                _define_afresh(work, grant)
+        self._results_due = extensions.drop_old_results(work.db, work.now)
 
     def on_removal(self, work: Work, job: JobRecord) -> bool:
         """Nobody is left to resolve the unknown runs of an extension that has lost its grant."""
@@ -206,10 +254,16 @@ class ExtensionPolicy(Policy):
             return info
         from bide.extensions.sandbox.confinement import obstacle
 
+        if not extras.is_installed("extensions"):  # The runner then holds each job, trusted or not, and says why.
+            return info
         return replace(info, unconfined=obstacle())
 
     def on_step(self, work: Work, slots: Slots, awake: Millis) -> None:
         """Stop the attempts that have lost their authority. This needs no slot, and waits for nothing."""
+        if self._results_due is not None:
+            if self._results_due <= work.now:
+                self._results_due = extensions.drop_old_results(work.db, work.now)
+            work.wake_by(self._results_due)
         settings = work.catalog.settings
         for slot in slots if slots.busy["extension"] else ():
             if (extension := slot.job.spec.extension) is None:
@@ -224,3 +278,17 @@ class ExtensionPolicy(Policy):
                 if grant.standing == "disabled" or (paused and slot.lane.origin < Origin.MANUAL):
                     slot.stop(Ending.STOPPED, "it was disabled or paused", awake)
             work.wake_by(authority.next_expiry(settings, work.now))
+
+
+def _define_afresh(work: Work, grant: Grant) -> None:
+    """Give an extension that an earlier release installed the jobs that its manifest means now."""
+    try:
+        manifest = views.manifest_of(work.db, grant)
+    except InvalidInput as error:
+        work.log(logging.ERROR, "the extension %s cannot be read: %s", grant.id, error)
+        return
+    for spec in manifest.jobs.values():
+        if job := jobs.find(work.db, spec.name):
+            events.adopt_stored(work.db, job)
+            define(work.db, spec, work.now, work.random)
+    extensions.save(work.db, replace(grant, edition=EDITION))

@@ -85,6 +85,7 @@ class Changes(msgspec.Struct, omit_defaults=True):
     job_state: str | None = None
     children: list[NewRun] = []
     storage: dict[str, str | None] = {}
+    delivered: int | None = None  # The attempt has dealt with its job's events up to this position.
 
 
 class Outcome(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
