@@ -19,7 +19,7 @@ PUBLIC = """
     Sensor Signal Startup State Status StoreBusy StoreError Subscription ThermalBelow Trigger Unmetered Wakeups Watch
     ServiceError ServiceForm ServiceStatus
     Arrivals Denied ExtensionInfo PolicyInfo Review RouteDown Step StepInfo Workflow
-    ExtensionChange ExtensionContext ExtensionFolder ExtensionSetting HostCall MissingExtra
+    ExtensionChange ExtensionContext ExtensionFolder ExtensionSetting HostCall MissingExtra freeze_support
     Counters Upcoming Enqueue Workers
     Partition QueueInfo
     Weekly Why find_zone local_zone formats parse_schedule

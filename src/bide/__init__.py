@@ -8,6 +8,7 @@ from bide.execution.context import Context
 from bide.execution.middleware import Enqueue
 from bide.extensions.host_calls import HostCall
 from bide.extensions.sandbox.context import ExtensionContext
+from bide.frozen import freeze_support
 from bide.model import formats
 from bide.model.command import Command
 from bide.model.conditions import (
@@ -181,6 +182,7 @@ __all__ = [
     "Workflow",
     "find_zone",
     "formats",
+    "freeze_support",
     "local_zone",
     "parse_schedule",
 ]

@@ -32,17 +32,27 @@ def alarm(folder: str) -> float | None:
     return at if set_at <= time.time() and uptime <= time.monotonic() else None
 
 
+def may_be_due(argument: str) -> bool:
+    folder = folder_from(argument)
+    try:
+        if os.listdir(os.path.join(folder, NOTICES)):
+            return True
+    except FileNotFoundError:
+        return False
+    at = alarm(folder)
+    return at is None or at <= time.time()
+
+
 def main() -> int:
     began, folder = time.monotonic(), folder_from(sys.argv[1])
-    try:
-        notices = [os.path.join(folder, NOTICES, name) for name in os.listdir(os.path.join(folder, NOTICES))]
-    except FileNotFoundError:
-        return 0
-    if not notices and (at := alarm(folder)) is not None and time.time() < at:
+    if not may_be_due(sys.argv[1]):
         return 0
     from contextlib import suppress
     from importlib import import_module
 
+    notices = []
+    with suppress(FileNotFoundError):
+        notices = [entry.path for entry in os.scandir(os.path.join(folder, NOTICES))]
     # The alarm first: if this run dies, the next one is not skipped.
     for path in (os.path.join(folder, ALARM), *notices):
         with suppress(FileNotFoundError, PermissionError):

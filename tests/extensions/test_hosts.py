@@ -9,7 +9,7 @@ from support.project import eventually
 
 import bide
 from bide.extensions import events
-from bide.extensions.sandbox import plans, confinement
+from bide.extensions.sandbox import confinement, plans
 
 READ_ALL = "ctx.call('report', value=[[ctx.read(handle) for handle in ctx.handles], ctx.rescan])"
 

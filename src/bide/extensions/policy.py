@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from bide.engine import alerts, completion
+from bide.engine import completion
 from bide.engine.catalog import Catalog
+from bide.engine.definitions import define
 from bide.engine.policies.limits import count_start, rate_holds
 from bide.engine.policy import Policy
 from bide.engine.requests import REMOVED
 from bide.engine.slots import Slots
 from bide.engine.work import BATCH, Work
-from bide.engine.definitions import define
 from bide.extensions import events, grant_changes, views
 from bide.extensions.witness import Witness
 from bide.model import extras

@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from bide.execution.runners.trees import SAMPLE_EVERY, Guardian, describe_exit
+from bide.execution.runners.trees import SAMPLE_EVERY, Guardian, Unavailable, describe_exit
 from bide.extensions import calls, folders
 from bide.extensions.assignment import Prepared, Unfit, prepare
 from bide.extensions.broker import Broker, Overrun, Void, output_log
@@ -125,7 +125,7 @@ class Sandboxing:
                     folders.remove(scratch)
         except Void as void:
             self._end(Ending.STOPPED, str(void))
-        except (MissingExtra, Unfit) as obstacle:
+        except (MissingExtra, Unfit, Unavailable) as obstacle:
             self._end(Ending.UNAVAILABLE, str(obstacle))
         except folders.Unmeasurable as problem:
             self._end(Ending.FAILED, f"one of its folders {problem}")

@@ -22,7 +22,6 @@ def freeze_support() -> None:
     if sys.argv[1:2] == [_UNINSTALL]:
         sys.exit(_uninstall(upgrade=_UPGRADE in sys.argv[2:]))
     if role := frozen.role():
-        Runtime.importing = False
         del sys.argv[1:3]
         sys.exit(_play(role))
 

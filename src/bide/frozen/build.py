@@ -15,7 +15,20 @@ _SCRIPTS = ("launch.py", "execution/runners/guardian.py")
 _SANDBOX_SCRIPTS = ("canary.py", "context.py", "guest.py", "jail.py")
 # The sandbox has no screen and no terminal, and no use for Python's own tests and tools.
 _LEFT_OUT = frozenset(
-    "test tests idlelib turtledemo turtle tkinter _tkinter curses _curses _curses_panel readline ensurepip".split()
+    [
+        "test",
+        "tests",
+        "idlelib",
+        "turtledemo",
+        "turtle",
+        "tkinter",
+        "_tkinter",
+        "curses",
+        "_curses",
+        "_curses_panel",
+        "readline",
+        "ensurepip",
+    ]
 )
 _BASE = {"base": sys.base_prefix, "platbase": sys.base_exec_prefix}
 

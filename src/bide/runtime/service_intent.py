@@ -11,6 +11,7 @@ from bide import launch
 from bide.model.errors import ServiceError
 from bide.model.service import Form
 from bide.model.units import MINUTE, SECOND, Millis
+from bide.system import frozen
 from bide.system.registration import Launch, write_whole
 
 TIME_LIMIT = 5 * MINUTE
@@ -28,6 +29,11 @@ class Source(msgspec.Struct, frozen=True):
     python: str
     prefix: str
     launcher: str
+
+    @property
+    def is_frozen(self) -> bool:
+        """A frozen app's one program stands for all of these."""
+        return self.launcher == self.python
 
 
 class Intent(msgspec.Struct, frozen=True):
@@ -70,7 +76,11 @@ class Intent(msgspec.Struct, frozen=True):
         app = "" if self.app == "bide" else f"{re.sub('[^A-Za-z0-9_]+', '_', self.app)[:32]}-"
         name, marker = f"bide-{app}{digest[:10]}-{form}", f"bide-store-{digest[:32]}"
         # -P keeps the working folder and the script's own off sys.path.
-        arguments = ("-P", "-m", "bide.serving") if form == "resident" else ("-P", self.source.launcher)
+        arguments: tuple[str, ...] = (
+            ("-P", "-m", "bide.serving") if form == "resident" else ("-P", self.source.launcher)
+        )
+        if self.source.is_frozen:
+            arguments = (frozen.FLAG, form)
         return Launch(form, name, marker, self.source.python, arguments, self.folder, self.time_limit)
 
 

@@ -11,6 +11,7 @@ from bide.execution.handler import Handler
 from bide.execution.runners.handlers import Target
 from bide.execution.runners.worker_side import Undeclared, serve
 from bide.runtime.client import Runtime
+from bide.system import frozen
 from bide.system.clock import SystemClock
 
 _MAIN = "__mp_main__"
@@ -23,7 +24,7 @@ def load(target: Target) -> Handler:
         with Runtime.during_import():
             if module != "__main__":
                 importlib.import_module(module)
-            elif target.main_script:
+            elif target.main_script and not frozen.is_frozen():  # A frozen app's script has run already.
                 _import_script(target.main_script, target.main_module)
         for runtime in list(Runtime.instances):
             if runtime.name == target.app and (handler := runtime.registry.handlers.get(target.handler)):

@@ -76,6 +76,19 @@ class Service:
             shutil.rmtree(here.folder, ignore_errors=True)
         return self.status()
 
+    def uninstall_own(self, *, upgrade: bool = False) -> None:
+        """For an uninstaller: turn both forms off and remove them, unless they run another installation of the app.
+
+        With `upgrade` they stay as they are. It raises ServiceError if any is left, and the program must then stay.
+        """
+        here = self._here()
+        intent = intents.load(here.folder)
+        if upgrade or intent is None or source.is_anothers(intent, here):
+            return
+        self.uninstall()
+        if any(Traces(here.folder, form).is_running() for form in FORMS):
+            raise ServiceError("the service is off, but is still finishing an attempt: try again when it has ended")
+
     def status(self) -> ServiceStatus:
         """What is desired, and what the system has. It changes nothing."""
         here = self._here()

@@ -12,12 +12,16 @@ from bide.model.command import Command
 from bide.model.errors import InvalidInput
 from bide.runtime.client import Runtime
 from bide.runtime.service_intent import Intent, Source
+from bide.system import frozen
 
 _TRIAL_PATIENCE = 120
 
 
 def source_of(runtime: Runtime) -> Source:
     """Its `import_path` and `file` are empty if no module has the app as a global."""
+    if frozen.is_frozen():
+        home, program = _home(runtime), sys.executable
+        return Source(f"{home[0].__name__}:{home[1]}" if home else "", program, [], program, program, program)
     import_path, file, search = "", "", []
     if (home := _home(runtime)) and (path := getattr(home[0], "__file__", None)):
         module, attribute = home
@@ -48,16 +52,19 @@ def _home(runtime: Runtime) -> tuple[ModuleType, str] | None:
 def require_startable(intent: Intent) -> None:
     """Import the app as the system would, in a new process without this one's variables."""
     source = intent.source
-    if getattr(sys, "frozen", False) or hasattr(sys, "getandroidapilevel"):
+    if frozen.is_frozen() and not frozen.supported:
+        raise InvalidInput(frozen.MISSING_CALL)
+    if hasattr(sys, "getandroidapilevel"):
         raise InvalidInput("this program has no Python for the system to start: on Android, use bide.android")
     if not source.import_path:
         raise InvalidInput("the system could not find this app: make it a global of a module or a script")
     for path in (source.python, source.launcher, intent.folder):
         if any(ord(letter) < 32 or 0xD800 <= ord(letter) < 0xE000 or letter == "\x7f" for letter in path):
             raise InvalidInput(f"the system cannot be given the path {path!r}: rename it to plain text on one line")
+    command = frozen.command("trial") if source.is_frozen else [source.python, "-P", "-m", "bide.serving"]
     try:
         trial = subprocess.run(
-            [source.python, "-P", "-m", "bide.serving", "--trial"],
+            [*command, "--trial"],
             input=msgspec.json.encode(intent),
             env=Command("trial").inherited,
             capture_output=True,
@@ -71,6 +78,12 @@ def require_startable(intent: Intent) -> None:
             f"the system could not import {source.import_path} ({problem}): "
             "it must be importable without your shell's variables"
         )
+
+
+def is_anothers(intent: Intent, here: Intent) -> bool:
+    """Whether the service runs another installation of the app, which is still there."""
+    theirs, ours = intent.source.prefix, here.source.prefix
+    return os.path.exists(theirs) and os.path.realpath(theirs) != os.path.realpath(ours)
 
 
 def what_has_moved(intent: Intent, here: Intent) -> str | None:

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 from bide.launch import DISGUISE
 from bide.model.errors import ServiceError
+from bide.system import frozen
 from bide.system.registration import Launch
 
 NAMESPACE = "http://schemas.microsoft.com/windows/2004/02/mit/task"
@@ -24,7 +25,8 @@ _ACTION = ("Actions/Exec/Command", "Actions/Exec/Arguments", "Triggers/TimeTrigg
 
 def command(launch: Launch) -> tuple[str, str]:
     """The program, which opens no console, and its arguments as the C runtime splits them. No shell reads them."""
-    program = ntpath.join(ntpath.dirname(launch.python), "pythonw.exe")
+    is_frozen = frozen.FLAG in launch.arguments
+    program = launch.python if is_frozen else ntpath.join(ntpath.dirname(launch.python), "pythonw.exe")
     for word in (program, *launch.arguments):
         names = re.findall(r"(?=%([^%]+)%)", word)
         if "$(Arg" in word or any(name.upper() in os.environ for name in names):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from bide.model.errors import ServiceError
 from bide.model.service import Actual, Form
 from bide.model.units import Millis
+from bide.system import frozen
 
 STOP_PATIENCE = 30
 """The seconds in which an owner stops if all its attempts may be repeated: their grace, and then their own."""
@@ -74,7 +75,12 @@ class Registration(ABC):
 def call(*argv: str, check: bool = True) -> subprocess.CompletedProcess[str]:
     try:
         done = subprocess.run(
-            argv, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=3 * STOP_PATIENCE
+            argv,
+            env=frozen.for_other_programs(os.environ),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=3 * STOP_PATIENCE,
         )
     except FileNotFoundError:
         raise ServiceError(f"this system has no {argv[0]}: start `bide run` with its own service manager") from None

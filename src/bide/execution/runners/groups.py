@@ -12,8 +12,8 @@ from contextlib import suppress
 from typing import Any
 
 from bide.execution.runners import guardian
-from bide.execution.runners.interpreter import Unavailable, require_python
-from bide.system import descriptors
+from bide.execution.runners.interpreter import Unavailable, frozen_command, require_python
+from bide.system import descriptors, frozen
 
 assert sys.platform != "win32"
 
@@ -59,14 +59,11 @@ class Guardian:
             self._trees.clear()
 
     def _start(self) -> None:
-        require_python(sys.executable, guardian.__file__)
-        psutil = importlib.util.find_spec("psutil")
-        if psutil is None:
-            raise Unavailable("psutil is no longer installed for the owner's Python: install it, or restart the owner")
+        argv = _guardian_command()
         reading, writing = os.pipe()
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", guardian.__file__, os.path.dirname(os.path.dirname(str(psutil.origin)))],
+                argv,
                 stdin=reading,
                 stdout=subprocess.DEVNULL,
                 pass_fds=() if self._lock is None else (self._lock,),
@@ -106,6 +103,16 @@ class Guardian:
             descriptors.close(self._pipe)
             self._process.wait()
             self._process = None
+
+
+def _guardian_command() -> list[str]:
+    if frozen.is_frozen():
+        return [*frozen_command("guardian"), frozen.bundle()]
+    require_python(sys.executable, guardian.__file__)
+    psutil = importlib.util.find_spec("psutil")
+    if psutil is None:
+        raise Unavailable("psutil is no longer installed for the owner's Python: install it, or restart the owner")
+    return [sys.executable, "-I", "-S", guardian.__file__, os.path.dirname(os.path.dirname(str(psutil.origin)))]
 
 
 def _signal_resetter() -> Callable[[], None] | None:

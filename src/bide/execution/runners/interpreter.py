@@ -1,6 +1,9 @@
 """The owner's own Python, which its workers and its guardian run on."""
 
 import os
+import sys
+
+from bide.system import frozen
 
 
 class Unavailable(OSError):
@@ -13,3 +16,11 @@ def require_python(*paths: str) -> None:
             raise Unavailable(
                 f"the owner's Python environment has been moved or rebuilt, and {path} is gone: restart the owner"
             )
+
+
+def frozen_command(role: frozen.Role) -> list[str]:
+    """How a frozen app starts a helper. It never does so if the new process would only be the app again."""
+    if not frozen.supported:
+        raise Unavailable(frozen.MISSING_CALL)
+    require_python(sys.executable)
+    return frozen.command(role)

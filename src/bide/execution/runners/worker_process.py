@@ -8,8 +8,9 @@ from contextlib import ExitStack, closing, suppress
 
 from bide.execution.runners import programs, wires
 from bide.execution.runners.frames import Channel
-from bide.execution.runners.interpreter import require_python
+from bide.execution.runners.interpreter import frozen_command, require_python
 from bide.execution.runners.trees import Guardian, Tree
+from bide.system import frozen
 
 _START = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from bide.runtime.worker import main; main()"
 _EXIT_PATIENCE = 3
@@ -19,7 +20,11 @@ class WorkerProcess:
     def __init__(self, guardian: Guardian) -> None:
         if hasattr(sys, "getandroidapilevel"):
             raise OSError("an Android app has no Python program to start")
-        require_python(programs.python(), __file__)
+        if frozen.is_frozen():
+            command = frozen_command("worker")
+        else:
+            require_python(programs.python(), __file__)
+            command = [programs.python(), "-c", _START]
         with ExitStack() as theirs, ExitStack() as ours:
             channels, passed = [], []
             for _ in range(2):
@@ -27,7 +32,7 @@ class WorkerProcess:
                 channels.append(Channel(ours.enter_context(closing(our_end))))
                 passed.append(theirs.enter_context(closing(their_end)).fileno())
             path = json.dumps([os.path.abspath(entry) for entry in sys.path])
-            argv = [programs.python(), "-c", _START, path, *map(str, passed)]
+            argv = [*command, path, *map(str, passed)]
             self.tree = Tree(guardian, argv, os.environ, pass_fds=passed)
             ours.pop_all()
         self.channel, self.control = channels

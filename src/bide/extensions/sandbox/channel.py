@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from bide.execution.runners import wires
+from bide.system import frozen
 
 LARGEST_FRAME = 4 * 1024 * 1024
 FOLDER = os.path.dirname(__file__)
@@ -76,6 +77,9 @@ class Channel:
         env = {"SYSTEMROOT": os.environ["SYSTEMROOT"]} if sys.platform == "win32" else {}
         interpreter = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
         command = [interpreter, "-I", "-S", "-B", "-X", "utf8", os.path.join(FOLDER, "guest.py")]
+        if frozen.is_frozen():
+            command = frozen.command("sandbox")
+            env |= frozen.bootloader_variables()
         with self._theirs, wires.handed_over(self._theirs) as (number, started):
             options = {"cwd": os.sep, "pass_fds": (number,), "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
             yield Launch([*command, str(number)], env, options, started)

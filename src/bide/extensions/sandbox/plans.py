@@ -11,9 +11,11 @@ import tempfile
 import zoneinfo
 from collections.abc import Sequence
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from bide.model import extras
+from bide.system import frozen
 
 # Everything else fails with EPERM. A name that an architecture lacks is passed over.
 _ALLOWED_CALLS = """
@@ -64,15 +66,28 @@ def landlock_abi() -> int:
 def plan() -> dict[str, Any]:
     """What is the same for every extension. The guest adds the folders of its own attempt."""
     if sys.platform == "darwin":
-        return {"seatbelt": seatbelt_profile([os.path.join(sys.base_prefix, "lib")], zone_folders())}
+        runtime = _frozen_files() if frozen.is_frozen() else [os.path.join(sys.base_prefix, "lib")]
+        return {"seatbelt": seatbelt_profile(runtime, zone_folders())}
     libraries = {os.path.realpath(sysconfig.get_path(name, vars=_BASE)) for name in ("stdlib", "platstdlib")}
+    if frozen.is_frozen():
+        libraries = set()
     return {
         "abi": landlock_abi(),
         "listable": sorted(libraries),
-        "readable": [*_runtime_files(frozenset(libraries)), *zone_folders()],
+        "readable": [*_runtime_files(frozenset(libraries)), *_frozen_files(), *zone_folders()],
         "seccomp": _seccomp_filter(writing=False),
         "seccomp_for_writing": _seccomp_filter(writing=True),
     }
+
+
+def _frozen_files() -> list[str]:
+    """A frozen app's standard library and the shared objects that it loads, and none of the app's code or data."""
+    if not frozen.is_frozen():
+        return []
+    bundle = Path(frozen.bundle())
+    found = [Path(__file__).with_name("stdlib.zip"), *bundle.glob("lib*.so*"), *bundle.glob("lib*.dylib")]
+    found += (Path(entry) for entry in sys.path if entry.endswith("lib-dynload"))
+    return [str(path) for path in found if path.exists()]
 
 
 def zone_folders() -> list[str]:

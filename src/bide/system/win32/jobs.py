@@ -14,6 +14,7 @@ import psutil
 
 assert sys.platform == "win32"
 
+from bide.system import frozen
 from bide.system.win32.kernel import BOOL, DWORD, HANDLE, POINTER, close, declare, has_console, kernel32
 
 _LIMIT_TIME, _LIMIT_MEMORY, _NO_CRASH_DIALOG, _KILL_ON_CLOSE = 0x4, 0x200, 0x400, 0x2000
@@ -116,5 +117,6 @@ class Job:
 
 def send_break(group: int) -> None:
     """Ctrl+Break is the one request to stop that Windows can address to a process group."""
-    argv, nowhere = [sys.executable, "-I", "-S", "-c", _SEND_BREAK, str(group)], subprocess.DEVNULL
+    python = frozen.command("break") if frozen.is_frozen() else [sys.executable, "-I", "-S", "-c", _SEND_BREAK]
+    argv, nowhere = [*python, str(group)], subprocess.DEVNULL
     subprocess.run(argv, stdin=nowhere, stdout=nowhere, stderr=nowhere, creationflags=subprocess.CREATE_NO_WINDOW)

@@ -44,9 +44,12 @@ def _bide_play_role() -> None:
         del sys.argv[1:3]
         run("execution/runners/guardian.py")
     elif role == "break":
-        from bide.system.win32.jobs import send_break_from_here
+        import ctypes
 
-        send_break_from_here()
+        kernel, group = vars(ctypes)["windll"].kernel32, int(sys.argv[3])
+        kernel.FreeConsole()
+        if kernel.AttachConsole(group):
+            kernel.GenerateConsoleCtrlEvent(1, group)
     elif role != "on-demand" or run("launch.py", "launch")["may_be_due"](sys.argv[3]):
         return
     sys.exit(0)
