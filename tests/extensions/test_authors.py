@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 import bide
+from bide.cli import default_app
 from bide.cli.root import cli
 
 
@@ -15,6 +16,7 @@ def ext(tmp_path, monkeypatch):
     """Run `bide ext ...`, and return what it printed, with the error that it ended in."""
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
+    monkeypatch.setattr(default_app, "app", bide.App("bide"))
 
     def ext(*arguments, answer=None):
         done = CliRunner().invoke(cli, ["ext", *map(str, arguments)], input=answer)

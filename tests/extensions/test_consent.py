@@ -110,7 +110,7 @@ def test_an_update_shows_its_difference_and_anything_wider_waits(app, write, set
 
 def test_where_there_is_no_sandbox_only_a_trusted_extension_runs(app, sim, install, monkeypatch):
     run = install().now()
-    for module in ("bide.extensions.sandbox.confinement", "bide.api.extensions"):
+    for module in ("bide.extensions.sandbox.confinement", "bide.extensions.installer"):
         monkeypatch.setattr(f"{module}.obstacle", lambda: "its kernel has no Landlock")
     sim.run()
     assert app.why("sample/main").codes == ["unconfined"]

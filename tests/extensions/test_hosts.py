@@ -135,9 +135,8 @@ def test_a_host_is_told_of_quarantine(app, install, changes, monkeypatch):
 
 
 def test_it_brings_its_own_dependencies_and_finds_time_zones_in_tzdata(app, write):
-    folder = write(
-        "import datetime, zoneinfo, helper\nreturn helper.NAME, zoneinfo.ZoneInfo('Asia/Tokyo').tzname(datetime.datetime(2030, 1, 1))"
-    )
+    body = "return helper.NAME, zoneinfo.ZoneInfo('Asia/Tokyo').tzname(datetime.datetime(2030, 1, 1))"
+    folder = write(body, more="import datetime, zoneinfo, helper")
     (folder / "vendor" / "helper").mkdir(parents=True)
     (folder / "vendor" / "helper" / "__init__.py").write_text("NAME = 'vendored'")
     app.extensions.install(app.extensions.review(folder))

@@ -58,7 +58,7 @@ def main(ctx, store, private, port, unix, host):
     descriptors = [number for number in range(3, 200) if works(lambda: os.fstat(number))]
     usable = works(lambda: [*map(__import__, ("zlib", "ssl", "sqlite3", "xml.etree.ElementTree", "asyncio", "uuid"))])
     done = [name for name, attempt in attempts.items() if works(attempt)]
-    ctx.call("report", value=[done, dict(os.environ), len(descriptors), usable])
+    ctx.call("report", value=[done, list(os.environ), len(descriptors), usable])
 
 def works(action):
     try:
@@ -117,7 +117,7 @@ def test_it_reaches_nothing_but_its_code_and_python(write, abi, ordinary):
         python, variables = as_an_ordinary_user(folder) if ordinary else ([sys.executable], {})
         env = {**os.environ, "HOME": name, "HOST_SECRET": "hunter2", **variables}
         output = subprocess.check_output([*python, "-c", HOST, str(abi)], cwd=folder, env=env)
-    assert json.loads(output) == [None, [[[], {}, 1, True]], "private"]
+    assert json.loads(output) == [None, [[[], ["PYTHONTZPATH"], 1, True]], "private"]
 
 
 @pytest.mark.parametrize(

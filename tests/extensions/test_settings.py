@@ -33,7 +33,10 @@ type = "url"
 [settings.token]
 type = "secret"
 """
-SYNC = "return ctx.http.get(given.get('url') or ctx.settings['server'], headers={'x-token': ctx.settings['token'] or ''}).status"
+SYNC = (
+    "headers = {'x-token': ctx.settings['token'] or ''}; "
+    "return ctx.http.get(given.get('url') or ctx.settings['server'], headers=headers).status"
+)
 
 
 def seen(app, job, **arguments):

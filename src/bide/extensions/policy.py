@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from bide.engine import completion
+from bide.engine import alerts, completion
 from bide.engine.catalog import Catalog
 from bide.engine.definitions import define
 from bide.engine.policies.limits import count_start, rate_holds
@@ -188,7 +188,7 @@ class ExtensionPolicy(Policy):
             grant_changes.save(db, self._witness, self._grants[id])
             last = overrun or "too many of its calls were refused"
             message = f"the extension {id} is quarantined after {account.strikes} overruns; the last: {last}"
-            triggers.raise_alert(work, "quarantined", job, message, run)
+            alerts.raise_alert(work, "quarantined", job, message, run)
             work.log(logging.ERROR, "%s", message)
 
     def on_transition(self, work: Work, job: JobRecord, outcome: Outcome, to: Transition) -> None:

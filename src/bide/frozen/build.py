@@ -14,27 +14,13 @@ _PACKAGE = Path(__file__).parents[1]
 _SCRIPTS = ("launch.py", "execution/runners/guardian.py")
 _SANDBOX_SCRIPTS = ("canary.py", "context.py", "guest.py", "jail.py")
 # The sandbox has no screen and no terminal, and no use for Python's own tests and tools.
-_LEFT_OUT = frozenset(
-    [
-        "test",
-        "tests",
-        "idlelib",
-        "turtledemo",
-        "turtle",
-        "tkinter",
-        "_tkinter",
-        "curses",
-        "_curses",
-        "_curses_panel",
-        "readline",
-        "ensurepip",
-    ]
-)
+_FOR_SCREENS = {"turtle", "tkinter", "_tkinter", "curses", "_curses", "_curses_panel", "readline"}
+_LEFT_OUT = _FOR_SCREENS | {"test", "tests", "idlelib", "turtledemo", "ensurepip"}
 _BASE = {"base": sys.base_prefix, "platbase": sys.base_exec_prefix}
 
 
 def data_files(work_folder: str) -> list[tuple[str, str]]:
-    """Each file, and the folder of the build that it goes in. Scripts run without the rest of Bide, so they are data."""
+    """Each file with its folder in the build. Scripts that run without the rest of Bide are data too."""
     files = [*_PACKAGE.glob("store/migrations/*.sql"), *(_PACKAGE / name for name in _SCRIPTS)]
     files += (_PACKAGE / "extensions" / "sandbox" / name for name in _SANDBOX_SCRIPTS)
     found = [(str(file), str(file.parent.relative_to(_PACKAGE.parent))) for file in files]

@@ -11,7 +11,6 @@ from bide import launch
 from bide.model.errors import ServiceError
 from bide.model.service import Form
 from bide.model.units import MINUTE, SECOND, Millis
-from bide.system import frozen
 from bide.system.registration import Launch, write_whole
 
 TIME_LIMIT = 5 * MINUTE
@@ -76,11 +75,8 @@ class Intent(msgspec.Struct, frozen=True):
         app = "" if self.app == "bide" else f"{re.sub('[^A-Za-z0-9_]+', '_', self.app)[:32]}-"
         name, marker = f"bide-{app}{digest[:10]}-{form}", f"bide-store-{digest[:32]}"
         # -P keeps the working folder and the script's own off sys.path.
-        arguments: tuple[str, ...] = (
-            ("-P", "-m", "bide.serving") if form == "resident" else ("-P", self.source.launcher)
-        )
-        if self.source.is_frozen:
-            arguments = (frozen.FLAG, form)
+        program = ("-m", "bide.serving") if form == "resident" else (self.source.launcher,)
+        arguments = (frozen.FLAG, form) if self.source.is_frozen else ("-P", *program)
         return Launch(form, name, marker, self.source.python, arguments, self.folder, self.time_limit)
 
 

@@ -121,13 +121,17 @@ def store(db: Connection, id: str, values: Mapping[str, str | None]) -> None:
 def add_to_backlog(db: Connection, job: int, scope: str, most: int) -> None:
     """Put a scope last among those that await the job. One that is there already moves, so it is delivered anew."""
     last = db.value("SELECT max(position) FROM bide_extension_events WHERE job_id = ?", job) or 0
-    query = "UPDATE bide_extension_events SET position = ? WHERE job_id = ? AND scope = ?"
-    if db.run(query, last + 1, job, scope):
-        return
-    if scope != RESCAN and db.value("SELECT count(*) FROM bide_extension_events WHERE job_id = ?", job) >= most:
-        add_to_backlog(db, job, RESCAN, most)
-    else:
-        db.run("INSERT INTO bide_extension_events VALUES (?, ?, ?)", job, scope, last + 1)
+    is_new = db.row("SELECT 1 FROM bide_extension_events WHERE job_id = ? AND scope = ?", job, scope) is None
+    # Positions start again at 1 with an empty backlog, so the last one bounds the count.
+    if is_new and last >= most and db.value("SELECT count(*) FROM bide_extension_events WHERE job_id = ?", job) >= most:
+        scope = RESCAN
+    db.run(
+        """INSERT INTO bide_extension_events VALUES (?, ?, ?)
+        ON CONFLICT (job_id, scope) DO UPDATE SET position = excluded.position""",
+        job,
+        scope,
+        last + 1,
+    )
 
 
 def backlog(db: Connection, job: int, limit: int) -> dict[int, str]:

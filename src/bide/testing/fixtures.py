@@ -1,5 +1,6 @@
 """The pytest plug-in."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import pytest
 
 from bide.api.app import App
+from bide.api.extension_trial import ExtensionTrial
 from bide.testing.simulator import Simulator
 
 
@@ -17,5 +19,16 @@ def simulate() -> Iterator[Callable[..., Simulator]]:
 
         def begin(app: App, **options: Any) -> Simulator:
             return stack.enter_context(Simulator(app, **options))
+
+        yield begin
+
+
+@pytest.fixture
+def try_extension() -> Iterator[Callable[..., ExtensionTrial]]:
+    """`extension = try_extension(folder)` installs it under a made-up host until the test ends."""
+    with ExitStack() as stack:
+
+        def begin(folder: str | os.PathLike[str], **options: Any) -> ExtensionTrial:
+            return stack.enter_context(ExtensionTrial(folder, **options))
 
         yield begin
