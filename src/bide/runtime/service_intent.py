@@ -11,6 +11,7 @@ from bide import launch
 from bide.model.errors import ServiceError
 from bide.model.service import Form
 from bide.model.units import MINUTE, SECOND, Millis
+from bide.system import frozen
 from bide.system.registration import Launch, write_whole
 
 TIME_LIMIT = 5 * MINUTE
