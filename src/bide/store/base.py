@@ -88,6 +88,10 @@ class Connection(ABC):
     def has_table(self, name: str) -> bool: ...
 
     @abstractmethod
+    def has_running_owner(self) -> bool:
+        """Whether an owner is at work, found in a way that holds for every format of the store."""
+
+    @abstractmethod
     def now(self) -> Millis: ...
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """Numbered migrations, for Bide's tables and for a host's own."""
 
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,14 @@ def is_current(db: Connection) -> bool:
 
 
 def upgrade(db: Connection, dialect: str, app: str) -> None:
+    db.exclusive()
+    if 0 < applied(db, _OURS, VERSION) < VERSION and db.has_running_owner():
+        # Its next statement would fail, and it would end with its attempts cut short.
+        owner = json.loads(db.value("SELECT info FROM bide_owners ORDER BY id DESC LIMIT 1") or "{}")
+        raise StoreError(
+            f"an owner of an earlier release of Bide is running (process {owner.get('pid')} on {owner.get('device')}), "
+            "so the store cannot be upgraded: stop every owner, or its service, and try again"
+        )
     folder = Path(__file__).parent / "migrations"
     scripts = [(folder / f"{dialect}_{number}.sql").read_text("utf-8") for number in range(1, VERSION + 1)]
     if migrate(db, _OURS, scripts) == 0:

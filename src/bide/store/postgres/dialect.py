@@ -101,6 +101,11 @@ class PostgresConnection(Connection):
         query = "SELECT 1 FROM pg_class WHERE relname = ? AND pg_table_is_visible(oid)"
         return self.row(query, name) is not None
 
+    def has_running_owner(self) -> bool:
+        query = """SELECT 1 FROM bide_owners WHERE lease_until > ?
+            OR info::json ->> 'presence' IN (SELECT application_name FROM pg_stat_get_activity(NULL))"""
+        return self.row(query, self.now()) is not None
+
     def now(self) -> Millis:
         return self._now
 

@@ -1,5 +1,6 @@
 """Bide's statements on a SQLite connection."""
 
+import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,6 +13,8 @@ from bide.model.clock import Clock
 from bide.model.errors import Conflict, StoreBusy, StoreError
 from bide.model.units import Duration, Millis
 from bide.store.base import Connection, HostSql, Row, as_json
+from bide.store.sqlite import listeners
+from bide.store.sqlite.ownership import OWNER_LISTENER
 
 _REMEDIES = {
     sqlite3.SQLITE_FULL: "cannot be written, as its disk is full: free some space",
@@ -103,6 +106,10 @@ class SqliteConnection(Connection):
 
     def has_table(self, name: str) -> bool:
         return self.row("SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?", name) is not None
+
+    def has_running_owner(self) -> bool:
+        path = os.path.realpath(self.rows("PRAGMA database_list")[0][2])
+        return listeners.notify(os.path.join(f"{path}-bide", OWNER_LISTENER), b"")
 
     def now(self) -> Millis:
         return self._clock.wall()
