@@ -12,7 +12,7 @@ from bide.engine.catalog import Catalog
 from bide.engine.claimer import Claim, Claimer
 from bide.engine.clock_jumps import JumpDetector
 from bide.engine.conditions import Conditions
-from bide.engine.definitions import define
+from bide.engine.definitions import define, undo_renames
 from bide.engine.inbox import Inbox
 from bide.engine.lease import Lease
 from bide.engine.ports import Limits, Purpose, Surroundings, describe_owner
@@ -229,7 +229,8 @@ class Engine:
         host, db = self._around.host, work.db
         host.require_own(db)
         declared, peers = host.declared, self._store.living(db, meta.owners(db)) if db.shared else []
-        for spec in declared.values():
+        superseded = undo_renames(db, declared, {name for peer in peers for name in peer.info.handlers})
+        for spec in (spec for name, spec in declared.items() if name not in superseded):
             # In a rolling deploy, old code that restarts must not undo what the new has declared.
             if all(max(peer.info.handlers.get(spec.name, [0])) <= spec.version for peer in peers):
                 define(db, spec, work.now, work.random)
