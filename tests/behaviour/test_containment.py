@@ -125,6 +125,16 @@ def test_a_run_that_waits_for_a_slot_for_too_long_is_overdue_but_a_backlog_that_
     assert alerts == [("overdue", "short")]
 
 
+def test_a_lane_that_its_last_claim_emptied_is_not_overdue(app, sim, declare, alerts):
+    def fail_once(ctx):
+        ctx.sleep("1m") if ctx.attempt > 1 else 1 / 0
+
+    breaker = bide.Breaker("b", failures=1, cooldown="3h")
+    run = declare(then=fail_once, retry=bide.Fixed("1s"), breaker=breaker, overdue="1h").enqueue()
+    sim.advance("4h")
+    assert (run.state, alerts) == ("succeeded", [("overdue", "job")])
+
+
 def test_why_names_the_threads_that_fill_the_slots(app, sim, declare):
     declare("deaf", lambda ctx: sim.block("1d"), timeout="1s").enqueue_many([{}] * 20)
     sim.advance("1m")
@@ -207,6 +217,12 @@ class TestForcing:
         assert job.force() == runs
         sim.run()
         assert [(run.state, run.info().needs_attention) for run in runs] == [("failed", True)] * 2
+
+    def test_it_is_not_offered_for_a_run_that_is_not_due_yet(self, app, sim, declare):
+        declare(when=bide.Mains()).options(delay="1h").enqueue()
+        sim.set(power="battery")
+        sim.run()
+        assert next((reason.code, reason.override) for reason in app.why("job").reasons) == ("mains", None)
 
     def test_a_pause_alone_gives_it_nothing_to_force(self, app, sim, declare):
         job = declare()

@@ -1,6 +1,7 @@
 """Limits, turns and order for the runs that share an argument's value."""
 
 from collections import Counter
+from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -197,6 +198,42 @@ def test_a_temporary_owner_runs_what_comes_first_in_an_ordered_partition(app, si
     runs = job.enqueue_many(runs_of("a", 3) + runs_of("b", 1))
     app.finish([runs[1]])
     assert [run.state for run in runs] == ["succeeded", "succeeded", "ready", "ready"]
+
+
+def test_a_run_behind_a_held_one_is_held_for_that_reason_with_or_without_an_owner(app, sim, partitioned):
+    shared = bide.Partition("customer", ordered=True, name="chat")
+    sim.set(power="battery")
+    sim.crash()
+    partitioned(shared, name="first", when=bide.Mains()).enqueue()
+    behind = partitioned(shared, name="second").enqueue()
+    assert app.why("second").codes == ["no_owner", "partition_order"]
+    assert app.finish([behind])[0].state == "ready"
+    sim.restart()
+    (reason,) = app.why("second").reasons
+    assert (reason.passing, reason.override) == (False, "bide now first --force")
+
+
+def test_a_claim_whose_answer_was_lost_gives_the_partition_its_turn_back(app, sim, partitioned, monkeypatch):
+    job, store = (
+        partitioned(bide.Partition("customer", ordered=True), lambda ctx, n: 1 / n),
+        app.internals.runtime.store,
+    )
+    job.enqueue_many(runs_of("held", 2))
+    sim.run()
+    run, step = job.enqueue(customer="other", n=1), store.step
+
+    @contextmanager
+    def unanswered(*arguments, **options):
+        with step(*arguments, **options) as db:
+            yield db
+        raise bide.StoreBusy("the commit's answer was lost")
+
+    with monkeypatch.context() as patch, suppress(bide.StoreBusy):
+        patch.setattr(store, "step", unanswered)
+        sim.run()
+    assert run.state == "running"
+    sim.run()
+    assert (run.state, run.info().attempts) == ("succeeded", 1)
 
 
 def test_what_cannot_work_is_refused_when_it_is_declared(app, partitioned):

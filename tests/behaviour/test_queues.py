@@ -19,7 +19,11 @@ def test_an_owner_serves_only_the_queues_that_it_names(app, sim, declare):
         sim.run()
         assert [run.state for run in runs] == ["succeeded", "succeeded", "ready", "ready"]
         reason = app.why("other").reasons[0]
-        assert (reason.code, reason.override) == ("queue_unserved", "bide run --queue default")
+        assert reason.code == "queue_unserved"
+        if app.status().store.startswith("postgresql"):
+            assert reason.override == "bide run --queue default"
+        else:
+            assert (reason.override, "restarting the owner with --queue default" in reason.release) == (None, True)
     sim.restart()
     assert [(run.state, run.info().queue) for run in runs[1:3]] == [("succeeded", "mail"), ("succeeded", "default")]
 

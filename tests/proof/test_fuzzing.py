@@ -20,7 +20,6 @@ from bide.model.conditions import parse_condition
 from bide.model.policy import Layer
 from bide.model.spec import JobSpec
 from bide.model.states import Ending
-from bide.model.triggers import parse_weekly
 from bide.model.value import from_json
 from bide.model.work import Ended, Outcome
 
@@ -47,7 +46,7 @@ def fuzz(parse, sample, refusals=(bide.BideError,), count=1500):
         (lambda text: bide.Cron(text, tz="UTC").describe(), b"0 0 29 2 *"),
         (bide.Every, b"1 hour, 30.5 minutes"),
         (bide.Daily, b"11:30 pm"),
-        (parse_weekly, b"mon,thu@02:30"),
+        (lambda text: bide.parse_schedule("weekly", text), b"mon,thu@02:30"),
         (lambda text: bide.At(instant(text, "Asia/Tokyo", NOW)), b"2031-01-31 09:00+01:00"),
         (lambda text: bide.At(instant(text, "Asia/Tokyo", NOW)), b"in 20 days"),
         (parse_condition, b"battery>40"),

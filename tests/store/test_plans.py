@@ -78,19 +78,26 @@ def instructions(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "options", [{"when": bide.Mains()}, {"pool": bide.Pool("full", concurrency=1)}], ids=["held", "in a full pool"]
+    "options",
+    [
+        {"when": bide.Mains()},
+        {"pool": bide.Pool("full", concurrency=1)},
+        {"partition": bide.Partition("key", name="full")},
+    ],
+    ids=["held", "in a full pool", "in a full partition"],
 )
 def test_a_run_and_an_add_do_the_same_work_however_many_jobs_wait(app, simulate, instructions, monkeypatch, options):
     decisions, decide = [], decision.reasons
     monkeypatch.setattr(decision, "reasons", lambda *given, **named: decisions.append(1) or decide(*given, **named))
     sim, costs = simulate(app), []
-    template = app.job(name="template", template=True)(lambda ctx: ctx.sleep("1h"))
+    template = app.job(name="template", template=True)(lambda ctx, key=1: ctx.sleep("1h"))
     other = app.job(name="other")(lambda ctx: None)
     sim.set(power="battery")
     for count in (10, 11, 300):
         for number in range(count):
             app.add(f"job {count} {number}", template, **options).enqueue()
         sim.run()
+        sim.run()  # The step after a lane's turn reads it once more.
         before = (instructions[0], len(decisions))
         app.add(f"added {count}", template, **options)
         other.enqueue()

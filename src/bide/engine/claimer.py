@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from bide.engine import decision, overdue, triggers
 from bide.engine.pace import Pace
 from bide.engine.ready_lanes import Entry, ReadyLanes
-from bide.engine.work import Work
+from bide.engine.work import LOCKED_RETRY, Work
 from bide.model.device import Reading, Signal
 from bide.model.records import JobRecord, Lane, OwnerInfo, Reason
 from bide.model.units import SECOND
@@ -105,10 +105,10 @@ class Claimer:
     def claim(self, work: Work, facts: Facts) -> list[Claim]:
         """Fill the free slots, asking the one function that decides before each claim."""
         claimed: list[Claim] = []
-        self._share = None
+        self._share, facts.claiming = None, True
         self.ready.open_lines()
         while entry := self.ready.take_next(facts.busy):
-            if holds := decision.reasons(work.db, work.catalog, entry.job, entry.lane, facts, claiming=True):
+            if holds := decision.reasons(work.db, work.catalog, entry.job, entry.lane, facts):
                 self._set_aside(work, entry, holds)
             else:
                 claimed += self._take_turn(work, entry, facts)
@@ -120,12 +120,18 @@ class Claimer:
 
     def _set_aside(self, work: Work, entry: Entry, holds: list[Reason]) -> None:
         if lasting := [hold for hold in holds if hold.limit is None]:
+            until = earliest(*(hold.until for hold in lasting))
+            if until is not None and until <= work.now:  # What it waits for is due, but its row is locked.
+                until = work.now + LOCKED_RETRY
             self.ready.hold(entry, [signal for hold in lasting for signal in hold.signals])
-            self.ready.review_by(entry, earliest(*(hold.until for hold in lasting)))
+            self.ready.review_by(entry, until)
         else:
             self.ready.put_in_line(entry, str(holds[0].limit))
             work.wake_by(holds[0].until)
-        if work.catalog.listeners:
+        if work.catalog.listeners and entry.job.id in self._changed:
+            # The job has just had a turn, so this lane may be empty. It is read again before any alert.
+            self.ready.review_by(entry, max(work.now + LOCKED_RETRY, entry.lane.since + entry.job.spec.overdue))
+        elif work.catalog.listeners:
             self.ready.review_by(entry, overdue.check(work, entry, holds))
 
     def _take_turn(self, work: Work, entry: Entry, facts: Facts) -> list[Claim]:

@@ -7,17 +7,15 @@ from bide.rules.facts import Facts
 from bide.store.base import Connection
 
 
-def reasons(
-    db: Connection, catalog: Catalog, job: JobRecord, lane: Lane, facts: Facts, claiming: bool = False
-) -> list[Reason]:
+def reasons(db: Connection, catalog: Catalog, job: JobRecord, lane: Lane, facts: Facts) -> list[Reason]:
     """Every reason why the lane's next run may not start now.
 
-    An owner that is `claiming` needs only to know whether there is one, so it stops before it would ask the store.
+    An owner that is claiming needs only to know whether there is one, so it stops before it would ask the store.
     """
     found = eligibility.reasons(job, lane, facts, catalog.requirements(job.spec))
-    if claiming and found:
+    if facts.claiming and found:
         return found
-    if claiming and catalog.is_limited(job.spec):
+    if facts.claiming and catalog.is_limited(job.spec):
         db.exclusive()  # SKIP LOCKED alone would let two owners spend the same allowance.
     for policy in catalog.policies:
         found += policy.holds(db, job, lane, facts)

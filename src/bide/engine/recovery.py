@@ -21,6 +21,7 @@ def recover(work: Work, dead: Collection[int]) -> None:
 
 def release_strays(work: Work, in_hand: Collection[int]) -> None:
     """A step that seemed to fail may have committed. Its claims were never started."""
-    for _, attempt in claims.held_by(work.db, work.owner):
+    for lane, attempt in claims.held_by(work.db, work.owner):
         if attempt.run not in in_hand:
-            claims.release(work.db, attempt, work.owner)
+            work.db.exclusive()
+            completion.complete(work, work.job(lane.job_id), lane, attempt, Outcome(attempt.run, Ending.RELEASED))

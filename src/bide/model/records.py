@@ -156,3 +156,4 @@ class Reason(msgspec.Struct, frozen=True, omit_defaults=True):
     passing: bool = False
     limit: str | None = None
     forcible: bool = False
+    behind: int | None = None  # The run waits for this ready one, and so for whatever holds that.

@@ -24,6 +24,7 @@ class Facts(msgspec.Struct):
     owner: OwnerInfo | None
     busy: Counter[str]
     headless_lifespan: Millis | None = None  # That of the owner which the system starts when there is none.
+    claiming: bool = False  # The owner itself is asking, and needs only to know whether to try the lane.
 
 
 def facts_at(

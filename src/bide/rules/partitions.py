@@ -61,7 +61,10 @@ def _behind(run: int, standing: Standing) -> Reason:
         fate = "has failed" if state is State.FAILED else "may or may not have had its effect"
         release, override = f"resolving run {first}", f"bide resolve {first} --as retry"
         return Reason("partition_held", f"{message}, which {fate}", release, override=override)
+    if state is State.WAITING and standing.first_due_at is None:
+        return Reason("partition_order", f"{message}, which waits for an event", "that run ending")
     words = "waits to be retried" if state is State.RETRY_SCHEDULED else f"is {state}"
+    until, behind = standing.first_due_at, first if state is State.READY else None
     return Reason(
-        "partition_order", f"{message}, which {words}", "that run ending", until=standing.first_due_at, passing=True
+        "partition_order", f"{message}, which {words}", "that run ending", until=until, passing=True, behind=behind
     )

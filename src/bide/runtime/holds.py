@@ -87,8 +87,18 @@ class HoldFinder:
         for lane in its_lanes:
             verdicts = [self._verdict(db, job, lane, owner) for owner in owners or (None,)]
             for reason in min(verdicts, key=_distance):
-                found[reason.message] = _dated(reason, lane, self._began)
+                reason = self._with_what_is_ahead(db, reason, owners) if reason.behind else reason
+                found[reason.message] = _dated(_as_can_be_done(db, reason), lane, self._began)
         return list(found.values())
+
+    def _with_what_is_ahead(self, db: Connection, reason: Reason, owners: list[OwnerRecord]) -> Reason:
+        """Waiting behind a run passes by itself only if what holds that run does."""
+        for lane in lanes.of_runs(db, [reason.behind or 0]):
+            for hold in self._holds(db, self._catalog.job(db, lane.job_id), [lane], owners):
+                if not hold.passing and hold.code != "no_owner":
+                    message = f"{reason.message} and held: {hold.message}"
+                    return replace(reason, message=message, release=hold.release, override=hold.override, passing=False)
+        return reason
 
     def _verdict(self, db: Connection, job: JobRecord, lane: Lane, owner: OwnerRecord | None) -> list[Reason]:
         info = owner.info if owner else None
@@ -112,6 +122,14 @@ class HoldFinder:
 
 def residents(owners: list[OwnerRecord]) -> list[OwnerRecord]:
     return [owner for owner in owners if not owner.info.temporary]
+
+
+def _as_can_be_done(db: Connection, reason: Reason) -> Reason:
+    """Where there is only one owner, starting another would not help, since it would just stand by."""
+    if db.shared or reason.code not in ("queue_unserved", "no_slot") or reason.override is None:
+        return reason
+    option = reason.override.removeprefix("bide run ")
+    return replace(reason, release=f"{reason.release}, or restarting the owner with {option} added", override=None)
 
 
 def _distance(reasons: list[Reason]) -> tuple[bool, int, int]:

@@ -84,6 +84,9 @@ class Explainer(HoldFinder):
             found = self._holds(db, job, its_lanes or [_next_lane(job, now)], owners)
             if not its_lanes:  # Nothing is due, so only lasting reasons are of interest.
                 found = [reason for reason in found if not reason.passing]
+                if counts.get(State.WAITING) or counts.get(State.RETRY_SCHEDULED):
+                    # Forcing would pass those runs by and make a new one, with the job's default arguments.
+                    found = [_without_forcing(reason) for reason in found]
                 found += diagnosis.not_due(job, its_timers, counts, now)
             if not owners and self._headless_lifespan is not None:
                 found += diagnosis.unseen_on_demand(job)
@@ -126,6 +129,10 @@ class Explainer(HoldFinder):
                     for hold in self._holds(db, self._catalog.job(db, lane.job_id), [lane], owners):
                         if hold.code != "no_owner":
                             yield replace(hold, message=f"step {step.name}: {hold.message}", override=None)
+
+
+def _without_forcing(reason: Reason) -> Reason:
+    return replace(reason, override=None) if (reason.override or "").endswith(" --force") else reason
 
 
 def _running_workflows(db: Connection, job: JobRecord, limit: int) -> list[RunInfo]:

@@ -54,7 +54,7 @@ class Forecaster(HoldFinder):
         for lane in lanes.heads(db):
             job = catalog.jobs[lane.job_id]
             holds = self._holds(db, job, [lane], [OwnerRecord(0, now, None, owner)])
-            if any(hold.limit and not hold.until for hold in holds):
+            if any(hold.behind or (hold.limit and not hold.until) for hold in holds):
                 continue  # It waits for another run, which is forecast for itself.
             if all(hold.signals or hold.until or hold.passing for hold in holds):  # Any other run waits for a person.
                 if unmet := frozenset(signal for hold in holds for signal in hold.signals):

@@ -4,4 +4,4 @@ from bide.store.base import Connection
 
 
 def delete(db: Connection, name: str) -> bool:
-    return bool(db.run("DELETE FROM bide_documents WHERE name = ?", name))
+    return bool(db.changed("DELETE FROM bide_documents WHERE name = ?", name))

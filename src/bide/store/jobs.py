@@ -179,7 +179,7 @@ def save_state(db: Connection, job: int, value: str) -> None:
 def mark_overdue(db: Connection, job: int, run: int) -> bool:
     """True the first time for each run."""
     return bool(
-        db.run("UPDATE bide_jobs SET overdue_run = ? WHERE id = ? AND coalesce(overdue_run, 0) < ?", run, job, run)
+        db.changed("UPDATE bide_jobs SET overdue_run = ? WHERE id = ? AND coalesce(overdue_run, 0) < ?", run, job, run)
     )
 
 

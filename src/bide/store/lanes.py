@@ -95,9 +95,11 @@ def changes(db: Connection, mark: Mark | None, also: Collection[int]) -> Changes
         # The mark is taken first, so that a run which arrives meanwhile is seen again rather than never.
         mark = _shared_changes(db, Mark(_LAST_LANE), ()).mark if db.shared else _local_mark(db)[0]
         lanes = heads(db)
-        return Changes({lane.job_id for lane in lanes}, lanes, mark)
+        return Changes({*also, *(lane.job_id for lane in lanes)}, lanes, mark)
     if db.shared:
-        return _shared_changes(db, mark, also)
+        found = _shared_changes(db, mark, also)
+        # After a failover to a server that lagged, transactions have ids that this owner takes for seen.
+        return found if found.mark.seen >= mark.seen else changes(db, None, also)
     latest, jobs = _local_mark(db)
     if latest.seen > mark.seen:
         jobs.update(db.column("SELECT DISTINCT job_id + 0 FROM bide_runs WHERE id > ?", mark.seen))

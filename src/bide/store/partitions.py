@@ -39,12 +39,21 @@ def offer_runs(db: Connection, runs: Collection[int], now: Millis) -> None:
 
 
 def offer(db: Connection, part: str, now: Millis) -> None:
-    """Offer the partition a turn in each lane where it has a ready run."""
+    """Offer the partition a turn in each lane where it has a ready run, and have every owner look at those lanes."""
     query = """SELECT lane, queue FROM bide_runs WHERE state = 'ready' AND part = ? AND (lane, queue) >= (?, ?)
         ORDER BY lane, queue LIMIT 1"""
     lane, queue = 0, ""
     while row := db.row(query, part, lane, queue):
         db.run(f"{_ADD_TURN} VALUES (?, ?, ?, ?)", *row, part, now)
+        db.run(
+            f"""UPDATE bide_runs SET {lanes.readied(db)} WHERE id = (
+                SELECT id FROM bide_runs WHERE state = 'ready' AND part = ? AND lane = ? AND queue BETWEEN ? AND ?
+                ORDER BY queue, id LIMIT 1 {{skip_locked}}
+            )""",
+            part,
+            *row,
+            row[1],
+        )
         lane, queue = row[0], row[1] + "\x01"
 
 
@@ -122,7 +131,8 @@ def open_runs(db: Connection, job: int, unassigned: bool) -> list[tuple[int, str
 
 
 def payloads(db: Connection, runs: Sequence[int]) -> list[tuple[int, str | None]]:
-    return db.rows("SELECT id, payload FROM bide_runs WHERE id IN {ids}", db.ids(runs))
+    """Those that a caller's open transaction has locked are left out, since an owner must not wait for them."""
+    return db.rows("SELECT id, payload FROM bide_runs WHERE id IN {ids} {skip_locked}", db.ids(runs))
 
 
 def assign(db: Connection, runs: Sequence[int], part: str) -> None:

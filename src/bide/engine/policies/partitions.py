@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from bide.engine.policy import Policy
+from bide.engine.slots import Slots
 from bide.engine.work import BATCH, Work
 from bide.model.limits import Partition
 from bide.model.records import JobRecord, Lane, Reason
@@ -15,6 +16,7 @@ from bide.model.states import State
 from bide.model.units import SECOND, Millis
 from bide.model.work import Attempt, NewRun
 from bide.rules import partitions as rules
+from bide.rules.admission import earliest
 from bide.rules.facts import Facts
 from bide.store import claims, jobs, lanes, meta, partitions
 from bide.store.base import Connection
@@ -32,6 +34,9 @@ class _Applied(msgspec.Struct):
 
 
 class PartitionPolicy(Policy):
+    def __init__(self) -> None:
+        self._partly_assigned: set[int] = set()
+
     def on_admit(self, db: Connection, job: int, spec: JobSpec, runs: Sequence[NewRun], bounded: bool) -> None:
         if spec.partition:
             for run in runs:
@@ -51,14 +56,14 @@ class PartitionPolicy(Policy):
         if partition is None or not lane.partitioned:
             return
         turn = None if lane.only_head else partitions.next_turn(db, lane)
-        if turn and _is_due(turn, partition, facts.now):
+        is_due = turn is not None and _is_due(turn, partition, facts.now)
+        if turn and is_due and (facts.claiming or _may_use(db, partition, lane, turn.part, facts.now)):
             return
         part = partitions.of_run(db, lane.head)
         if part is None or (run := lane.head if lane.only_head else partitions.first_ready(db, lane, part)) is None:
             return
         for reason in _holds(db, partition, part, run, facts.now):
-            until = turn.due_at if turn else reason.until
-            yield replace(reason, until=until, limit=f"partitions {lane.key} {lane.named_queue} {lane.head}")
+            yield replace(reason, until=earliest(reason.until, turn.due_at)) if turn and not is_due else reason
 
     def runs_within(self, db: Connection, runs: Collection[int]) -> Iterator[int]:
         for lane in lanes.of_runs(db, runs):
@@ -126,19 +131,35 @@ class PartitionPolicy(Policy):
     def on_jobs_changed(self, work: Work, changed: Sequence[JobRecord]) -> None:
         """Pending runs follow a new argument or name, and those that were held are judged by the new limits."""
         for job in changed:
-            if (partition := job.spec.partition) is None or job.removal:
-                continue
-            name, applied = f"partitions {job.id}", _Applied(f"{partition!r} {job.spec.partition_default}")
-            if meta.document(work.db, name, _Applied) != applied:
-                work.db.exclusive()
-                _assign(work, job, unassigned=False)
-                meta.save_document(work.db, name, applied)
+            self._apply_settings(work, job)
+
+    def on_step(self, work: Work, slots: Slots, awake: Millis) -> None:
+        for id in self._partly_assigned.copy():
+            self._apply_settings(work, work.job(id))
+
+    def _apply_settings(self, work: Work, job: JobRecord) -> None:
+        self._partly_assigned.discard(job.id)
+        if job.spec.partition is None or job.removal:
+            return
+        name, applied = f"partitions {job.id}", _Applied(f"{job.spec.partition!r} {job.spec.partition_default}")
+        if meta.document(work.db, name, _Applied) == applied:
+            return
+        work.db.exclusive()
+        if _assign(work, job, unassigned=False):
+            meta.save_document(work.db, name, applied)
+        else:
+            self._partly_assigned.add(job.id)
 
 
 def _is_due(turn: Turn, partition: Partition, now: Millis) -> bool:
     """A turn that is further off than any wait was offered under a wrong clock."""
     longest_wait = max(_UNCLAIMABLE_RETRY, partition.rate.per if partition.rate else 0)
     return not now < turn.due_at <= now + longest_wait
+
+
+def _may_use(db: Connection, partition: Partition, lane: Lane, part: str, now: Millis) -> bool:
+    run = partitions.first_ready(db, lane, part)
+    return run is not None and not any(_holds(db, partition, part, run, now))
 
 
 def _holds(db: Connection, partition: Partition, part: str, run: int, now: Millis) -> Iterator[Reason]:
@@ -159,15 +180,18 @@ def _offer_afresh(work: Work, part: str | None) -> None:
         partitions.offer(work.db, part, work.now)
 
 
-def _assign(work: Work, job: JobRecord, unassigned: bool) -> None:
-    db, runs = work.db, dict(partitions.open_runs(work.db, job.id, unassigned))
-    ids, moved, touched = sorted(runs), defaultdict[str, list[int]](list), dict[str | None, None]()
+def _assign(work: Work, job: JobRecord, unassigned: bool) -> bool:
+    """Give the job's open runs their partitions, and return whether none was locked and so left out."""
+    db, left = work.db, dict(partitions.open_runs(work.db, job.id, unassigned))
+    ids = sorted(left)
+    moved: dict[str, list[int]] = defaultdict(list)
+    touched: dict[str | None, None] = {}  # They are offered their turns in the order of their first runs.
     for start in range(0, len(ids), BATCH):
         for run, payload in sorted(partitions.payloads(db, ids[start : start + BATCH])):
-            part = rules.key(job.id, job.spec, payload or "{}")
-            touched |= {part: None, runs[run]: None}
-            if part != runs[run]:
-                moved[part].append(run)
+            old, new = left.pop(run), rules.key(job.id, job.spec, payload or "{}")
+            touched[new] = touched[old] = None
+            if new != old:
+                moved[new].append(run)
     for part, its_runs in moved.items():
         partitions.assign(db, its_runs, part)
     for each in touched:
@@ -176,3 +200,6 @@ def _assign(work: Work, job: JobRecord, unassigned: bool) -> None:
         work.changed_jobs.add(job.id)
         work.again = True
         db.notify_others()
+    if left:
+        work.look_again_soon()
+    return not left
