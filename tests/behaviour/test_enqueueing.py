@@ -108,12 +108,14 @@ def test_an_old_payload_is_migrated_and_one_not_understood_is_held(app, sim):
     assert (seen, newer.state) == ([("", ["b"]), ("", ["a"])], "ready")
 
 
-def test_a_payload_that_no_longer_fits_fails_and_is_kept(app, sim):
+def test_a_payload_that_no_longer_fits_is_held_until_the_code_takes_it(app, sim):
     run = app.job(name="job")(lambda ctx, n: None).enqueue(n=1)
     app.job(name="job", retry=bide.Fixed())(lambda ctx, m: None)
-    info = run.wait()
-    assert (info.state, info.attempts, info.needs_attention) == ("failed", 1, True)
-    assert "add a version and a migration" in info.error
+    sim.advance("1h")
+    assert (run.state, "do not fit the function" in run.info().error) == ("waiting", True)
+    app.job(name="job")(lambda ctx, n: None)
+    sim.advance("9m")
+    assert run.state == "succeeded"
 
 
 def test_runs_of_a_renamed_function_are_held_and_shown(simulate, store_url):

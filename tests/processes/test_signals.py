@@ -28,7 +28,9 @@ def wait_until_stopping(owner):
 
 @pytest.mark.parametrize("number", ["SIGTERM", "SIGINT"])
 def test_a_signal_to_every_process_lets_attempts_finish(project, number):
-    jobs = project.write(PAYMENT + "import signal; signal.signal(signal.SIGTERM, lambda *_: sys.exit())")
+    jobs = project.write(
+        PAYMENT + "import signal\nif 'BIDE_TREE' in os.environ: signal.signal(15, lambda *_: sys.exit())"
+    )
     owner, run = project.start_owner(stderr=subprocess.PIPE), jobs.pay.enqueue()
     eventually(project.notes)
     for process in (*psutil.Process(owner.pid).children(recursive=True), owner):

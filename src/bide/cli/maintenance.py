@@ -13,11 +13,14 @@ import bide.usage
 from bide.cli.output import counted, print_json, print_table
 from bide.cli.target import Target, json_option, pass_target
 from bide.execution.runners.commands import environment_of
+from bide.runtime.health import Probe
 
+_OWNERS_PATIENCE = bide.Duration.parse("5s")
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 _FAULTS = (
     "handler_missing",
     "payload_version",
+    "arguments_unknown",
     "stuck_thread",
     "watch_failed",
     "quarantined",
@@ -73,12 +76,11 @@ def _findings(target: Target) -> Iterator[Finding]:
     yield from (Finding("problem", "store", f"{status.store}: {problem}") for problem in problems)
     if not problems:
         yield Finding("ok", "store", f"{status.store} is intact")
-    for owner in status.owners:
-        yield Finding("ok", "owner", f"process {owner.pid} is running on {owner.device}")
+    yield from _owner_findings(app)
     service = app.service.status()
     for form in (form for form in service.forms if form.state != "off"):
         message = form.problem or f"jobs start {form.precision}"
-        yield Finding("problem" if form.problem else "ok", f"service {form.form}", message)
+        yield Finding("problem" if form.problem and form.state != "on" else "ok", f"service {form.form}", message)
     if not status.owners and service.on_demand.state != "on":
         yield Finding("warning", "owner", f"none is running, so nothing starts: {target.hint('bide run')}")
     readings = app.device.read().readings
@@ -88,6 +90,19 @@ def _findings(target: Target) -> Iterator[Finding]:
     for job in status.jobs:
         yield from _job_findings(target, job, unknown)
     yield from (Finding("warning", subject, message) for subject, message in bide.usage.check(app))
+
+
+def _owner_findings(app: bide.App) -> Iterator[Finding]:
+    probe = Probe(app.internals.runtime, _OWNERS_PATIENCE, everywhere=True)
+    for owner in probe.owners:
+        process = f"process {owner.info.pid}"
+        if owner.id in probe.answered:
+            yield Finding("ok", "owner", f"{process} is running on {owner.info.device}")
+        elif probe.error:
+            yield Finding("warning", "owner", f"{process} on {owner.info.device} could not be asked: {probe.error}")
+        else:
+            problem = f"did not step within {_OWNERS_PATIENCE}: it may be frozen, so restart it"
+            yield Finding("problem", "owner", f"{process} on {owner.info.device} {problem}")
 
 
 def _job_findings(target: Target, job: bide.JobInfo, unknown: set[bide.Signal]) -> Iterator[Finding]:

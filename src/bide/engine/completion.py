@@ -176,17 +176,33 @@ def _tell(work: Work, job: JobRecord, attempt: Attempt, outcome: Outcome, to: Tr
     words = {
         State.UNKNOWN: f"may or may not have had its effect{cause}",
         State.RETRY_SCHEDULED: f"will be retried in {roughly(to.delay or 0)}{cause}",
-        State.WAITING: f"goes on in {roughly(to.delay or 0)}",
+        State.WAITING: f"goes on in {roughly(to.delay or 0)}{cause}",
         State.READY: f"will go on{cause}",
         State.CANCELLED: "was cancelled",
     }.get(to.state, f"{to.state}{cause}")
     message = f"{name}: run {attempt.run} {words}"
     kind = outcomes.alert_kind(job.spec, to.state)
-    # A log travels further than the store does, and a handler's own words may quote its arguments.
-    discreet = f": {gist(outcome.error, outcome.error_class)}" if outcome.error else ""
-    work.log(logging.WARNING if kind else logging.INFO, "%s", message.replace(cause, discreet))
+    if not outcome.logged:
+        _log(work, job, attempt, outcome, to, message)
     if kind:
         alerts.raise_alert(work, kind, job, message, attempt.run)
+
+
+def _log(work: Work, job: JobRecord, attempt: Attempt, outcome: Outcome, to: Transition, message: str) -> None:
+    """For endings with no exception to show, such as a timeout. A host may see its own errors, and no others."""
+    if job.spec.author != "host":
+        level = logging.WARNING if outcomes.alert_kind(job.spec, to.state) else logging.INFO
+        discreet = gist(outcome.error, outcome.error_class) if outcome.error else ""
+        work.log(level, "%s", message.replace(f": {outcome.error}", f": {discreet}"))
+        return
+    if to.state in (State.FAILED, State.UNKNOWN):
+        level = logging.ERROR
+    elif to.state is State.RETRY_SCHEDULED or outcome.error_class or outcomes.alert_kind(job.spec, to.state):
+        level = logging.WARNING
+    else:
+        level = logging.INFO
+    fields = {"job": job.spec.name, "run": attempt.run, "attempt": attempt.number}
+    work.afterwards.append(lambda: log.log(level, "%s", message, extra=fields))
 
 
 def _start_reconciling(work: Work, job: JobRecord, lane: Lane, attempt: Attempt) -> None:
@@ -198,6 +214,7 @@ def _start_reconciling(work: Work, job: JobRecord, lane: Lane, attempt: Attempt)
             lane.version,
             queue=lane.named_queue,
             key=attempt.key,
+            metadata=attempt.metadata,
             checkpoint=claims.checkpoint_of(work.db, attempt.run),
             cause=as_json(Cause("reconcile", attempt=attempt.number)),
             parent=attempt.run,

@@ -10,7 +10,13 @@ from bide.store import history, meta, pending
 from bide.store.pending import RunRef
 
 CANCEL, DRAIN = "cancel", "drain"
+_PING = "ping"
 REMOVED = "its job was removed"
+
+
+def ping(owner: int, lapses_at: Millis) -> str:
+    """The kind of a request that this owner answers by removing it. Any owner removes one that has lapsed."""
+    return f"{_PING} {owner} {lapses_at}"
 
 
 def apply(work: Work, slots: Slots, awake: Millis) -> list[int]:
@@ -19,6 +25,11 @@ def apply(work: Work, slots: Slots, awake: Millis) -> list[int]:
     done = 0
     requests = meta.requests(work.db, BATCH)
     for request in requests:
+        if request.kind.startswith(_PING):
+            owner, lapses_at = map(int, request.kind.split()[1:])
+            if owner == work.owner or lapses_at < work.now:
+                meta.remove_request(work.db, request.id)
+            continue
         if request.run is None:
             continue
         run = pending.find_unlocked(work.db, request.run)

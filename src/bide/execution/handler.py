@@ -19,7 +19,7 @@ from bide.model.errors import ErrorClass, InvalidInput
 from bide.model.retry import Fail
 from bide.model.states import Ending
 from bide.model.units import Duration, DurationLike, Millis
-from bide.model.work import Attempt, Cleaning, Outcome
+from bide.model.work import MISFIT, Attempt, Cleaning, Outcome
 from bide.store.base import HostSql
 
 OnCommit = Callable[[HostSql, Any], object]
@@ -146,7 +146,7 @@ class Handler:
         try:
             return self.signature.decode(state.attempt.payload, state.link.brief.version)
         except Exception as error:
-            problem = f"its stored arguments do not fit the function ({error})"
+            problem = f"{MISFIT} ({error})"
             if state.attempt.step is not None and state.attempt.item is not None:
                 raise Fail(f"{problem}: see what its step fans out over", ErrorClass.INVALID_INPUT) from error
             remedy = "it waits for an owner whose code takes them, or for a version with a migration"

@@ -4,6 +4,7 @@ import logging
 import traceback
 from types import TracebackType
 
+from bide.execution import error_trackers
 from bide.execution.attempt_state import AttemptState
 from bide.execution.payloads import to_json
 from bide.execution.runners.tail import storable
@@ -11,9 +12,10 @@ from bide.model.errors import Cancelled, ErrorClass, InvalidInput, MissingExtra
 from bide.model.retry import Defer, Fail
 from bide.model.states import Ending
 from bide.model.units import SECOND, Millis
-from bide.model.work import OUTPUT_TAIL, RESULT_NOT_KEPT, Outcome
+from bide.model.work import LONGEST_MISFIT_WAIT, OUTPUT_TAIL, RESULT_NOT_KEPT, Outcome
 
 log = logging.getLogger("bide")
+log.addFilter(error_trackers.report)
 _LONGEST_ERROR = 1000
 _LONGEST_TRACEBACK = OUTPUT_TAIL // 4
 
@@ -46,7 +48,7 @@ def of_error(
         return _with_changes(state, outcome)
     if isinstance(error, Misfit):
         outcome.ending = Ending.DEFERRED
-        outcome.delay = SECOND << min(state.attempt.number, 9)
+        outcome.delay = min(LONGEST_MISFIT_WAIT, SECOND << min(state.attempt.number, 20))
         outcome.error = _one_line(str(error))
         outcome.error_class = ErrorClass.INVALID_INPUT
     elif isinstance(error, MissingExtra) and _may_be_held(state, error):

@@ -20,6 +20,8 @@ MAX_DEPTH = 100
 MAX_EFFECTS = 100
 OUTPUT_TAIL = 64 * 1024
 RESULT_NOT_KEPT = "its result was not kept"
+MISFIT = "its stored arguments do not fit the function"
+LONGEST_MISFIT_WAIT: Millis = 512_000
 RESERVATION: Millis = 10
 """How long after a slot is filled a claim in it may still start."""
 

@@ -10,6 +10,7 @@ from bide.model.states import INACTIVE, State
 from bide.model.triggers import Debounced, Startup, Timed, Watch
 from bide.model.units import Millis, to_millis
 from bide.model.views import RunInfo
+from bide.model.work import MISFIT
 from bide.rules import schedule
 from bide.store import claims, history
 from bide.store.base import Connection
@@ -89,6 +90,13 @@ def about_runs(
         )
     for state in (State.RETRY_SCHEDULED, State.WAITING):
         if counts.get(state) and (next_run := history.next_due(db, job.id, state, counts[state])) and next_run.due_at:
+            if (next_run.error or "").startswith(MISFIT):
+                message = f"run {next_run.id} is held: {MISFIT if discreet else next_run.error}"
+                release = "an owner whose code takes those arguments"
+                yield Reason(
+                    "arguments_unknown", message, release, instant(next_run), None, f"bide cancel {next_run.id}"
+                )
+                continue
             words = "is delayed" if state is State.WAITING else f"waits to be retried ({error(next_run)})"
             message, until = f"run {next_run.id}{others(state)} {words}", to_millis(next_run.due_at)
             code = "delayed" if state is State.WAITING else "retry_scheduled"

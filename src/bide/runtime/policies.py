@@ -7,6 +7,7 @@ from bide.engine.policies.chains import ChainPolicy
 from bide.engine.policies.checks import CheckPolicy
 from bide.engine.policies.health import HealthPolicy
 from bide.engine.policies.limits import LimitPolicy
+from bide.engine.policies.misfits import MisfitPolicy
 from bide.engine.policies.partitions import PartitionPolicy
 from bide.engine.policies.time_limit import TimeLimitPolicy
 from bide.engine.policy import Policy
@@ -26,6 +27,7 @@ def new_policies(witness: Witness) -> list[Policy]:
         PartitionPolicy(),
         BreakerPolicy(),
         TimeLimitPolicy(),
+        MisfitPolicy(),
         ChainPolicy(),
         BootPolicy(),
         CatchUpPolicy(),

@@ -21,7 +21,7 @@ _RUNNING = in_states(State.RUNNING)
 _IS_RUNNING = "state || '' = 'running'"
 _HELD = f"id = ? AND attempts = ? AND {_IS_RUNNING}"
 _ATTEMPT = """id, attempts, spent, key, payload, checkpoint, cause, parent, depth, commits, interruptions,
-    expires_at, finish_by, step, item, unique_name, part"""
+    expires_at, finish_by, step, item, unique_name, part, metadata"""
 
 
 def _chosen(lane: Lane, count: int, passing_over: Collection[int] = ()) -> tuple[str, Row]:
@@ -82,7 +82,7 @@ def release(db: Connection, attempt: Attempt, owner: int) -> None:
 
 _RECEIPT = "INSERT INTO bide_attempts (run_id, number, owner, ending, started_at, finished_at, commits, effects)"
 _SUCCEED = """UPDATE bide_runs SET state = 'succeeded', spent = spent + 1, deadline = NULL, error = NULL, output = NULL,
-    checkpoint = NULL, payload = NULL"""
+    checkpoint = NULL, payload = NULL, metadata = NULL"""
 
 
 def succeed_plainly(db: Connection, moments: Mapping[tuple[int, Millis, Millis], Sequence[int]]) -> None:
@@ -140,7 +140,8 @@ def complete(db: Connection, attempt: Attempt, outcome: Outcome, to: Transition,
     db.run(
         f"""UPDATE bide_runs SET state = ?, spent = ?, interruptions = ?, attention = ?, ready_at = ?, due_at = ?,
             delay = ?, deadline = ?, started_at = coalesce(?, started_at), finished_at = ?, error = ?, result = ?,
-            commits = 0, effects = NULL, output = NULL {", checkpoint = NULL, payload = NULL" if succeeded else ""}
+            commits = 0, effects = NULL, output = NULL
+            {", checkpoint = NULL, payload = NULL, metadata = NULL" if succeeded else ""}
             {f", {lanes.readied(db)}" if to.state is State.READY else ""}
         WHERE {_HELD}""",
         to.state.value,

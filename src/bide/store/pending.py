@@ -28,6 +28,7 @@ class RunRef(NamedTuple):
     key: str
     payload: str | None
     part: str | None
+    metadata: str | None
 
 
 def in_states(*states: State) -> str:
@@ -59,7 +60,7 @@ def new_row(job: int, run: NewRun, priority: Priority, timing: Timing, now: Mill
     key = run.key or os.urandom(16).hex()
     basics = (job, int(run.origin), int(priority), run.version, key, run.payload, now)
     if not (due_at or deadline is not None or run.unique or run.parent or run.cause or run.queue or run.part):
-        return basics
+        return basics if run.metadata is None else (*basics, run.metadata)
     state, ready_at = ("ready", now) if due_at is None and not run.held else ("waiting", None)
     times = (ready_at, due_at, None if due_at is None else run.delay, deadline, expires_at, run.finish_by)
     return (
@@ -76,6 +77,7 @@ def new_row(job: int, run: NewRun, priority: Priority, timing: Timing, now: Mill
         run.item,
         run.queue,
         run.part,
+        run.metadata,
     )
 
 
@@ -83,9 +85,10 @@ _BASICS = "job_id, origin, priority, version, key, payload, created_at"
 # Binding a value costs more than storing it, so the usual run has a statement of its own.
 _INSERTS = {
     7: f"INSERT INTO bide_runs ({_BASICS}, state) VALUES (?, ?, ?, ?, ?, ?, ?, 'ready')",
-    24: f"""INSERT INTO bide_runs ({_BASICS}, state, ready_at, due_at, delay, deadline, expires_at, finish_by,
-        unique_name, open_name, checkpoint, cause, parent, depth, step, item, queue, part)
-        VALUES ({", ".join("?" * 24)})
+    8: f"INSERT INTO bide_runs ({_BASICS}, metadata, state) VALUES (?, ?, ?, ?, ?, ?, ?, ?, 'ready')",
+    25: f"""INSERT INTO bide_runs ({_BASICS}, state, ready_at, due_at, delay, deadline, expires_at, finish_by,
+        unique_name, open_name, checkpoint, cause, parent, depth, step, item, queue, part, metadata)
+        VALUES ({", ".join("?" * 25)})
         ON CONFLICT DO NOTHING""",
 }
 
@@ -115,6 +118,7 @@ def replace(db: Connection, old: RunRef, run: NewRun, priority: Priority, timing
         "finish_by": run.finish_by,
         "queue": run.queue,
         "part": run.part,
+        "metadata": run.metadata,
     }
     assignments = ", ".join(f"{column} = ?" for column in values)
     db.run(f"UPDATE bide_runs SET {assignments}, {lanes.readied(db)} WHERE id = ?", *values.values(), old.id)
@@ -268,6 +272,14 @@ def redefine(db: Connection, job: int, unique: str, payload: str, version: int) 
 
 def hasten(db: Connection, id: int, now: Millis) -> None:
     db.run("UPDATE bide_runs SET due_at = ? WHERE id = ? AND due_at IS NOT NULL", now, id)
+
+
+def hasten_by_error(db: Connection, beginning: str, now: Millis, due_by: Millis) -> None:
+    """Make due the runs that have put themselves off with an error that begins so."""
+    query = """SELECT id FROM bide_runs WHERE due_at > ? AND due_at <= ? AND state || '' = 'waiting'
+        AND error LIKE ? {skip_locked}"""
+    if runs := db.column(query, now, due_by, f"{beginning}%"):
+        db.for_ids("UPDATE bide_runs SET due_at = ?", (now,), runs)
 
 
 def shift_delays(db: Connection, jump: Millis, up_to_run: int, now: Millis) -> None:

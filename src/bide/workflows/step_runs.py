@@ -60,6 +60,7 @@ def enqueue(
         key = hashlib.blake2b(f"{parent.key} {state} {item.number} {step.name}".encode(), digest_size=16).hexdigest()
         run = NewRun(call.job, as_json(given), call.version, origin=origin, key=key, parent=flow.id)
         run.step, run.item = step.name, item.number
+        run.metadata = parent.metadata
         if len(run.payload.encode()) > MAX_PAYLOAD:
             raise InvalidInput(f"its arguments are over the limit of {format_size(MAX_PAYLOAD)}")
         if state == "running":

@@ -11,6 +11,8 @@ from typing import Any
 
 import msgspec
 
+from bide.execution import error_trackers
+
 _LONGEST_TEXT = 256 * 1024
 _NOT_CARRIED = ("msg", "args", "exc_info", "exc_text")
 
@@ -52,7 +54,9 @@ class Forwarder(logging.Handler):
             others = [handler for handler in _handlers_of(record.name) if handler is not self]
             if not others and record.levelno >= logging.WARNING:
                 self._unseen(f"{self.format(record)}\n")
-            self._send(Logged(_fields(record), _error(record), list(map(_identity, others)), _has_tracker()))
+            self._send(
+                Logged(_fields(record), _error(record), list(map(_identity, others)), error_trackers.is_set_up())
+            )
         except Exception:
             self.handleError(record)
 
@@ -74,14 +78,10 @@ def deliver(logged: Logged) -> None:
             if record.levelno >= handler.level:
                 handler.handle(record)
     else:
+        error_trackers.report(record)
         stand_in = logging.Logger(record.name)
         stand_in.handlers = handlers or [logging.NullHandler()]
         stand_in.callHandlers(record)
-
-
-def _has_tracker() -> bool:
-    """Error trackers such as Sentry add no handler, and wrap this method instead."""
-    return logging.Logger.callHandlers.__code__.co_filename != logging.Logger.handle.__code__.co_filename
 
 
 def _handlers_of(name: str) -> Iterator[logging.Handler]:

@@ -5,6 +5,7 @@ ALTER TABLE bide_runs DROP COLUMN queue;
 ALTER TABLE bide_runs
     ADD COLUMN queue   text COLLATE "C" NOT NULL DEFAULT '',
     ADD COLUMN part    text COLLATE "C",
+    ADD COLUMN metadata text,
     ADD COLUMN readied xid8;
 ALTER TABLE bide_runs ALTER COLUMN readied SET DEFAULT pg_current_xact_id();
 ALTER TABLE bide_runs ADD COLUMN lane bigint GENERATED ALWAYS AS (

@@ -34,6 +34,7 @@ CREATE TABLE bide_runs_2 (
     part          TEXT,                        -- its partition
     readied       INTEGER,                     -- set when it becomes ready after its insertion, until the owner has seen it
     cause         TEXT,
+    metadata      TEXT,                        -- what middleware sent along with it
     error         TEXT,
     progress      TEXT,
     effects       TEXT,                        -- of the running attempt
