@@ -11,6 +11,9 @@ nav:
   - Guides:
       - guides/jobs.md
       - guides/command-line.md
+      - guides/from-cron.md
+      - guides/jobs-file.md
+      - guides/alerts.md
       - guides/triggers.md
       - guides/conditions.md
       - guides/queues-and-partitions.md

@@ -22,6 +22,7 @@ PUBLIC = """
     ExtensionChange ExtensionContext ExtensionFolder ExtensionSetting HostCall MissingExtra freeze_support
     Counters Upcoming Enqueue Workers
     Partition QueueInfo
+    After Boot Check InterfaceUp Mounted Output
     Weekly Why find_zone local_zone formats parse_schedule
 """
 

@@ -15,10 +15,13 @@ from bide.model.conditions import (
     AnonymousPath,
     BatteryAbove,
     Charging,
+    Check,
     Condition,
     Idle,
+    InterfaceUp,
     LocalNetwork,
     Mains,
+    Mounted,
     Online,
     ThermalBelow,
     Unmetered,
@@ -43,12 +46,15 @@ from bide.model.errors import (
 from bide.model.extension_views import ExtensionChange, ExtensionFolder, ExtensionInfo, ExtensionSetting, Review
 from bide.model.graphs import Step
 from bide.model.limits import Breaker, Budget, Group, Partition, Pool, Rate, Wakeups, Workers
+from bide.model.output import Output
 from bide.model.records import Alert, Cause
 from bide.model.retry import Continue, Defer, Delays, Exponential, Fail, Fixed, Retry
 from bide.model.service import ServiceForm, ServiceStatus
 from bide.model.states import Ending, State
 from bide.model.triggers import (
+    After,
     At,
+    Boot,
     Cron,
     Daily,
     Event,
@@ -86,6 +92,7 @@ from bide.store.base import HostSql
 
 __all__ = [
     "Admission",
+    "After",
     "Alert",
     "AnonymousPath",
     "App",
@@ -93,11 +100,13 @@ __all__ = [
     "At",
     "BatteryAbove",
     "BideError",
+    "Boot",
     "Breaker",
     "Budget",
     "Cancelled",
     "Cause",
     "Charging",
+    "Check",
     "Command",
     "Condition",
     "Conflict",
@@ -131,16 +140,19 @@ __all__ = [
     "HostCall",
     "HostSql",
     "Idle",
+    "InterfaceUp",
     "InvalidInput",
     "Job",
     "JobInfo",
     "LocalNetwork",
     "Mains",
     "MissingExtra",
+    "Mounted",
     "NotFound",
     "OnAlert",
     "Once",
     "Online",
+    "Output",
     "Partition",
     "PolicyInfo",
     "Pool",

@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
-from bide.api import alerts, declarations, webhooks
+from bide.api import alerts, declarations, notifications, webhooks
 from bide.api.async_forms import async_form
 from bide.api.declarations import FunctionOptions
 from bide.api.device import Device
@@ -104,6 +104,8 @@ class App:
         self.tables = Tables(self._runtime)
         self.device = Device(self._runtime)
         self._defaults = JobOptions()
+        self.notifications = notifications.Notifications(self._runtime)
+        self.job(name=notifications.HANDLER, template=True, portable=False)(self.notifications.send)
         self._notify = self.job(name=alerts.HANDLER, template=True, on=OnAlert(), essential=True, timeout="1m")(
             alerts.notify
         )

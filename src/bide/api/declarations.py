@@ -8,7 +8,6 @@ from typing import Any, TypedDict
 from bide.api.job import Job
 from bide.api.run import checked_verdict
 from bide.api.workflow import Workflow
-from bide.engine.definitions import define
 from bide.execution.context import Context
 from bide.execution.handler import Handler, OnCommit, RetryDelay
 from bide.execution.payloads import Migration, Signature
@@ -16,13 +15,11 @@ from bide.model.command import Command
 from bide.model.errors import Conflict, InvalidInput
 from bide.model.graphs import Graph
 from bide.model.spec import JobOptions, JobSpec
-from bide.model.triggers import Once
 from bide.model.units import did_you_mean, valid_name
+from bide.runtime import added_jobs
 from bide.runtime.client import Runtime
 from bide.runtime.owners import OwnerControl
-from bide.runtime.registry import shared_by
-from bide.store import jobs, timers
-from bide.store.base import Connection
+from bide.store import jobs
 
 _WORKFLOW_SETTINGS = {
     "on",
@@ -34,6 +31,7 @@ _WORKFLOW_SETTINGS = {
     "expires",
     "on_expiry",
     "overdue",
+    "stale",
 }
 
 
@@ -148,7 +146,7 @@ def add(
     replace: bool,
     options: JobOptions,
 ) -> Job[Any, Any]:
-    runtime, handler, device = control.runtime, None, None
+    runtime, handler = control.runtime, None
     refuse_unknown(options, JobOptions.__annotations__)
     if isinstance(work, Command) and not args:
         from bide.execution.runners.commands import environment_of
@@ -156,7 +154,7 @@ def add(
         environment_of(work)
         if options.get("routed"):
             raise InvalidInput("Bide cannot route a command's traffic: only a function that uses ctx.http is routed")
-        spec, device = JobSpec(name, work, **options), runtime.device if runtime.store.shared else None
+        spec = JobSpec(name, work, **options)
     elif isinstance(work, Job) and (handler := work.handler):
         changes = {
             "name": name,
@@ -173,17 +171,10 @@ def add(
     with runtime.write() as db:
         db.exclusive()
         old = jobs.find(db, spec.name)
-        if name in runtime.registry.declared:
-            raise Conflict(f"{name!r} is declared in the app's code: change it there, or choose another name")
-        if old and old.spec.extension:
-            raise Conflict(f"{name!r} is a job of the extension {old.spec.extension}: choose another name")
-        if old and old.spec != spec and not replace:
+        is_ours = old and not old.spec.extension and name not in runtime.registry.declared
+        if old and is_ours and old.spec != spec and not replace:
             raise Conflict(f"there is already a different job named {name!r}: use replace to change it")
-        _refuse_other_sizes(db, spec)
-        if old and Once() in old.spec.on and _work_of(old.spec) != _work_of(spec):  # this has not had its one time
-            timers.remove(db, next(timer for timer in timers.of_job(db, old.id) if timer.trigger == Once()))
-        define(db, spec, db.now(), runtime.random, device)
-        db.notify()
+        added_jobs.store(db, runtime, added_jobs.Plan([(old.spec if old else None, spec)]))
     return Job(control, spec, handler)
 
 
@@ -197,21 +188,9 @@ def rename(runtime: Runtime, old: str, new: str) -> None:
             raise Conflict(f"{old!r} is a job of the extension {job.spec.extension}, whose manifest names it")
         if job.spec.unreadable:
             raise Conflict(f"the definition of {old!r} cannot be read here: rename it with the code that stored it")
-        if jobs.find(db, valid_name(new, "job")):
+        if new == old:
             raise Conflict(f"there is already a job named {new!r}: remove it, or choose another name")
-        jobs.rename(db, job.id, job.spec.replace(name=new))
-        db.notify()
-
-
-def _work_of(spec: JobSpec) -> object:
-    return (spec.command.argv, spec.command.cwd) if spec.command else (spec.handler, spec.payload)
-
-
-def _refuse_other_sizes(db: Connection, spec: JobSpec) -> None:
-    for (kind, name), ours in shared_by(spec).items():
-        other = jobs.another_sharing(db, kind, name, spec.name)
-        if other and (theirs := shared_by(other.spec).get((kind, name), ours)) != ours:
-            raise Conflict(f"job {other.spec.name!r} has {theirs!r}, and this one {ours!r}: give both the same")
+        added_jobs.store(db, runtime, added_jobs.Plan([(job.spec, job.spec.replace(name=new))]))
 
 
 def workflow(control: OwnerControl, name: str, renamed_from: str | None, options: JobOptions) -> Workflow:

@@ -6,10 +6,12 @@ import msgspec
 
 from bide.engine.requests import CANCEL
 from bide.model.errors import Conflict, InvalidInput, RunFailed
+from bide.model.output import Output
 from bide.model.states import ACTIVE, PENDING, Ending, State
-from bide.model.units import Duration, DurationLike, one_of
+from bide.model.units import Duration, DurationLike, one_of, whole_number
 from bide.model.views import Receipt, RunInfo, StepInfo
 from bide.rules.admission import Admission
+from bide.runtime import output
 from bide.runtime.owners import OwnerControl
 from bide.store import extensions, flows, history, jobs, pending
 from bide.store.base import Connection
@@ -53,6 +55,15 @@ class Run(Generic[R]):
         """One for each attempt, oldest first."""
         with self._control.runtime.store.read() as db:
             return history.receipts(db, self.id)
+
+    def output(self, attempt: int | None = None, *, start: int = 0, limit: int = 2**31) -> Output:
+        """The output of an attempt, or of the latest, safe to show. `start` and `limit` count its bytes.
+
+        A command's is whole on the machine that ran it, within the bounds of `bide config`. Of any other,
+        the last 64 KiB are kept.
+        """
+        start, limit = whole_number(start, "start", 0), whole_number(limit, "limit", 1024)
+        return output.read(self._control.runtime, self.id, attempt, start, limit)
 
     def steps(self) -> list[StepInfo]:
         """Where each step stands, if this is a workflow's run."""

@@ -8,6 +8,7 @@ import click
 import bide
 from bide.cli.output import say
 from bide.cli.target import Target, complete_job, pass_target
+from bide.model.chains import followed_by
 
 _run_argument = click.argument("run_id", metavar="RUN", type=int)
 
@@ -59,6 +60,8 @@ def remove(target: Target, job: str, stop: bool) -> None:
     """Remove a job and cancel its pending runs. Its history stays until it is pruned."""
     running = target.app.remove(job, running="cancel" if stop else "finish")
     say(f"Removed {job}.")
+    if followers := [spec.name for spec in target.app.definitions() if job in followed_by(spec)]:
+        say(f"These ran after it, and it will set them off no more: {', '.join(followers)}", "yellow")
     for run in running:
         fate = "is being stopped." if stop else f"will finish. To stop it: {target.hint(f'bide cancel {run.id}')}"
         say(f"Run {run.id} has started, and {fate}", "yellow")
@@ -117,12 +120,3 @@ def emit(target: Target, event: str, scope: str | None) -> None:
         say(f"Emitted {event}.")
     else:
         say(f"No job listens for {event}{f' in {scope}' if scope else ''}, so nothing will run.", "yellow")
-
-
-@click.command()
-@click.argument("switch", type=click.Choice(["on", "off"], case_sensitive=False))
-@pass_target
-def notify(target: Target, switch: str) -> None:
-    """Show alerts as desktop notifications, or stop doing so."""
-    target.app.notify_on_desktop(switch == "on")
-    say(f"Desktop notifications are {switch}.")

@@ -1,6 +1,8 @@
-"""The command line's spellings of triggers, retry policies and limits."""
+"""The command line's spellings of times, numbers and limits."""
 
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -8,43 +10,6 @@ import bide
 from bide import InvalidInput
 from bide.model.triggers import parse_time_of_day
 from bide.model.zones import find_zone, local_zone
-
-_SCHEDULES = ("every", "daily", "weekly", "cron", "at", "watch")
-_ONLY_WITH = {
-    "tz": ("daily", "weekly", "cron", "at"),
-    "flex": _SCHEDULES[:-1],
-    "missed": _SCHEDULES[:-1],
-    "debounce": ("watch", "on_event"),
-    "scope": ("on_event",),
-    "if_unknown": ("when",),
-}
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
-
-
-def triggers(given: dict[str, Any], now: datetime) -> list[bide.Trigger]:
-    for name, partners in _ONLY_WITH.items():
-        if given[name] is not None and not any(given[partner] for partner in partners):
-            raise InvalidInput(f"{_flag(name)} has no meaning without {' or '.join(map(_flag, partners))}")
-    found = [_schedule(name, text, given, now) for name in _SCHEDULES for text in given[name]]
-    found += (bide.Event(name, scope=given["scope"], debounce=given["debounce"]) for name in given["on_event"])
-    if kinds := [kind for listed in given["on_alert"] for kind in listed.lower().split(",")]:
-        found.append(bide.OnAlert() if "all" in kinds else bide.OnAlert(kinds))
-    if given["at_start"]:
-        found.append(bide.Startup())
-    return found or ([bide.Once()] if given["when"] else [])
-
-
-def _schedule(name: str, text: str, given: dict[str, Any], now: datetime) -> bide.Trigger:
-    tz = given["tz"]
-    timing = {"flex": given["flex"], "missed": given["missed"] or "merge"}
-    if name == "watch":
-        return bide.Watch(text, debounce=given["debounce"] or "2s")
-    if name == "at":
-        return bide.At(instant(text, tz, now), **timing)
-    return bide.parse_schedule(name, text, tz=tz, **timing)
 
 
 def instant(given: str, tz: str | None, now: datetime) -> datetime:
@@ -59,9 +24,25 @@ def instant(given: str, tz: str | None, now: datetime) -> datetime:
         raise InvalidInput(f"--at {given!r} is not a time: write it as {examples}") from None
     if time.tzinfo is None:
         time = time.replace(tzinfo=zone or local_zone())
-    if time < now - timedelta(minutes=1):
-        raise InvalidInput(f"--at {given!r} has passed: give a time to come, or add it without one and use `bide now`")
     return time
+
+
+def past_instant(given: str, now: datetime) -> datetime:
+    """`2h`, `2h ago`, `today`, `yesterday`, `9:00` (the last one), or a date with or without a time."""
+    text, local = given.strip().lower(), now.astimezone(local_zone())
+    with suppress(InvalidInput):
+        return now - timedelta(milliseconds=bide.Duration.parse(text.removesuffix("ago")))
+    day, _, rest = text.partition(" ")
+    try:
+        if day in ("today", "yesterday"):
+            return _absolute(f"today {rest or '0:00'}", now, None) - timedelta(days=day == "yesterday")
+        if "-" not in text:
+            time = _absolute(f"today {text}", now, None)
+            return time - timedelta(days=time > local)
+        time = _absolute(text, now, None)
+    except ValueError:
+        raise InvalidInput(f"--since {given!r} is not a time: write it as 2h, yesterday, 09:00 or 2030-01-31") from None
+    return time if time.tzinfo else time.replace(tzinfo=local.tzinfo)
 
 
 def _absolute(text: str, now: datetime, zone: Any) -> datetime:
@@ -85,15 +66,28 @@ def pairs(given: tuple[str, ...], what: str, example: str) -> dict[str, str]:
     return found
 
 
-def numbers(given: tuple[str, ...], what: str) -> list[int]:
+def numbers(given: Iterable[str], what: str) -> list[int]:
     words = [word.strip() for listed in given for word in listed.split(",")]
-    if bad := [word for word in words if not word.isdecimal()]:
+    if bad := [word for word in words if not re.fullmatch("[0-9]{1,18}", word)]:
         raise InvalidInput(f"{what} takes whole numbers, not {bad[0]!r}")
     return [int(word) for word in words]
+
+
+def number(given: str, what: str) -> int:
+    found = numbers([given], what)
+    if len(found) > 1:
+        raise InvalidInput(f"{what} takes one number, not {given!r}")
+    return found[0]
+
+
+def exact_size(size: int) -> str:
+    """In the largest unit that loses nothing."""
+    units = (("GiB", 2**30), ("GB", 10**9), ("MiB", 2**20), ("MB", 10**6), ("KiB", 2**10), ("B", 1))
+    return next(f"{size // unit}{name}" for name, unit in units if size % unit == 0)
 
 
 def pool(given: str | None) -> bide.Pool | None:
     if given is None:
         return None
     name, colon, size = given.partition(":")
-    return bide.Pool(name, concurrency=numbers((size,), "the size in --pool NAME:SIZE")[0] if colon else 1)
+    return bide.Pool(name, concurrency=number(size, "the size in --pool NAME:SIZE") if colon else 1)

@@ -4,21 +4,27 @@ import gc
 import importlib
 import io
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 
 import click
 
-from bide import BideError, InvalidInput
+from bide import BideError, InvalidInput, NotFound
 from bide.cli.repeats import refuse_repeats
 from bide.cli.target import Target
+from bide.model.errors import MisspeltJob
 
 # A command's module is imported only when it is used.
 _COMMANDS = {
-    "add": "add",
+    **dict.fromkeys(("add", "set"), "add"),
+    **dict.fromkeys(("apply", "show", "edit", "crontab"), "apply"),
     **dict.fromkeys(("run", "now"), "run"),
-    **dict.fromkeys(("status", "runs", "logs", "why"), "status"),
-    **dict.fromkeys(("pause", "resume", "remove", "cancel", "retry", "resolve", "emit", "notify"), "control"),
+    **dict.fromkeys(("status", "runs", "why"), "status"),
+    "logs": "logs",
+    **dict.fromkeys(("pause", "resume", "remove", "cancel", "retry", "resolve", "emit"), "control"),
+    "notify": "notify",
+    "config": "config",
     "device": "device",
     "ext": "extensions",
     **dict.fromkeys(("policy", "privacy"), "policies"),
@@ -30,6 +36,7 @@ _COMMANDS = {
     "ui": "ui",
     **dict.fromkeys(("doctor", "migrate", "completion"), "maintenance"),
 }
+_WORDS = "bide.command"
 
 
 class _Commands(click.Group):
@@ -40,14 +47,26 @@ class _Commands(click.Group):
         if name not in _COMMANDS:
             return None
         command: click.Command = getattr(
-            importlib.import_module(f"bide.cli.{_COMMANDS[name]}"), name.replace("import", "import_")
+            importlib.import_module(f"bide.cli.{_COMMANDS[name]}"), f"{name}_" if name in ("import", "set") else name
         )
         return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except MisspeltJob as error:
+            words = ctx.meta[_WORDS]
+            if error.given not in words[1:]:
+                raise
+            place = words.index(error.given, 1)
+            meant = shlex.join(["bide", *words[:place], error.meant, *words[place + 1 :]])
+            raise NotFound(f"there is no job named {error.given!r}. Did you mean: {ctx.obj.hint(meant)}") from None
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name, command, words = super().resolve_command(ctx, args)
+        ctx.meta[_WORDS] = [name, *words]
         if name and command and not ctx.resilient_parsing:
             refuse_repeats(ctx, name, command, words)
         return name, command, words

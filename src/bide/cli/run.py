@@ -5,18 +5,23 @@ import os
 import shlex
 import signal
 import sys
+import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import click
 
 import bide
 from bide.cli import reloader
 from bide.cli.log_output import log, show_log
-from bide.cli.output import say, span
+from bide.cli.logs import LOOK_EVERY_SECONDS, Follower
+from bide.cli.output import say, span, write
 from bide.cli.service import say_who_runs
 from bide.cli.status import print_reasons
 from bide.cli.target import Target, complete_job, pass_target
+from bide.model.chains import followed_by
 
 HELD = 75  # EX_TEMPFAIL
 _SAME_REQUEST = 0.25  # Signals within so many seconds are one request, such as a supervisor's that a wrapper passes on.
@@ -128,7 +133,8 @@ def now(target: Target, job: str, detach: bool, force: bool) -> None:
     logging.getLogger("bide.extensions.output").setLevel(logging.DEBUG)
     interrupt_on_termination()
     try:
-        infos = app.finish(runs, workers=True, on_change=None if runs[1:] else _tell_of_retries)
+        with _output_shown(runs, wanted=found.spec.command is not None or owned):
+            infos = app.finish(runs, workers=True, on_change=None if runs[1:] else _tell_of_retries)
     except KeyboardInterrupt:
         started = runs[0]
         say(
@@ -137,7 +143,11 @@ def now(target: Target, job: str, detach: bool, force: bool) -> None:
         sys.exit(1)
     for run, info in zip(runs, infos, strict=True):
         if info.finished_at is not None:
-            _report(run, info, shown_already=not owned and found.spec.command is None)
+            if not owned and found.spec.command is None:
+                _print_traceback(run)
+            _report(info)
+    if not owned:
+        _tell_of_followers(target, job)
     for info in (info for info in infos if info.finished_at is None):
         was_owner = not owned and status.app == app.name
         why = app.why(job)
@@ -150,6 +160,36 @@ def now(target: Target, job: str, detach: bool, force: bool) -> None:
     sys.exit(0 if all(info.state is bide.State.SUCCEEDED for info in infos) else 1)
 
 
+@contextmanager
+def _output_shown(runs: list[bide.Run[Any]], wanted: bool) -> Iterator[None]:
+    """It is not wanted for a function in our own worker, which prints to this terminal itself."""
+    if not wanted:
+        yield
+        return
+    followers, ended = [Follower(run, headings=False) for run in runs], threading.Event()
+
+    def follow() -> None:
+        with suppress(bide.BideError, OSError):  # The last look, below, reports it.
+            while not ended.wait(LOOK_EVERY_SECONDS):
+                followers[0].catch_up()
+
+    thread = threading.Thread(target=follow, name="bide-follow", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+    for follower in followers:
+        follower.catch_up()
+
+
+def _tell_of_followers(target: Target, job: str) -> None:
+    names = [spec.name for spec in target.app.definitions() if job in followed_by(spec)]
+    if due := [name for name in names if target.app.runs(name, state="ready", limit=1)]:
+        say(f"Due after it, when an owner runs: {', '.join(due)}. {target.hint('bide run --until-idle')}", err=True)
+
+
 def _tell_of_retries(runs: list[bide.RunInfo]) -> None:
     (info,) = runs
     if info.due_at is not None:
@@ -157,11 +197,12 @@ def _tell_of_retries(runs: list[bide.RunInfo]) -> None:
         say(f"{cause} It goes on at {info.due_at.astimezone():%H:%M:%S}.", "yellow", err=True)
 
 
-def _report(run: bide.Run[object], info: bide.RunInfo, shown_already: bool) -> None:
-    output = next((receipt.output for receipt in reversed(run.receipts())), None) or ""
-    if shown_already:  # Our own worker has printed everything but its traceback to this terminal.
-        output = "".join(output.partition("Traceback (most recent call last):")[1:])
-    click.echo(output, nl=bool(output) and not output.endswith("\n"))
+def _print_traceback(run: bide.Run[object]) -> None:
+    if traceback := "".join(run.output().text.partition("Traceback (most recent call last):")[1:]):
+        write(traceback if traceback.endswith("\n") else f"{traceback}\n")
+
+
+def _report(info: bide.RunInfo) -> None:
     took = (
         f" after {span(info.finished_at - info.started_at)}"
         if info.finished_at and info.started_at and info.finished_at > info.started_at

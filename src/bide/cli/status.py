@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from itertools import chain, islice
+from itertools import chain
 
 import click
 import msgspec
@@ -12,7 +12,6 @@ from bide import State
 from bide.cli.output import (
     STATE_COLOURS,
     Cell,
-    clock_time,
     counted,
     moment,
     print_json,
@@ -140,43 +139,6 @@ def _run_row(run: bide.RunInfo, now: datetime) -> Sequence[Cell]:
 def _progress(progress: bide.Progress) -> str:
     amounts = " of ".join(f"{amount:,.12g}" for amount in (progress.done, progress.total) if amount is not None)
     return " ".join(filter(None, (amounts, progress.message)))
-
-
-@click.command()
-@click.argument("job", required=False, shell_complete=complete_job)
-@click.option("--run", "run_id", metavar="RUN", type=int, help="This run, and not the job's latest.")
-@click.option(
-    "--limit", "-n", metavar="N", type=click.IntRange(1), default=1, help="The latest N runs that have started."
-)
-@json_option
-@pass_target
-def logs(target: Target, job: str | None, run_id: int | None, limit: int, as_json: bool) -> None:
-    """Show each attempt of a job's latest run, with the end of its output."""
-    app = target.app
-    if run_id is not None:
-        chosen = [app.run(run_id).info()]
-    elif job is None:
-        raise click.UsageError("name a job, or a run with --run")
-    else:
-        recent = (run for state in State for run in app.runs(job, state=state, limit=limit + 10) if run.attempts)
-        chosen = list(islice(sorted(recent, key=lambda run: -run.id), limit))[::-1]
-    receipts = [receipt for run in chosen for receipt in app.run(run.id).receipts()]
-    if as_json:
-        print_json(receipts)
-        return
-    for receipt in receipts:
-        took = f" after {span(receipt.finished_at - receipt.started_at)}" if receipt.finished_at else ""
-        ending = (
-            (receipt.ending or "running").replace("_", " ") + took + (f": {receipt.error}" if receipt.error else "")
-        )
-        heading = f"-- run {receipt.run}, attempt {receipt.attempt}, {clock_time(receipt.started_at)}: {ending}"
-        say(heading, STATE_COLOURS.get(receipt.ending or "running", "yellow"))
-        if receipt.effects:
-            say(f"-- effects: {', '.join(receipt.effects)}")
-        if receipt.output:
-            click.echo(receipt.output, nl=not receipt.output.endswith("\n"))
-    if not receipts:
-        say("No attempt has been made yet.")
 
 
 @click.command()

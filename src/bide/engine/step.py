@@ -15,7 +15,7 @@ from bide.engine.conditions import Conditions
 from bide.engine.definitions import define, undo_renames
 from bide.engine.inbox import Inbox
 from bide.engine.lease import Lease
-from bide.engine.ports import Limits, Purpose, Surroundings, describe_owner
+from bide.engine.ports import Limits, Purpose, Surroundings, describe_owner, with_config
 from bide.engine.retention import Retention
 from bide.engine.shutdown import Shutdown
 from bide.engine.slots import Slot, Slots
@@ -53,7 +53,7 @@ class Engine:
         """With `heir_to`, it takes on the stuck threads of an engine that has closed, and had the same `notify`."""
         self._store, self._around, self._purpose = store, around, purpose
         self._clock, self._notify = around.clock, notify
-        self._policies = around.policies
+        self._policies, self._limits = around.policies, limits
         self._catalog = Catalog(around.device, self._policies)
         self._admitter = Admitter(limits.max_pending, self._policies)
         self.inbox: Inbox = heir_to.inbox if heir_to else Inbox(Slots(), notify)
@@ -248,6 +248,7 @@ class Engine:
             self._conditions.guard(slot, self._catalog)
         if everything:
             self._around.sensors.forget()  # A sensor may go by the settings.
+            self._resize()
         self.inbox.unloadable.forgive_all()  # This is how `resume` gives such a handler another try.
         self._info = replace(self._info, unreadable=dict(self._catalog.unreadable))
         for policy in self._policies:
@@ -255,6 +256,11 @@ class Engine:
             self._info = policy.describe_owner(self._info)
         if not self._info.temporary:
             self._watches.choose(work, self._around.device)
+
+    def _resize(self) -> None:
+        limits = with_config(self._limits, self._catalog.settings.config)
+        sized = describe_owner(self._around.device, limits, self._purpose)
+        self._info = replace(self._info, concurrency=sized.concurrency, command_concurrency=sized.command_concurrency)
 
     def _arrive(self, work: Work) -> None:
         if self._purpose.import_path:
@@ -345,7 +351,7 @@ class Engine:
         job, lane, attempts, load_keys = claim
         slot = Slot(next(self.slots.ids), job, lane, attempts, self._clock.awake(), load_keys)
         slot.quick = self._claimer.pace.is_quick(job)
-        batch = Batch(slot.id, job.spec, lane.version, lane.alone, attempts)
+        batch = Batch(slot.id, job.spec, lane.version, lane.alone, attempts, forced=lane.origin.forced)
         slot.execution = self._around.runner.start(batch, self.inbox.post)
         self.slots.fill(slot)
         self._conditions.guard(slot, self._catalog)

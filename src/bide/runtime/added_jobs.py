@@ -73,14 +73,14 @@ def _check(db: Connection, runtime: Runtime, changes: list[Change]) -> None:
     for old, new in changes:
         for name in {spec.name for spec in (old, new) if spec}:
             stored = final.pop(name, None)
+            if stored and old and name != old.name:
+                raise _Clash(name, "", f"there is already a job named {name!r}: remove it, or choose another name")
             if name in declared:
                 raise _Clash(
                     name, "", f"{name!r} is declared in the app's code: change it there, or choose another name"
                 )
             if stored and stored.extension:
                 raise _Clash(name, "", f"{name!r} is a job of the extension {stored.extension}: choose another name")
-            if stored and old and name != old.name:
-                raise _Clash(name, "", f"there is already a job named {name!r}: remove it, or choose another name")
             if stored != (old if old and old.name == name else None):
                 raise _Clash(name, "", f"{name!r} has been changed by someone else meanwhile: try again")
         if new:

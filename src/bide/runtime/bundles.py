@@ -74,7 +74,9 @@ def _unspent(db: Connection, job: int) -> list[Trigger]:
 def _without_variables(spec: JobSpec) -> JobSpec:
     """A variable's value may be a secret. Its name stays, empty, so that whoever imports the job sees it."""
     if command := spec.command:
-        return spec.replace(handler=command.replace(env=dict.fromkeys(command.env, ""), inherited={}))
+        return spec.replace(
+            handler=command.replace(env=dict.fromkeys(command.env, ""), inherited={}, ping=None), jobs_file=None
+        )
     return spec
 
 

@@ -86,7 +86,9 @@ class RealDriver:
                 "run `bide run` on a module that does not call monkey.patch_all()"
             )
         runtime = self._runtime
-        limits = runtime.limits._replace(concurrency=concurrency or runtime.limits.concurrency)
+        limits = runtime.limits._replace(
+            concurrency=concurrency or runtime.limits.concurrency, concurrency_is_final=bool(concurrency)
+        )
 
         def build(ownership: Ownership, notify: Notify, heir_to: Engine | None) -> Engine:
             router = Router(

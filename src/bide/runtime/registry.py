@@ -6,6 +6,7 @@ from functools import partial
 
 from bide.execution.handler import Handler
 from bide.execution.payloads import defining
+from bide.model.chains import refuse_cycles
 from bide.model.errors import InvalidInput
 from bide.model.spec import JobSpec
 from bide.model.value import Value
@@ -67,6 +68,7 @@ class Registry:
                 for spec in snapshot.values():
                     if spec.graph:
                         spec.graph.check_whole(spec.name)
+                refuse_cycles(snapshot)
                 self._snapshot = snapshot
         return snapshot
 

@@ -21,16 +21,23 @@ class _Complaints(logging.Handler):
         self.messages.append(record.getMessage())
 
 
+def _quotes_no_request(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.ERROR
+
+
 @contextmanager
 def _complaints() -> Iterator[list[str]]:
-    """Apprise tells what went wrong only in its log, where it may quote the address."""
+    """Apprise tells what went wrong only in its log, where it may quote the address, as urllib3 does in its own."""
     handler, log = _Complaints(), logging.getLogger("apprise")
+    requests = logging.getLogger("urllib3.connectionpool")
     with _one_at_a_time:
+        requests.addFilter(_quotes_no_request)
         propagated, log.propagate = log.propagate, False
         log.addHandler(handler)
         try:
             yield handler.messages
         finally:
+            requests.removeFilter(_quotes_no_request)
             log.removeHandler(handler)
             log.propagate = propagated
 
@@ -60,5 +67,5 @@ def send(url: str, title: str, text: str, trouble: bool) -> str | None:
             return None
     problem = complaints[-1] if complaints else "the service did not take it"
     for part in sorted(re.findall(r"[^\s/:@?&=,]{4,}", url.partition("://")[2]), key=len, reverse=True):
-        problem = problem.replace(part, "...")
+        problem = problem.replace(part, "<hidden>")
     return problem[:300].rstrip(".")

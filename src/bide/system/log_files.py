@@ -22,6 +22,10 @@ def attempt_folder(root: str, run: int, attempt: int, key: str) -> str:
     return os.path.join(root, f"{run}-{attempt}-{zlib.crc32(key.encode()):08x}")
 
 
+def _privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
 class LogWriter:
     """It never raises: what cannot be written, as on a full disk, becomes a gap."""
 
@@ -48,7 +52,7 @@ class LogWriter:
         os.makedirs(os.path.dirname(self._folder), 0o700, exist_ok=True)
         os.makedirs(self._folder, 0o700, exist_ok=True)
         path, half = os.path.join(self._folder, f"{self.length}.log"), self._most // 2
-        self._file = open(path, "wb", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+        self._file = open(path, "wb", buffering=0, opener=_privately)  # noqa: SIM115
         self._room = half - self.length if self.length < half else half // _LATER_SEGMENTS
         if self.length >= half:
             self._later = [*filter(os.path.exists, self._later), path]
@@ -67,7 +71,7 @@ class LogWriter:
     def finish(self, keep: bool) -> None:
         self.close()
         if keep:
-            with suppress(OSError), open(os.path.join(self._folder, f"{self.length}.log"), "xb"):
+            with suppress(OSError), open(os.path.join(self._folder, f"{self.length}.log"), "xb", opener=_privately):
                 pass  # An empty last segment says how long the output was.
         else:
             shutil.rmtree(self._folder, ignore_errors=True)

@@ -45,7 +45,7 @@ class Pings:
             time.sleep(pause)
             if (problem := self._request(suffix)) is None:
                 return
-        log.warning("%s: its ping was not delivered (%s)", self._job, problem)
+        log.error("%s: its ping was not delivered (%s)", self._job, problem)
 
     def _request(self, suffix: str) -> str | None:
         """What went wrong, in words that do not hold the address, which is a secret."""

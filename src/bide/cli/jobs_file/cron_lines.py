@@ -1,0 +1,65 @@
+"""The lines of a crontab, read as Debian's cron reads them."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bide import InvalidInput
+
+_VARIABLE = re.compile(r"""(?:"([^"=]+)"|'([^'=]+)'|([^\s="'@*\d][^\s=]*))[ \t]*=[ \t]*(.*)""", re.DOTALL)
+_COMMAND = re.compile(r"((?:[^\\%]|\\.?)*+)(?:%(.*))?", re.DOTALL)
+
+
+class Comment(NamedTuple):
+    text: str
+
+
+class Variable(NamedTuple):
+    name: str
+    value: str
+
+
+class Entry(NamedTuple):
+    rule: str
+    user: str | None
+    command: str
+    stdin: str | None
+
+
+def numbered(text: str) -> Iterator[tuple[int, str]]:
+    """Only a line feed or a carriage return ends a line, and not all that `str.splitlines` takes for one."""
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
+        yield number, line.lstrip(" \t\xa0")
+
+
+def parse(line: str, system: bool) -> Comment | Variable | Entry:
+    if line.startswith("#"):
+        return Comment(line.removeprefix("#").removeprefix(" "))
+    if variable := _VARIABLE.fullmatch(line):
+        return Variable(variable[1] or variable[2] or variable[3], _unquoted(variable[4].rstrip(" \t")))
+    times = 1 if line.startswith("@") else 5
+    fields = re.split(r"[ \t\xa0]+", line, maxsplit=times + system)
+    if len(fields) <= times + system or not fields[-1]:
+        raise InvalidInput(f"it needs five fields for the time, {'a user, ' * system}and a command")
+    command, stdin = _split_input(fields[-1])
+    return Entry(" ".join(fields[:times]), fields[times] if system else None, command, stdin)
+
+
+def _unquoted(value: str) -> str:
+    """Cron expands nothing in a value, and a `#` in it starts no comment."""
+    if not value.startswith(("'", '"')):
+        return value
+    if value[0] in value[1:-1] or not value[1:].endswith(value[0]):
+        raise InvalidInput("a quoted value must end at its closing quote")
+    return value[1:-1]
+
+
+def _split_input(text: str) -> tuple[str, str | None]:
+    """The first `%` ends the command, and each later one ends a line of its input."""
+    parts = _COMMAND.fullmatch(text)
+    assert parts is not None
+    command = re.sub(r"\\([\\%])", r"\1", parts[1])
+    if not parts[2]:
+        return command, None
+    stdin = re.sub(r"\\?%", lambda percent: "\n" if percent[0] == "%" else "%", parts[2])
+    return command, stdin if stdin.endswith("\n") else f"{stdin}\n"

@@ -1,0 +1,76 @@
+import io
+import re
+from pathlib import Path
+
+import pytest
+from support.project import eventually
+from support.receiver import receiving
+
+
+@pytest.fixture
+def receiver():
+    with receiving() as receiver:
+        yield receiver
+
+
+def test_an_alert_is_kept_until_its_target_takes_it(cli, own, receiver, simulate):
+    sim = simulate(own)
+    cli(f"notify add json://{receiver.address}/hunter2")
+    cli("add backup --shell -- 'echo disk full; exit 3'")
+    receiver.status = 503
+    own.get("backup").now()
+    sim.advance("1m")
+    assert "error=503" in own.runs("notify-json")[0].error
+    receiver.status = 200
+    sim.restart()
+    sim.advance("1h")
+    (sent,) = receiver.bodies
+    assert sent["title"].startswith("backup: failed on ")
+    assert ("exited with code 3" in sent["message"], "disk full" in sent["message"]) == (True, True)
+
+
+def test_a_target_can_be_tried_and_its_address_stays_secret(cli, own, receiver, tmp_path, monkeypatch, caplog):
+    caplog.set_level("DEBUG")
+    monkeypatch.setattr("sys.stdin", io.StringIO(f"json://{receiver.address}/hunter2\r\n"))
+    said = cli("notify add")
+    assert (cli("notify test"), receiver.paths) == ("notify-json: sent\n", ["/hunter2"])
+    receiver.status = 401
+    said += cli("notify test", expect=1) + cli("notify list") + cli("status --json") + cli("export bundle")
+    said += cli("notify add nowhere://hunter2", expect=2)
+    assert ("not sent" in said, re.findall(".*hunter2.*", said + caplog.text)) == (True, [])
+    (secret,) = [path for path in Path(tmp_path).rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+    assert (secret.suffix, secret.stat().st_mode & 0o077) == (".url", 0)
+    cli("notify remove notify-json")
+    assert (secret.exists(), own.definitions()) == (False, [])
+
+
+def test_nothing_is_sent_in_anonymous_mode(cli, own, receiver):
+    cli(f"notify add json://{receiver.address}/")
+    cli(f"add job --at-start --ping http://{receiver.address}/check -- false")
+    own.privacy.anonymous()
+    own.drain()
+    assert ([run.state for run in own.runs()], receiver.paths) == (["waiting", "failed"], [])
+
+
+@pytest.mark.parametrize(
+    ("options", "paths"),
+    [
+        ("--ok-exit 1 -- false", ["/id/start", "/id"]),
+        ("--attempts 2 --backoff 1s -- false", ["/id/start", "/id/start", "/id/fail"]),
+        ("--timeout 200ms -- sleep 600", ["/id/start", "/id/fail"]),
+    ],
+)
+def test_a_ping_reports_each_start_and_how_the_run_ended(cli, receiver, options, paths):
+    cli(f"add job --ping http://{receiver.address}/id/?create=1 {options}")
+    cli("now job", expect=(0, 1))
+    eventually(lambda: len(receiver.paths) == len(paths))
+    assert [path.partition("?")[0] for path in receiver.paths] == paths
+    assert re.fullmatch(r".*\?create=1&rid=[0-9a-f-]{36}", receiver.paths[0])
+
+
+def test_a_ping_that_fails_fails_no_job(cli, own, receiver, caplog):
+    receiver.status = 500
+    cli(f"add job --ping http://{receiver.address}/hunter2 -- true")
+    assert own.finish([own.get("job").now()])[0].state == "succeeded"
+    eventually(lambda: "its ping was not delivered (HTTP 500)" in caplog.text)
+    assert "hunter2" not in caplog.text
