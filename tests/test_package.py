@@ -14,7 +14,8 @@ ROOT = Path(__file__).parents[1]
 PUBLIC = """
     Admission Alert AnonymousPath App At BatteryAbove BideError Breaker Budget Cancelled Cause Charging Command
     Condition Conflict Context Continue Cron Daily Defer Delays DeviceReading DeviceState Duration Ending Enqueuer
-    ErrorClass Event Every Explanation Exponential Fail Fixed Group HostSql Idle InvalidInput Job JobInfo LocalNetwork
+    ErrorClass Event Every Explanation Exponential Fail Fixed Group HostSql
+    HostDatabase Idle InvalidInput Job JobInfo LocalNetwork
     Mains NotFound OnAlert Once Online Pool Progress QueueFull Rate Reading Receipt Retry Run RunFailed RunInfo Running
     Sensor Signal Startup State Status StoreBusy StoreError Subscription ThermalBelow Trigger Unmetered Wakeups Watch
     ServiceError ServiceForm ServiceStatus

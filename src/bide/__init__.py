@@ -87,6 +87,7 @@ from bide.model.views import (
 from bide.model.work import Progress
 from bide.model.zones import find_zone, local_zone
 from bide.rules.admission import Admission
+from bide.runtime.host_database import HostDatabase
 from bide.runtime.owners import Running
 from bide.store.base import HostSql
 
@@ -138,6 +139,7 @@ __all__ = [
     "Fixed",
     "Group",
     "HostCall",
+    "HostDatabase",
     "HostSql",
     "Idle",
     "InterfaceUp",

@@ -216,3 +216,39 @@ def test_a_copy_of_the_database_and_the_other_kind_of_database_are_refused(decla
         for job, connection in ((echo, copy), (echo, lite), (declare("sqlite3")[1], copy)):
             with pytest.raises(bide.InvalidInput, match="another database"):
                 job.options(connection=connection).enqueue("astray")
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if "sqlite" not in kind and "connection" not in kind])
+def test_later_plain_enqueues_take_one_statement_and_store_the_same(declare, kind):
+    app, echo, url, _ = declare(kind)
+
+    async def main():
+        async with connect(kind, url) as caller:
+            for options in ({}, {}, {"queue": "mail", "priority": "core"}):
+                await caller.enqueue(echo, "100% é", **options)
+            with psycopg.connect(url) as onlooker:
+                query = "SELECT query FROM pg_stat_activity WHERE state = 'idle in transaction'"
+                query += " AND datname = current_database()"
+                assert onlooker.execute(query).fetchone()[0].startswith("INSERT INTO public.bide_runs")
+            await caller.end("commit")
+
+    asyncio.run(main())
+    third, second, first = app.runs()
+    assert [(run.queue, run.priority) for run in (second, third)] == [("default", "normal"), ("mail", "core")]
+    assert first.created_at <= second.created_at <= third.created_at <= app.time()
+    assert results(app) == ["100% é"] * 3
+
+
+def test_the_one_statement_wakes_an_owner_and_heeds_the_limit_and_a_removal(declare):
+    app, echo, url, _ = declare("psycopg", max_pending=3)
+    added = app.add("added", echo, args={"text": "added"})
+    with psycopg.connect(url, autocommit=True) as connection:
+        with app.running():
+            assert [added.options(connection=connection).enqueue().result("20s") for _ in range(2)] == ["added"] * 2
+        app.remove("added")
+        with pytest.raises(bide.NotFound):
+            added.options(connection=connection).enqueue()
+        for _ in range(3):
+            echo.options(connection=connection).enqueue("fits")
+        with pytest.raises(bide.QueueFull):
+            echo.options(connection=connection).enqueue("does not")

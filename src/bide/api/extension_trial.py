@@ -24,6 +24,7 @@ from bide.model.extension_views import ExtensionChange
 from bide.model.grants import Account, Traffic
 from bide.model.states import PENDING, Origin, State
 from bide.model.work import NewRun
+from bide.runtime.enqueue import enqueue
 from bide.store import extensions
 
 
@@ -198,7 +199,7 @@ class ExtensionTrial:
         self._start_afresh()
         payload = target.encode_arguments((), arguments)
         new = NewRun(target.name, payload, target.spec.version, origin=Origin.FORCED, unique=NEXT_RUN)
-        (id,), _ = self._runtime.admit(target.spec, (new,))
+        (id,), _ = enqueue(self._runtime, target.spec, (new,))
         run, report = Run[Any](self._app.internals, id), self._bench.run
         (info,) = self._app.finish([run], wait_for_retries=False)
         report.state, report.error = info.state, info.error

@@ -1,6 +1,6 @@
 """A job, in the hands of the code that enqueues it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from itertools import islice
 from typing import Any, Generic, Literal, ParamSpec, TypeVar
@@ -17,15 +17,14 @@ from bide.model.states import Origin, Priority
 from bide.model.units import Duration, DurationLike, Millis, one_of, to_millis, valid_name
 from bide.model.views import JobInfo
 from bide.model.work import NewRun
+from bide.runtime.enqueue import enqueue, enqueue_async
 from bide.runtime.owners import OwnerControl
 from bide.runtime.status import Explainer
-from bide.store.callers import caller_of, is_async
+from bide.store.callers import is_async
 from bide.store.history import USER_UNIQUE
-from bide.system.relay import Wait, relay
 
 P = ParamSpec("P")
 R = TypeVar("R")
-T = TypeVar("T")
 _LONGEST_UNIQUE = 500
 
 
@@ -41,40 +40,43 @@ class Enqueuer(Generic[P, R]):
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
         """Store a run. Once this has returned, the run survives a crash."""
         run = self._run_with(args, kwargs)
-        (id,), admission = self._runtime.admit(self._job.spec, (run,), self._connection)
+        (id,), admission = enqueue(self._runtime, self._job.spec, (run,), self._connection)
         return Run(self._control, id, admission)
 
     def enqueue_many(self, arguments: Iterable[Mapping[str, Any]]) -> list[Run[R]]:
         """Store a run for each mapping of arguments, in one transaction: all of them, or none."""
-        if "unique" in self._options:
-            raise InvalidInput("runs with one unique name would merge into one: enqueue each with its own")
-        spec, runtime, runs = self._job.spec, self._runtime, []
-        for given in islice(arguments, runtime.limits.max_pending + 1):  # any more could only be refused
-            if not isinstance(given, Mapping):
-                raise InvalidInput(f"enqueue_many takes a mapping of arguments for each run, not {given!r:.50}")
-            runs.append(self._run_with((), dict(given)))
-        if not runs:
+        if not (runs := self._runs_with(arguments)):
             return []
-        ids, admission = runtime.admit(spec, runs, self._connection)
+        ids, admission = enqueue(self._runtime, self._job.spec, runs, self._connection)
         return [Run(self._control, id, admission) for id in ids]
 
     async def enqueue_async(self, /, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
         """`enqueue`, without blocking the event loop. It is the form for an async connection."""
-        return await self._offload(lambda enqueuer: enqueuer.enqueue(*args, **kwargs))
+        return (await self._store_async([self._run_with(args, kwargs)]))[0]
 
     async def enqueue_many_async(self, arguments: Iterable[Mapping[str, Any]]) -> list[Run[R]]:
         """`enqueue_many`, without blocking the event loop."""
         listed = list(islice(arguments, self._runtime.limits.max_pending + 1))  # A generator is the loop's to run.
-        return await self._offload(lambda enqueuer: enqueuer.enqueue_many(listed))
+        runs = await self._runtime.offload(lambda: self._runs_with(listed))
+        return await self._store_async(runs) if runs else []
 
-    async def _offload(self, call: Callable[["Enqueuer[P, R]"], T]) -> T:
-        if not is_async(self._connection):
-            return await self._runtime.offload(lambda: call(self))
+    async def _store_async(self, runs: list[NewRun]) -> list[Run[R]]:
+        runtime, spec, connection = self._runtime, self._job.spec, self._connection
+        if is_async(connection):
+            ids, admission = await enqueue_async(runtime, spec, runs, connection)
+        else:
+            ids, admission = await runtime.offload(lambda: enqueue(runtime, spec, runs, connection))
+        return [Run(self._control, id, admission) for id in ids]
 
-        def joined(wait: Wait) -> T:
-            return call(Enqueuer(self._control, self._job, self._options, caller_of(self._connection, wait)))
-
-        return await relay(joined)
+    def _runs_with(self, arguments: Iterable[Mapping[str, Any]]) -> list[NewRun]:
+        if "unique" in self._options:
+            raise InvalidInput("runs with one unique name would merge into one: enqueue each with its own")
+        runs = []
+        for given in islice(arguments, self._runtime.limits.max_pending + 1):  # Any more could only be refused.
+            if not isinstance(given, Mapping):
+                raise InvalidInput(f"enqueue_many takes a mapping of arguments for each run, not {given!r:.50}")
+            runs.append(self._run_with((), dict(given)))
+        return runs
 
     def child_run(self, /, *args: P.args, **kwargs: P.kwargs) -> NewRun:
         """What `ctx.enqueue` stores for these arguments."""
@@ -158,7 +160,7 @@ class Job(Enqueuer[P, R]):
             raise InvalidInput(f"{spec.name} needs arguments, so it can only be enqueued from Python")
         origin, priority = Origin.FORCED if force else Origin.MANUAL, min(spec.rank, Priority.INTERACTIVE)
         run = NewRun(spec.name, spec.payload, spec.version, priority, origin, unique=NEXT_RUN)
-        (id,), admission = self._runtime.admit(spec, (run,))
+        (id,), admission = enqueue(self._runtime, spec, (run,))
         return Run(self._control, id, admission)
 
     def force(self) -> list[Run[R]]:

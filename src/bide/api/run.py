@@ -1,9 +1,11 @@
 """A run, in the hands of whoever enqueued it or looked it up."""
 
+from contextlib import suppress
 from typing import Any, Generic, Literal, TypeVar, cast
 
 import msgspec
 
+from bide.api.async_forms import async_form
 from bide.engine.requests import CANCEL
 from bide.model.errors import Conflict, InvalidInput, RunFailed
 from bide.model.output import Output
@@ -12,6 +14,7 @@ from bide.model.units import Duration, DurationLike, one_of, whole_number
 from bide.model.views import Receipt, RunInfo, StepInfo
 from bide.rules.admission import Admission
 from bide.runtime import output
+from bide.runtime.client import Runtime
 from bide.runtime.owners import OwnerControl
 from bide.store import extensions, flows, history, jobs, pending
 from bide.store.base import Connection
@@ -43,8 +46,12 @@ class Run(Generic[R]):
     def __hash__(self) -> int:
         return self.id
 
+    @property
+    def _runtime(self) -> Runtime:
+        return self._control.runtime
+
     def info(self) -> RunInfo:
-        with self._control.runtime.store.read() as db:
+        with self._runtime.read_runs() as db:
             return history.run(db, self.id)
 
     @property
@@ -53,7 +60,7 @@ class Run(Generic[R]):
 
     def receipts(self) -> list[Receipt]:
         """One for each attempt, oldest first."""
-        with self._control.runtime.store.read() as db:
+        with self._runtime.read_runs() as db:
             return history.receipts(db, self.id)
 
     def output(self, attempt: int | None = None, *, start: int = 0, limit: int = 2**31) -> Output:
@@ -63,24 +70,67 @@ class Run(Generic[R]):
         the last 64 KiB are kept.
         """
         start, limit = whole_number(start, "start", 0), whole_number(limit, "limit", 1024)
-        return output.read(self._control.runtime, self.id, attempt, start, limit)
+        return output.read(self._runtime, self.id, attempt, start, limit)
 
     def steps(self) -> list[StepInfo]:
         """Where each step stands, if this is a workflow's run."""
-        with self._control.runtime.store.read() as db:
+        with self._runtime.read_runs() as db:
             return steps_of(db, self.id)
+
+    def arguments(self) -> dict[str, Any] | None:
+        """The arguments that it was given, by name. None once it has succeeded, and for an extension's run."""
+        with self._runtime.read_runs() as db:
+            info, (payload, version) = history.run(db, self.id), history.payload(db, self.id)
+            job = jobs.by_id(db, history.job_of(db, self.id) or 0)
+        if payload is None or info.extension:
+            return None
+        handler = self._runtime.registry.handlers.get(str(job.spec.handler))
+        if handler and version in handler.signature.versions:
+            with suppress(msgspec.ValidationError):  # Newer code may have given an argument that this has not.
+                return handler.signature.decode(payload, version)
+        plain: dict[str, Any] = msgspec.json.decode(payload)
+        return plain
 
     def wait(self, timeout: DurationLike | None = None) -> RunInfo:
         """Block until some owner has brought the run to an end. Raises TimeoutError."""
         limit = Duration.optional(timeout, "timeout")
-        if not self._control.driver.follow(lambda: self.state not in ACTIVE, limit):
-            raise self._too_long(limit)
+        self._require_reachable()
+        if not self._control.driver.follow(self._has_ended, limit):
+            raise self._too_long(self.info(), limit)
         return self.info()
+
+    async def wait_async(self, timeout: DurationLike | None = None) -> RunInfo:
+        """`wait`, without blocking the event loop. Any number of waiters share one listener."""
+        limit = Duration.optional(timeout, "timeout")
+        if self._runtime.database:
+            await self._runtime.offload(self._require_reachable)
+        ended = await self._control.driver.await_run(self.id, limit)
+        info = await self.info_async()
+        if not ended and info.state in ACTIVE:
+            raise self._too_long(info, limit)
+        return info
+
+    def _has_ended(self) -> bool:
+        with self._runtime.store.read() as db:
+            return not history.active_among(db, [self.id])
+
+    def _require_reachable(self) -> None:
+        in_the_way = self._runtime.in_hosts_transaction() and self.state in ACTIVE
+        if in_the_way and (self._runtime.holds_write_lock() or self._has_ended()) and self.state in ACTIVE:
+            raise Conflict(f"run {self.id} cannot start while your transaction is open: wait for it after the commit")
 
     def result(self, timeout: DurationLike | None = None) -> R:
         """Wait, and return what the handler returned. Raises RunFailed if the run did not succeed."""
-        info, runtime = self.wait(timeout), self._control.runtime
-        with runtime.store.read() as db:
+        return self._result_of(self.wait(timeout))
+
+    async def result_async(self, timeout: DurationLike | None = None) -> R:
+        """`result`, without blocking the event loop."""
+        info = await self.wait_async(timeout)
+        return await self._runtime.offload(lambda: self._result_of(info))
+
+    def _result_of(self, info: RunInfo) -> R:
+        runtime = self._runtime
+        with runtime.read_runs() as db:
             stored, job = history.result(db, self.id), jobs.find(db, info.job)
             last = history.receipts(db, self.id)[-1:]
         lost = any(receipt.ending is Ending.SUCCEEDED and receipt.error for receipt in last)
@@ -96,21 +146,13 @@ class Run(Generic[R]):
     def _take_result(self) -> str:
         """An extension's result leaves the store as it is read."""
         if self._handed_over is None:
-            with self._control.runtime.store.write() as db:
+            with self._runtime.store.write() as db:
                 self._handed_over = extensions.take_result(db, self.id)
         if self._handed_over is None:
             raise Conflict(f"the result of run {self.id} is gone: an extension's is handed over once, and not kept")
         return self._handed_over
 
-    async def result_async(self, timeout: DurationLike | None = None) -> R:
-        """`result`, without blocking the event loop."""
-        limit = Duration.optional(timeout, "timeout")
-        if not await self._control.driver.follow_async(lambda: self.state not in ACTIVE, limit):
-            raise self._too_long(limit)
-        return self.result()
-
-    def _too_long(self, limit: Duration | None) -> TimeoutError:
-        info = self.info()
+    def _too_long(self, info: RunInfo, limit: Duration | None) -> TimeoutError:
         return TimeoutError(f"run {self.id} is still {info.state} after {limit}: app.why({info.job!r}) says why")
 
     def cancel(self, *, wait: bool = True) -> bool:
@@ -127,7 +169,7 @@ class Run(Generic[R]):
         state = self.state
         if state not in (*pending.REOPENABLE, *PENDING):
             raise Conflict(f"run {self.id} is {state}, so there is nothing to retry: start a new run of its job")
-        with self._control.runtime.store.read() as db:
+        with self._runtime.read_runs() as db:
             if obstacle := _obstacle_to_retry(db, self.info()):
                 raise Conflict(f"run {self.id} cannot be retried: {obstacle}")
             if state not in PENDING:
@@ -135,7 +177,7 @@ class Run(Generic[R]):
                     jobs.by_id(db, history.job_of(db, self.id) or 0),
                     int(history.run(db, self.id).needs_attention),
                 )
-                self._control.runtime.admitter.check_room_for_retry(db, job.id, job.spec, awaiting, 1 - awaiting)
+                self._runtime.admitter.check_room_for_retry(db, job.id, job.spec, awaiting, 1 - awaiting)
         return self._control.request("retry", self.id, True)
 
     def resolve(self, verdict: Verdict) -> bool:
@@ -144,6 +186,15 @@ class Run(Generic[R]):
         if state not in (State.UNKNOWN, State.FAILED) and state != word:
             raise Conflict(f"run {self.id} is {state}, and only an unknown or failed run can be resolved")
         return self.retry() if word == "retry" else self._control.request(word, self.id, True)
+
+    info_async = async_form(info)
+    receipts_async = async_form(receipts)
+    output_async = async_form(output)
+    steps_async = async_form(steps)
+    arguments_async = async_form(arguments)
+    cancel_async = async_form(cancel, waits=True)
+    retry_async = async_form(retry, waits=True)
+    resolve_async = async_form(resolve, waits=True)
 
 
 def _obstacle_to_retry(db: Connection, info: RunInfo) -> str | None:

@@ -93,7 +93,9 @@ def _import_problem(module: str, error: Exception) -> str:
 def complete_job(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
     given = ctx.find_root().params
     try:
-        jobs = Target(*(given.get(name) for name in ("app", "data_dir", "store", "tenant"))).app.status().jobs
+        jobs = (
+            Target(given.get("app"), given.get("data_dir"), given.get("store"), given.get("tenant")).app.status().jobs
+        )
     except BideError:
         return []
     return [job.name for job in jobs if job.name.startswith(typed)]

@@ -1,6 +1,7 @@
 """Putting new runs in the store, for clients and owners alike."""
 
 from collections.abc import Sequence
+from typing import cast
 
 from bide.engine.policy import Policy
 from bide.model.spec import JobSpec
@@ -9,6 +10,7 @@ from bide.model.work import NewRun
 from bide.rules.admission import Admission, room, timing
 from bide.store import jobs, pending
 from bide.store.base import Connection
+from bide.store.drafts import SERVERS_TIME, Draft, Drafting, NeedsStore
 
 
 class Admitter:
@@ -16,6 +18,7 @@ class Admitter:
         self.max_pending, self.policies = max_pending, policies
         # Each new run takes an id, so after one count we know up to which id a limit cannot be passed.
         self._safe_up_to: dict[tuple[int | None, int], int] = {}
+        self._job_ids: dict[str, int] = {}
 
     def admit(
         self, db: Connection, spec: JobSpec, runs: Sequence[NewRun], now: Millis, bounded: bool = True
@@ -25,6 +28,7 @@ class Admitter:
         if found is None:
             return self.admit(db, jobs.named_or_renamed(db, spec.name).spec, runs, now, bounded)
         job, newest = found
+        self._job_ids[spec.name] = job
         first = runs[0]
         holder = None if first.unique is None else pending.holder_of(db, job, first.unique)
         for policy in self.policies:
@@ -43,6 +47,23 @@ class Admitter:
             return self.admit(db, spec, runs, now, bounded)
         self._tell_policies(db, spec, ids, runs)
         return ids, Admission.ADMIT if times.due_at is None else Admission.DELAY
+
+    def draft(self, spec: JobSpec, run: NewRun) -> Draft | None:
+        """What `admit` would store for a run with no unique name, if earlier admissions are enough to tell."""
+        job, times, drafting = self._job_ids.get(spec.name), timing(spec, run, 0), Drafting()
+        if job is None or any(time is not None for time in times):
+            return None
+        db, priority = cast(Connection, drafting), spec.rank if run.priority is None else run.priority
+        try:
+            for policy in self.policies:
+                policy.on_admit(db, job, spec, [run], True)
+            ids = pending.add(db, [pending.new_row(job, run, priority, times, SERVERS_TIME)])
+            self._tell_policies(db, spec, ids, [run])
+        except NeedsStore:
+            return None
+        limits = ((None, self.max_pending), (job, spec.max_pending or self.max_pending))
+        room_below = min(self._safe_up_to.get((whose, limit), limit) for whose, limit in limits)
+        return Draft(*drafting.inserts[0], job, spec.name, room_below)
 
     def check_room_for_retry(self, db: Connection, job: int, spec: JobSpec, awaiting: int, others: int) -> None:
         """Raise QueueFull unless ended runs fit again. Those `awaiting` a person have their job's room already."""

@@ -1,4 +1,4 @@
-"""An app's client of its store: where the store is, transactions on it, and enqueueing."""
+"""An app's client of its store: where the store is, and transactions on it."""
 
 import os
 import random
@@ -21,14 +21,12 @@ from bide.extensions.offers import Offers
 from bide.extensions.witness import Witness
 from bide.model.clock import Clock
 from bide.model.device import Sensor
-from bide.model.errors import Conflict, InvalidInput, NotFound, StoreError
+from bide.model.errors import Conflict, InvalidInput, StoreError
 from bide.model.limits import Workers
 from bide.model.settings import Settings
-from bide.model.spec import DEFAULT_QUEUE, JobSpec
+from bide.model.spec import JobSpec
 from bide.model.units import Millis
-from bide.model.work import NewRun
 from bide.rules import authority
-from bide.rules.admission import Admission
 from bide.runtime import location
 from bide.runtime.followers import Followers
 from bide.runtime.host_database import HostDatabase
@@ -36,7 +34,7 @@ from bide.runtime.offload import StoreThreads
 from bide.runtime.policies import new_policies
 from bide.runtime.registry import Registry
 from bide.store import jobs, meta, schema
-from bide.store.base import Arrival, Connection, Store
+from bide.store.base import Connection, Store
 from bide.store.callers import Caller, caller_of
 from bide.store.meta import OwnerRecord
 from bide.system.clock import SystemClock
@@ -163,6 +161,12 @@ class Runtime:
     def holds_write_lock(self) -> bool:
         """Whether that transaction keeps every other connection from writing, and so every owner from working."""
         return self._hosts_connection() is not None and not self.store.shared
+
+    def connection_to_join(self) -> object | None:
+        """The framework's connection, if an enqueue belongs to its transaction."""
+        if self.instead_of_joining and self.database and self.database.in_transaction():
+            return self.database.connection()
+        return self._hosts_connection()
 
     def _hosts_connection(self) -> object | None:
         database = self.database
@@ -356,48 +360,3 @@ class Runtime:
                 "the module starts the app, enqueues, or changes its jobs or service when it is imported, as each "
                 "worker does: move that under `if __name__ == '__main__':`"
             )
-
-    def admit(
-        self, spec: JobSpec, runs: Sequence[NewRun], connection: object = None
-    ) -> tuple[Sequence[int], Admission]:
-        self.refuse_while_importing()
-        with self.hooks.enqueueing(runs):
-            if connection is None and self.database is None:
-                return self._admit(spec, runs, None)
-            if self.instead_of_joining is None:
-                connection = self._hosts_connection() if connection is None else connection
-                return self._admit(spec, runs, None if connection is None else caller_of(connection))
-            if connection is None and self.database and self.database.in_transaction():
-                connection = self.database.connection()
-            caller = None if connection is None else caller_of(connection)
-            ids, admission = self._admit(spec, runs, None)
-            if caller is not None and admission is not Admission.COALESCE:
-                self.instead_of_joining(caller, ids)
-            return ids, admission
-
-    def _admit(self, spec: JobSpec, runs: Sequence[NewRun], caller: Caller | None) -> tuple[Sequence[int], Admission]:
-        store = self.store
-        if caller is not None and store.shared:
-            self.store_declarations()  # In the caller's transaction, this would hold up every owner.
-        is_plain = len(runs) == 1 and runs[0].unique is None and isinstance(spec.handler, str)
-        with store.write() if caller is None else store.joined(caller, "insert" if is_plain else "write") as db:
-            queue = runs[0].queue or spec.queue or DEFAULT_QUEUE
-            if is_plain:
-                db.expect_arrival(queue, str(spec.handler))
-            if self._stored_name != self.name and self.registry.declares(spec.name):
-                self.require_own(db)
-            now = db.now()
-            try:
-                admitted = self.admitter.admit(db, spec, runs, now)
-            except NotFound:
-                if spec.declared and spec.name not in self.registry.declared and spec.name in self.registry.handlers:
-                    raise NotFound(f"{spec.name} is only a template: make a job of it with app.add") from None
-                if spec.name not in self.registry.declared:
-                    raise
-                define_missing(db, self.registry.declared.values(), now, self.random)
-                admitted = self.admitter.admit(db, spec, runs, now)
-            if is_plain:
-                db.notify_one(Arrival(admitted[0][0], queue, str(spec.handler)))
-            else:
-                db.notify()
-        return admitted

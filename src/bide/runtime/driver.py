@@ -57,9 +57,6 @@ class Driver(Protocol):
     def follow(self, reached: Callable[[], bool], timeout: Millis | None) -> bool:
         """As a client, wait until `reached`, which is asked after each change. False if the time ran out."""
 
-    async def follow_async(self, reached: Callable[[], bool], timeout: Millis | None) -> bool:
-        return await self.call_waiting(lambda: self.follow(reached, timeout))
-
     async def await_run(self, run: int, timeout: Millis | None) -> bool:
         """Wait until the run is no longer active. False if the time ran out."""
 
@@ -130,9 +127,6 @@ class RealDriver:
         finally:
             stop_following()
         return True
-
-    async def follow_async(self, reached: Callable[[], bool], timeout: Millis | None) -> bool:
-        return await self.call_waiting(lambda: self.follow(reached, timeout))
 
     async def await_run(self, run: int, timeout: Millis | None) -> bool:
         import asyncio

@@ -22,7 +22,8 @@ from bide.store import jobs
 from bide.store.sqlite import listeners, locks
 from bide.system.registration import Found, Registration
 
-_KEPT_VARIABLES = ("BIDE_HOME", "BIDE_DEVICE", "XDG_STATE_HOME")  # The last leads to the witness of withdrawn grants.
+# XDG_STATE_HOME leads to the witness of withdrawn grants.
+_KEPT_VARIABLES = ("BIDE_HOME", "BIDE_DEVICE", "XDG_STATE_HOME", "DJANGO_SETTINGS_MODULE")
 _SHORTEST_LIMIT = 10 * SECOND
 _STOP_WAIT = 3.0
 

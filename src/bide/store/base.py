@@ -16,6 +16,8 @@ from bide.model.units import Millis
 
 if TYPE_CHECKING:
     from bide.store.callers import Caller
+    from bide.store.callers.postgres import PostgresCaller
+    from bide.store.drafts import Draft
     from bide.store.meta import OwnerRecord
 
 T = TypeVar("T")
@@ -105,9 +107,6 @@ class Connection(ABC):
     @abstractmethod
     def for_host(self, deadline: Millis | None, read_only: bool = False) -> AbstractContextManager["HostSql"]:
         """The host's access to its own tables. It cannot end the transaction."""
-
-    def expect_arrival(self, queue: str, handler: str) -> None:  # noqa: B027
-        """The next run to be inserted will be given to `notify_one`, so a server may be told of it at once."""
 
     def notify_one(self, arrival: Arrival) -> None:
         """The same, where one owner that serves the run is enough."""
@@ -236,6 +235,13 @@ class Store(ABC):
     @abstractmethod
     def joined(self, caller: "Caller", access: Access) -> AbstractContextManager[Connection]:
         """The caller's own transaction, which the caller commits."""
+
+    def shortcut(self, caller: "PostgresCaller", draft: "Draft", arrival: Arrival) -> Query | None:
+        """A statement that stores the draft and notifies, if this store knows the caller's connection to lead to it.
+
+        Its one row starts with the run's id. It has none if the draft no longer holds, and has then done nothing.
+        """
+        return None
 
     @abstractmethod
     def ownership(self) -> Ownership: ...

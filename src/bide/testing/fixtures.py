@@ -9,6 +9,7 @@ import pytest
 
 from bide.api.app import App
 from bide.api.extension_trial import ExtensionTrial
+from bide.testing.harness import Harness
 from bide.testing.simulator import Simulator
 
 
@@ -19,6 +20,17 @@ def simulate() -> Iterator[Callable[..., Simulator]]:
 
         def begin(app: App, **options: Any) -> Simulator:
             return stack.enter_context(Simulator(app, **options))
+
+        yield begin
+
+
+@pytest.fixture
+def harness() -> Iterator[Callable[..., Harness]]:
+    """`jobs = harness(app)` gives the app a fresh store until the test ends, and runs jobs only when told to."""
+    with ExitStack() as stack:
+
+        def begin(app: App, *, connection: object = None) -> Harness:
+            return stack.enter_context(Harness(app, connection=connection))
 
         yield begin
 

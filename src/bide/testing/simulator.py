@@ -286,9 +286,6 @@ class _Driver:
     def follow(self, reached: Callable[[], bool], timeout: Millis | None) -> bool:
         return self._until(reached, timeout)
 
-    async def follow_async(self, reached: Callable[[], bool], timeout: Millis | None) -> bool:
-        return await self.call_waiting(lambda: self.follow(reached, timeout))
-
     async def await_run(self, run: int, timeout: Millis | None) -> bool:
         return await self.call_waiting(lambda: self._until(lambda: self._has_ended(run), timeout))
 

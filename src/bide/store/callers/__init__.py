@@ -2,82 +2,87 @@
 
 import sqlite3
 import sys
-from collections.abc import Awaitable, Callable
-from typing import Any, NoReturn
+from typing import Any
 
 from bide.model.errors import InvalidInput
-from bide.store.callers.postgres import Asyncpg, AsyncPsycopg, PostgresCaller, Psycopg, Psycopg2, ThroughSqlAlchemy
+from bide.store.callers.driven import refuse_async
+from bide.store.callers.postgres import (
+    Asyncpg,
+    AsyncPsycopg,
+    PostgresCaller,
+    Psycopg,
+    Psycopg2,
+    ThroughAsyncSqlAlchemy,
+    ThroughSqlAlchemy,
+)
 from bide.store.callers.sqlite import Aiosqlite
-from bide.system.relay import Wait
 
 Caller = sqlite3.Connection | Aiosqlite | PostgresCaller
+_DRIVERS = (
+    ("psycopg", "Connection", Psycopg),
+    ("psycopg", "AsyncConnection", AsyncPsycopg),
+    ("psycopg2.extensions", "connection", Psycopg2),
+    ("asyncpg", "Connection", Asyncpg),
+    ("aiosqlite", "Connection", Aiosqlite),
+)
+_ASYNC_SESSIONS = (("sqlalchemy.ext.asyncio", "AsyncSession"), ("sqlalchemy.ext.asyncio", "async_scoped_session"))
 _ASYNC = (
     ("psycopg", "AsyncConnection"),
     ("asyncpg", "Connection"),
     ("aiosqlite", "Connection"),
     ("sqlalchemy.ext.asyncio", "AsyncConnection"),
-    ("sqlalchemy.ext.asyncio", "AsyncSession"),
-    ("sqlalchemy.ext.asyncio", "async_scoped_session"),
+    *_ASYNC_SESSIONS,
 )
 
 
-def caller_of(connection: Any, wait: Wait | None = None) -> Caller:
-    """`wait` is how an async connection is driven. Without it, one is refused."""
-    wait = wait or _refuse_async
-    if isinstance(connection, Caller):
-        return connection
-    if _is(connection, "psycopg", "Connection"):
-        return Psycopg(connection)
-    if _is(connection, "psycopg", "AsyncConnection"):
-        return AsyncPsycopg(connection, wait)
-    if _is(connection, "psycopg2.extensions", "connection"):
-        return Psycopg2(connection)
-    if _is(connection, "asyncpg", "Connection"):
-        return Asyncpg(connection, wait)
-    if _is(connection, "aiosqlite", "Connection"):
-        return Aiosqlite(connection, wait)
+def is_async(connection: object) -> bool:
+    return connection is not None and any(_is(connection, module, name) for module, name in _ASYNC)
+
+
+def caller_of(connection: Any) -> Caller:
     if hasattr(connection, "ensure_connection"):  # It is Django's, or the proxy `django.db.connection`.
         connection.ensure_connection()
-        return caller_of(connection.connection)
-    return _of_sqlalchemy(connection, wait)
-
-
-def is_async(connection: object) -> bool:
-    return any(_is(connection, module, name) for module, name in _ASYNC)
-
-
-def _of_sqlalchemy(given: Any, wait: Wait) -> Caller:
-    if _is(given, "sqlalchemy.orm", "Session") or _is(given, "sqlalchemy.orm", "scoped_session"):
-        given = given.connection()
-    elif any(_is(given, "sqlalchemy.ext.asyncio", name) for name in ("AsyncSession", "async_scoped_session")):
-        given = wait(given.connection)
-    if _is(given, "sqlalchemy.engine", "Connection"):
-        connection = given
-
-        def call(function: Callable[[], Any]) -> Any:
-            return function()
-
-    elif _is(given, "sqlalchemy.ext.asyncio", "AsyncConnection"):
-        connection = given.sync_connection
-
-        def call(function: Callable[[], Any]) -> Any:
-            return wait(lambda: given.run_sync(lambda _: function()))
-
-    else:
-        raise InvalidInput(
-            "connection takes a connection of sqlite3, aiosqlite, psycopg, psycopg2, asyncpg, Django or SQLAlchemy, "
-            f"or a SQLAlchemy session, and not a {type(given).__module__}.{type(given).__name__}"
-        )
+        return _of_driver(connection.connection)
+    if is_async(connection):
+        refuse_async()
+    if _is(connection, "sqlalchemy.orm", "Session") or _is(connection, "sqlalchemy.orm", "scoped_session"):
+        connection = connection.connection()
+    if not _is(connection, "sqlalchemy.engine", "Connection"):
+        return _of_driver(connection)
     if not connection.in_transaction():  # Otherwise SQLAlchemy would see nothing to commit.
-        call(connection.begin)
-    driver = caller_of(connection.connection.driver_connection, wait)
-    return ThroughSqlAlchemy(connection, driver, call) if isinstance(driver, PostgresCaller) else driver
+        connection.begin()
+    driver = _of_driver(connection.connection.driver_connection)
+    return ThroughSqlAlchemy(connection, driver) if isinstance(driver, PostgresCaller) else driver
+
+
+async def caller_of_async(connection: Any) -> Aiosqlite | PostgresCaller:
+    """For a connection that `is_async`."""
+    if any(_is(connection, module, name) for module, name in _ASYNC_SESSIONS):
+        connection = await connection.connection()
+    caller: Caller
+    if _is(connection, "sqlalchemy.ext.asyncio", "AsyncConnection"):
+        if not connection.in_transaction():
+            await connection.begin()
+        driver = _of_driver(connection.sync_connection.connection.driver_connection)
+        caller = ThroughAsyncSqlAlchemy(connection, driver) if isinstance(driver, PostgresCaller) else driver
+    else:
+        caller = _of_driver(connection)
+    assert not isinstance(caller, sqlite3.Connection)
+    return caller
+
+
+def _of_driver(connection: Any) -> Caller:
+    if isinstance(connection, sqlite3.Connection):
+        return connection
+    for module, name, kind in _DRIVERS:
+        if _is(connection, module, name):
+            return kind(connection)
+    raise InvalidInput(
+        "connection takes a connection of sqlite3, aiosqlite, psycopg, psycopg2, asyncpg, Django or SQLAlchemy, "
+        f"or a SQLAlchemy session, and not a {type(connection).__module__}.{type(connection).__name__}"
+    )
 
 
 def _is(connection: object, module: str, name: str) -> bool:
     """Nothing is imported, since a caller who has such a connection has imported its library."""
     return isinstance(connection, getattr(sys.modules.get(module), name, ()))
-
-
-def _refuse_async(call: Callable[[], Awaitable[Any]], /) -> NoReturn:
-    raise InvalidInput("that connection is async: use `await job.options(connection=...).enqueue_async(...)`")

@@ -2,12 +2,12 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from bide.store.base import Row
-from bide.system.relay import Wait
+from bide.store.callers.driven import Driven
 
 _IDLE = 0  # This is libpq's status for a connection with no transaction open.
 
@@ -17,10 +17,19 @@ class Result(NamedTuple):
     changed: int
 
 
-class PostgresCaller(ABC):
-    @abstractmethod
+class PostgresCaller(Driven, ABC):
     def execute(self, sql: str, values: Sequence[object]) -> Result:
         """Execute one statement, whose values are marked $1, $2 and so on, in order."""
+        return self.wait(lambda: self.execute_async(sql, values))
+
+    async def execute_async(self, sql: str, values: Sequence[object]) -> Result:
+        """An async driver has this, and a plain one `execute`."""
+        raise NotImplementedError
+
+    @property
+    @abstractmethod
+    def route(self) -> Hashable:
+        """Connections that share it most likely lead to the same database. Asking costs no round trip."""
 
     @property
     @abstractmethod
@@ -43,6 +52,11 @@ class Psycopg(PostgresCaller):
         return Result([] if cursor.rownumber is None else cursor.fetchall(), cursor.rowcount)
 
     @property
+    def route(self) -> Hashable:
+        info = self._connection.info
+        return info.host, info.port, info.dbname, info.parameter_status("client_encoding")
+
+    @property
     def in_transaction(self) -> bool:
         return bool(self._connection.info.transaction_status != _IDLE)
 
@@ -52,18 +66,13 @@ class Psycopg(PostgresCaller):
 
 
 class AsyncPsycopg(Psycopg):
-    def __init__(self, connection: Any, wait: Wait) -> None:
-        super().__init__(connection)
-        self._wait = wait
+    execute = PostgresCaller.execute
 
-    def execute(self, sql: str, values: Sequence[object]) -> Result:
+    async def execute_async(self, sql: str, values: Sequence[object]) -> Result:
         from psycopg import AsyncRawCursor, rows
 
-        async def execute() -> Result:
-            cursor = await AsyncRawCursor(self._connection, row_factory=rows.tuple_row).execute(sql.encode(), values)
-            return Result([] if cursor.rownumber is None else await cursor.fetchall(), cursor.rowcount)
-
-        return self._wait(execute)
+        cursor = await AsyncRawCursor(self._connection, row_factory=rows.tuple_row).execute(sql.encode(), values)
+        return Result([] if cursor.rownumber is None else await cursor.fetchall(), cursor.rowcount)
 
 
 class Psycopg2(Psycopg):
@@ -79,15 +88,19 @@ class Psycopg2(Psycopg):
 class Asyncpg(PostgresCaller):
     autocommit = True
 
-    def __init__(self, connection: Any, wait: Wait) -> None:
-        self._connection, self._wait = connection, wait
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
 
-    def execute(self, sql: str, values: Sequence[object]) -> Result:
+    async def execute_async(self, sql: str, values: Sequence[object]) -> Result:
         if _RETURNS_ROWS.search(sql):
-            records = self._wait(lambda: self._connection.fetch(sql, *values))
+            records = await self._connection.fetch(sql, *values)
             return Result([tuple(record) for record in records], len(records))
-        count = self._wait(lambda: self._connection.execute(sql, *values)).rpartition(" ")[2]
+        count = (await self._connection.execute(sql, *values)).rpartition(" ")[2]
         return Result([], int(count) if count.isdecimal() else 0)
+
+    @property
+    def route(self) -> Hashable:
+        return int(self._connection.get_server_pid())  # asyncpg does not tell its address.
 
     @property
     def in_transaction(self) -> bool:
@@ -97,18 +110,17 @@ class Asyncpg(PostgresCaller):
 class ThroughSqlAlchemy(PostgresCaller):
     """SQLAlchemy must see each statement: it begins transactions late, and drops a connection that has failed."""
 
-    def __init__(self, connection: Any, driver: PostgresCaller, call: Callable[[Callable[[], Any]], Any]) -> None:
-        self._connection, self._driver, self._call = connection, driver, call
+    def __init__(self, connection: Any, driver: PostgresCaller) -> None:
+        self._connection, self._driver = connection, driver
 
     def execute(self, sql: str, values: Sequence[object]) -> Result:
         marked = sql if self._connection.dialect.paramstyle == "numeric_dollar" else _with_percent_marks(sql)
+        result = self._connection.exec_driver_sql(marked, tuple(values))
+        return Result([tuple(row) for row in result] if result.returns_rows else [], result.rowcount)
 
-        def execute() -> Result:
-            result = self._connection.exec_driver_sql(marked, tuple(values))
-            return Result([tuple(row) for row in result] if result.returns_rows else [], result.rowcount)
-
-        found: Result = self._call(execute)
-        return found
+    @property
+    def route(self) -> Hashable:
+        return self._driver.route
 
     @property
     def in_transaction(self) -> bool:
@@ -117,6 +129,18 @@ class ThroughSqlAlchemy(PostgresCaller):
     @property
     def autocommit(self) -> bool:
         return bool(self._connection.connection.dbapi_connection.autocommit)
+
+
+class ThroughAsyncSqlAlchemy(ThroughSqlAlchemy):
+    execute = PostgresCaller.execute
+
+    def __init__(self, connection: Any, driver: PostgresCaller) -> None:
+        super().__init__(connection.sync_connection, driver)
+        self._run_sync = connection.run_sync
+
+    async def execute_async(self, sql: str, values: Sequence[object]) -> Result:
+        result: Result = await self._run_sync(lambda _: ThroughSqlAlchemy.execute(self, sql, values))
+        return result
 
 
 _RETURNS_ROWS = re.compile(r"^\s*(?:SELECT|WITH)\b|\bRETURNING\b")

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from bide.store.base import Row
+from bide.store.callers.driven import Driven
 from bide.system.relay import Wait
 
 
-class Aiosqlite:
-    def __init__(self, connection: Any, wait: Wait) -> None:
-        self._connection, self._wait = connection, wait
+class Aiosqlite(Driven):
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
 
     @property
     def in_transaction(self) -> bool:
@@ -20,7 +21,7 @@ class Aiosqlite:
         return self._connection.isolation_level
 
     def cursor(self) -> "_Cursor":
-        return _Cursor(self._connection, self._wait)
+        return _Cursor(self._connection, self.wait)
 
 
 class _Cursor:

@@ -13,9 +13,10 @@ from bide.model.errors import Conflict, InvalidInput, StoreError
 from bide.model.records import OwnerInfo
 from bide.model.units import SECOND, Millis
 from bide.store import meta, schema
-from bide.store.base import Access, Ahead, Connection, Ownership, Stop, Store
+from bide.store.base import Access, Ahead, Arrival, Connection, Ownership, Query, Stop, Store
 from bide.store.callers import Caller
 from bide.store.callers.postgres import PostgresCaller
+from bide.store.drafts import Draft
 from bide.store.meta import OwnerRecord
 from bide.store.postgres.connection import Mode, OwnConnection
 from bide.store.postgres.dialect import PostgresConnection
@@ -85,6 +86,9 @@ class PostgresStore(Store):
             with self.read() as db:
                 self._joiner = Joiner(db, self.location, self._work_channel, self._patience, self._clock)
         return self._joiner.joined(caller, access)
+
+    def shortcut(self, caller: PostgresCaller, draft: Draft, arrival: Arrival) -> Query | None:
+        return self._joiner.shortcut(caller, draft, arrival) if self._joiner else None
 
     def ownership(self) -> Ownership:
         return SharedOwnership(self, self._work_channel)

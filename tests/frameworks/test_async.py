@@ -1,0 +1,113 @@
+"""The async forms, none of which touches the store on the event loop."""
+
+import asyncio
+import inspect
+import threading
+
+import psycopg
+import pytest
+
+import bide
+
+NO_STORE_IO = {
+    bide.App: "around_attempt around_enqueue close configure follow job lifespan running webhook workflow",
+    bide.Job: "child_run encode_arguments options",
+    bide.Workflow: "child_run encode_arguments options step",
+    bide.Run: "",
+}
+
+
+@pytest.mark.parametrize("kind", NO_STORE_IO)
+def test_every_call_that_touches_the_store_has_an_async_form(kind):
+    methods = {name for name, _ in inspect.getmembers(kind, inspect.isfunction) if not name.startswith("_")}
+    lacking = {name for name in methods if not name.endswith("_async") and f"{name}_async" not in methods}
+    assert lacking - set(NO_STORE_IO[kind].split()) == set()
+
+
+@pytest.fixture
+def app(store_url, monkeypatch):
+    """Its store fails the test if it is used on the main thread while a loop runs there."""
+    app = bide.App("test", store=store_url)
+    app.migrate()
+    store = app.internals.runtime.store
+
+    def off_the_loop(method):
+        def checked(*arguments):
+            with pytest.raises(RuntimeError, match="no running event loop"):
+                asyncio.get_running_loop()
+            return method(*arguments)
+
+        return checked
+
+    for name in ("read", "write", "follow"):
+        monkeypatch.setattr(store, name, off_the_loop(getattr(store, name)))
+    yield app
+    app.close()
+
+
+def test_a_job_is_used_and_steered_from_a_loop(app):
+    @app.job
+    async def double(ctx, n: int = 1) -> int:
+        assert threading.current_thread() is threading.main_thread()
+        return 2 * n
+
+    async def main():
+        run, later = await double.enqueue_async(2), await double.options(delay="1h").enqueue_async(3)
+        with pytest.raises(TimeoutError, match="is still ready after"):
+            await run.result_async("50ms")
+        await app.pause_async("double")
+        assert "paused" in (await app.why_async("double")).codes
+        await app.resume_async("double")
+        await app.drain_async()
+        assert (await run.result_async(), len(await run.receipts_async())) == (4, 1)
+        assert await later.cancel_async()
+        with pytest.raises(bide.RunFailed, match="cancelled"):
+            await later.result_async()
+        (info,) = await app.finish_async([await double.now_async()])
+        assert (info.state, (await double.info_async()).last.id) == ("succeeded", info.id)
+        with pytest.raises(bide.NotFound):
+            await app.run_async(99)
+
+    asyncio.run(main())
+
+
+def test_a_cancelled_drain_stops_its_owner(app):
+    began = threading.Event()
+
+    @app.job(idempotent=True)
+    def slow(ctx):
+        began.set()
+        ctx.sleep("1h")
+
+    async def main():
+        run = await slow.enqueue_async()
+        draining = asyncio.create_task(app.drain_async(grace="0s"))
+        await asyncio.to_thread(began.wait)
+        draining.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await draining
+        assert ((await run.info_async()).state, (await app.status_async()).owners) == ("ready", [])
+
+    asyncio.run(main())
+
+
+def test_300_waiters_share_one_listener_and_a_few_connections(app, store_url, monkeypatch):
+    echo = app.job(name="echo", idempotent=True)(lambda ctx, n: n)
+    owner = bide.App("test", store=store_url)
+    owner.job(name="echo", idempotent=True)(lambda ctx, n: n)
+    store, listeners, connections = app.internals.runtime.store, [], []
+    follow, connect = store.follow, psycopg.connect
+    monkeypatch.setattr(store, "follow", lambda changed: listeners.append(changed) or follow(changed))
+    monkeypatch.setattr(psycopg, "connect", lambda *args, **given: connections.append(1) or connect(*args, **given))
+
+    async def main():
+        runs = await asyncio.gather(*(echo.enqueue_async(n) for n in range(300)))
+        waiting = asyncio.gather(*(run.result_async("60s") for run in runs))
+        await asyncio.sleep(0.1)
+        await owner.drain_async()
+        return await waiting
+
+    assert asyncio.run(main()) == list(range(300))
+    owner.close()
+    assert len(listeners) == 1
+    assert len(connections) <= 10  # The owner's are among them.
