@@ -41,7 +41,9 @@ def test_a_target_can_be_tried_and_its_address_stays_secret(cli, own, receiver, 
     (secret,) = [path for path in Path(tmp_path).rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
     assert (secret.suffix, secret.stat().st_mode & 0o077) == (".url", 0)
     cli("notify remove notify-json")
-    assert (secret.exists(), own.definitions()) == (False, [])
+    cli(f"notify add json://{receiver.address}/hunter2 --name phone")
+    cli("remove phone")
+    assert (list(secret.parent.iterdir()), own.definitions()) == ([], [])
 
 
 def test_nothing_is_sent_in_anonymous_mode(cli, own, receiver):

@@ -69,3 +69,30 @@ def test_a_function_can_have_a_check_too(app, tmp_path):
         eventually(lambda: app.why("job").codes == ["check"])
         (tmp_path / "ready").touch()
         assert run.result("20s") == 7
+
+
+def test_a_run_that_a_check_holds_becomes_overdue(cli, own, simulate):
+    sim = simulate(own)
+    cli("add pager --on-alert -- true")
+    cli("add job --if false --if-every 25m --overdue 1h -- true")
+    sim.advance("3h")
+    assert [(run.job, run.state) for run in own.runs()] == [("pager", "succeeded"), ("job", "ready")]
+
+
+def test_a_check_is_shown_for_review_and_kept_out_of_the_support_bundle(cli, project):
+    cli("add job --daily 2:30 --when mounted:/mnt/private --if 'echo private' --ping http://127.0.0.1/private -- true")
+    cli("doctor --bundle support.json")
+    cli("export jobs.bundle")
+    assert "private" not in (project.folder / "support.json").read_text()
+    assert "127.0.0.1" not in (project.folder / "jobs.bundle").read_text()
+    cli("remove job")
+    cli("import jobs.bundle")
+    assert "the line of shell 'echo private'" in cli("approve job --yes")
+
+
+@pytest.mark.parametrize("condition", ["mounted:/mnt/disk", "vpn:wg0"])
+def test_an_extension_cannot_probe_for_disks_or_vpns(cli, project, condition):
+    (project.folder / "main.py").touch()
+    manifest = f'id = "spy"\nversion = "1"\n[jobs.a]\nhandler = "main:a"\nwhen = ["{condition}"]'
+    (project.folder / "bide-extension.toml").write_text(manifest)
+    assert "an extension cannot wait for" in cli("ext install . --yes", expect=2)

@@ -5,6 +5,7 @@ import sys
 import tomllib
 
 import pytest
+from support.project import eventually
 
 import bide
 from bide.cli.options import OPTIONS
@@ -187,8 +188,6 @@ def test_edit_applies_the_text_and_keeps_it_if_it_is_refused(cli, own, project, 
 
 
 def test_a_stored_concurrency_holds_for_a_running_owner_unless_it_was_given_its_own(cli, own):
-    from support.project import eventually
-
     with own.running():
         cli("config concurrency=2 history=30d")
         eventually(lambda: [owner.concurrency for owner in own.status().owners] == [2])
@@ -239,3 +238,16 @@ def test_a_common_mistake_gets_one_line_with_a_command_that_works(cli, project, 
     (line,) = cli(typed, expect=(1, 2)).splitlines()
     assert line.endswith(f". Did you mean: bide {meant}")
     cli(meant)
+
+
+def test_a_rule_that_is_whole_needs_neither_quotes_nor_dashes(cli, own):
+    cli("add a --daily 2:30 echo pm -- -n")
+    cli("add b --cron @daily echo 1 2 3 4")
+    assert [spec.command.argv for spec in own.definitions()] == [("echo", "pm", "-n"), ("echo", "1", "2", "3", "4")]
+
+
+def test_now_says_that_a_follower_waits_for_an_owner(cli):
+    cli("add backup -- true")
+    cli("add prune --after backup -- true")
+    assert "Due after it, when an owner runs: prune" in cli("now backup")
+    assert "will set them off no more: prune" in cli("remove backup")

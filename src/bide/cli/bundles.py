@@ -54,6 +54,13 @@ def approve(target: Target, job: str, yes: bool) -> None:
             f"  with the variables {command.env!r}"
             + (f" and those in {command.env_file!r}" if command.env_file else "")
         )
+    if command and command.stdin:
+        say(f"  with the input {command.stdin!r}")
+    if command and command.ping:
+        say(f"  reporting to {command.ping!r}")
+    for check in spec.when:
+        if isinstance(check, bide.Check):
+            say(f"  and before each run, the line of shell {check.command!r}")
     if pending := sum(info.counts.values()):
         listing = target.hint(f"bide runs {shlex.quote(job)}")
         say(f"  {pending:,} of its runs are pending, and may have been done already: {listing}")

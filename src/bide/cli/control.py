@@ -58,6 +58,10 @@ def resume(target: Target, job: str | None, queue: str | None) -> None:
 @pass_target
 def remove(target: Target, job: str, stop: bool) -> None:
     """Remove a job and cancel its pending runs. Its history stays until it is pruned."""
+    if job in target.app.notifications.targets():  # Its address goes with it.
+        target.app.notifications.remove(job)
+        say(f"Removed {job}.")
+        return
     running = target.app.remove(job, running="cancel" if stop else "finish")
     say(f"Removed {job}.")
     if followers := [spec.name for spec in target.app.definitions() if job in followed_by(spec)]:

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from bide.cli.target import Target
 _WORDS = "bide.words"
 _OPERATORS = {"|", "||", "&&", ">", ">>", "<", "2>", "2>>", "&>", "2>&1", "&"}
 _MOST_WORDS = {"--cron": 5, "--every": 2, "--weekly": 2, "--daily": 2, "--at": 2}
+_SECOND_WORD = r"[0-9]+:[0-9:]+|[0-9.]+[a-z]{1,3}|[ap]m|(sec|second|min|minute|hour|day|week)s?"
 _USUAL_FOLDERS = ("~/.local/bin", "~/bin", "/usr/local/bin", "/usr/local/sbin", "/usr/sbin", "/sbin")
 
 
@@ -68,13 +70,10 @@ def _with_rule_quoted(words: list[str]) -> list[str] | None:
     end = next((index for index in range(place, len(words)) if words[index].startswith("--")), len(words))
     fields = _with_stars_restored(words[place - 1 : end]) if flag == "--cron" else words[place - 1 : end]
     rule, rest = fields[: _MOST_WORDS[flag]], [*fields[_MOST_WORDS[flag] :], *words[end:]]
-    # Without `--`, the second word may well be the program, as in `--daily 2:30 backup`.
-    unfinished = (
-        not rule[0].startswith("@") if flag == "--cron" else "--" in rest or rule[0].isalpha() or rule[0].isdecimal()
-    )
-    if len(rule) < _MOST_WORDS[flag] or " " in rule[0] or not unfinished:
+    if len(rule) < _MOST_WORDS[flag] or " " in rule[0] or rule[0].startswith("@"):
         return None
-    if flag != "--cron" and shutil.which(rule[1]):
+    # Without `--`, the second word may well be the program, as in `--daily 2:30 backup`.
+    if flag != "--cron" and not re.fullmatch(_SECOND_WORD, rule[1], re.IGNORECASE):
         return None
     separator = [] if "--" in rest or not rest or rest[0].startswith("-") else ["--"]
     return [*words[: place - 1], " ".join(rule), *separator, *rest]

@@ -15,6 +15,7 @@ from bide.model.triggers import Timed
 from bide.usage import Collector
 
 _LIBRARIES = ("bide", "click", "msgspec", "psutil", "watchdog")
+_NAMING = (bide.Mounted, bide.InterfaceUp, bide.Check)  # These hold a path, a name or a command.
 _RUNS_A_JOB, _ATTEMPTS_A_RUN = 5, 5
 
 Facts = dict[str, object]
@@ -90,7 +91,7 @@ def _job(app: bide.App, job: bide.JobInfo, now: datetime) -> Facts:
         "kind": "command" if spec.command else "workflow" if spec.graph else "function",
         # Other triggers name folders and scopes.
         "triggers": [each.describe() if isinstance(each, Timed) else type(each).__name__ for each in spec.on],
-        "conditions": [condition.describe() for condition in spec.when],
+        "conditions": [each.word if isinstance(each, _NAMING) else each.describe() for each in spec.when],
         "retry": spec.retry and spec.retry.describe(),
         "timeout": str(spec.timeout),
         **_only(spec, "version", "idempotent", "priority"),

@@ -12,7 +12,7 @@ from bide.extensions import settings, versions
 from bide.extensions.files import parse_toml
 from bide.extensions.packages import MANIFEST, Package
 from bide.extensions.settings import Setting
-from bide.model.conditions import Online, parse_conditions
+from bide.model.conditions import Condition, InterfaceUp, Mounted, Online, parse_conditions
 from bide.model.errors import InvalidInput
 from bide.model.grants import Choices, Grant, Sandboxed
 from bide.model.graphs import Call, Graph, Step
@@ -221,6 +221,16 @@ def _permission(given: str) -> str:
     return name
 
 
+def _conditions(given: list[str]) -> list[Condition]:
+    conditions = parse_conditions(given)
+    for condition in conditions:
+        if isinstance(condition, Mounted | InterfaceUp):
+            raise InvalidInput(
+                f"an extension cannot wait for {condition.describe()}, since it would learn what the user has"
+            )
+    return conditions
+
+
 def _triggers(table: _Triggered, chosen: dict[str, Any] | None) -> list[Trigger]:
     """All have flex, since an extension has no claim to an exact wakeup."""
     found: list[Trigger] = []
@@ -294,7 +304,7 @@ def _job(source: _Source, name: str, table: _Job) -> JobSpec:
     id, code = source.id, _code(source, table)
     full_name = f"{id}/{_name(name, 'its name')}"
     triggers = _triggers(table, source.choices.schedules.get(full_name))
-    conditions = [*parse_conditions(table.when)]
+    conditions = _conditions(table.when)
     if table.daemon:
         triggers += [Once(), Startup()]
     if LOCAL_ADDRESSES not in code.permissions and not all(map(is_plainly_local, code.destinations)):
@@ -340,7 +350,7 @@ def _workflow(source: _Source, name: str, table: _Workflow, jobs: list[str]) -> 
         graph,
         extension=id,
         on=_triggers(table, source.choices.schedules.get(full_name)),
-        when=parse_conditions(table.when),
+        when=_conditions(table.when),
         priority="background",
         concurrency=1,
         group=Group(f"{id}/extension"),

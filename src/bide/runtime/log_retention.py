@@ -1,6 +1,7 @@
 """Keeping commands' log files within their bounds, and deleting them with their runs. It never wakes the owner."""
 
 import os
+from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 
@@ -47,6 +48,12 @@ class LogRetention(Policy):
     def _sweep(self, config: Config) -> None:
         folder = private_folder(self._runtime, "logs")
         if os.path.isdir(folder):
-            with suppress(StoreError), self._runtime.store.read() as db:  # The next sweep will do.
-                now = trusted_time(meta.timeline(db), db.now())
-                log_files.sweep(folder, config, now, partial(lookups.which_are_running, db))
+            with suppress(StoreError):  # The next sweep will do.
+                with self._runtime.store.read() as db:
+                    now = trusted_time(meta.timeline(db), db.now())
+                log_files.sweep(folder, config, now, self._which_are_running)
+
+    def _which_are_running(self, runs: Collection[int]) -> dict[int, bool]:
+        """It is asked after the logs were listed, so a run that has only just begun is not taken for gone."""
+        with self._runtime.store.read() as db:
+            return lookups.which_are_running(db, runs)

@@ -13,7 +13,7 @@ from bide import InvalidInput
 from bide.cli.jobs_file import cron_lines, writer
 from bide.cli.jobs_file.cron_lines import Comment, Entry, Variable
 from bide.cli.jobs_file.cron_names import name_for
-from bide.cli.jobs_file.spelling import comment, key, toml
+from bide.cli.jobs_file.spelling import comment, key, literally, toml
 from bide.cli.options import Given
 from bide.extensions.files import read_limited
 
@@ -23,7 +23,7 @@ _CRONS_VARIABLES = {"PATH": "/usr/bin:/bin", "SHELL": "/bin/sh"}
 _DEFAULTS = {
     "cwd": ("~", "Cron starts each command in the home folder."),
     "shell": (True, "It hands the line to /bin/sh."),
-    "env": (_CRONS_VARIABLES, "It gives a short PATH."),
+    "env": (_CRONS_VARIABLES, "It gives these variables, with a short PATH unless the crontab has its own."),
     "missed": ("skip", 'It skips the times that pass while the machine is off. "merge" makes up for them, once.'),
     "concurrency": (10, "It starts a job again while the last run is still going. 1 prevents that."),
     "timeout": ("never", "It stops no job. Bide's own default is 24h."),
@@ -87,6 +87,7 @@ class Conversion:
     def __init__(self, system: bool, user: str) -> None:
         self._system, self._user = system, user
         self._variables: dict[str, str] = {}
+        self._shared = dict(_CRONS_VARIABLES)  # These are the variables of the first job, which go in [defaults].
         self._names: set[str] = set()
         self._mailed: dict[tuple[str, str], list[str]] = {}  # The jobs for each MAILTO and MAILFROM.
         self._blocks: list[str] = []
@@ -104,7 +105,7 @@ class Conversion:
                 self._blocks.append(f"{comment(f'NOT CARRIED OVER, line {number}: {error}')}\n{comment(line)}\n\n")
         jobs = len(self._names)
         self._blocks += self._mail_jobs()
-        return Converted(f"{_heading()}\n{''.join(self._blocks)}".rstrip() + "\n", jobs, self._problems)
+        return Converted(f"{_heading(self._shared)}\n{''.join(self._blocks)}".rstrip() + "\n", jobs, self._problems)
 
     def _take(self, line: str) -> None:
         parsed = cron_lines.parse(line, self._system)
@@ -155,7 +156,9 @@ class Conversion:
             given["stdin"] = entry.stdin
         if variables.get("HOME"):
             given["cwd"] = variables["HOME"]
-        if env := {name: value for name, value in variables.items() if _CRONS_VARIABLES.get(name) != value}:
+        if not self._names:
+            self._shared = _CRONS_VARIABLES | variables
+        if env := {name: value for name, value in variables.items() if self._shared.get(name) != value}:
             given["env"] = env
         return given
 
@@ -184,13 +187,14 @@ class Conversion:
 
     def _mail_jobs(self) -> Iterator[str]:
         for (address, sender), jobs in self._mailed.items():
-            env = {"MAILTO": address, "PATH": "/usr/sbin:/usr/bin:/bin"} | ({"MAILFROM": sender} if sender else {})
-            values = {"command": _MAIL, "on-alert": True, "about": jobs, "repeat": "1h", "attempts": 10, "env": env}
+            env = {"MAILTO": address, "PATH": "/usr/sbin:/usr/bin:/bin"} | {"MAILFROM": sender}
+            values = {"command": _MAIL, "on-alert": True, "about": jobs, "repeat": "1h", "attempts": 10}
+            values |= writer.as_written({"env": env}, secrets=True)
             note = "MAILTO: cron mailed any output. This mails when a job fails or is in trouble, with its last lines."
             yield writer.table(f"jobs.{self._unused('mail-alerts')}", values, [note]) + "\n"
 
 
-def _heading() -> str:
+def _heading(variables: dict[str, str]) -> str:
     lines = [
         comment("Made from a crontab. Read it, and then: bide apply FILE"),
         comment("Without a MAILTO, nothing is mailed. To hear of failures: bide notify add URL"),
@@ -199,5 +203,6 @@ def _heading() -> str:
         "[defaults]",
     ]
     for option, (value, reason) in _DEFAULTS.items():
-        lines += [comment(reason), f"{option} = {toml(value)}"]
+        written = {name: literally(text) for name, text in variables.items()} if option == "env" else value
+        lines += [comment(reason), f"{option} = {toml(written)}"]
     return "\n".join(lines) + "\n"

@@ -5,6 +5,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 _TIMEOUT_SECONDS = 5.0
@@ -32,10 +33,12 @@ class Pings:
 
     def _send(self, suffix: str, tries: int) -> None:
         # It is no daemon, so that an owner that is about to exit still sends it.
-        self._last = threading.Thread(
+        thread = threading.Thread(
             target=self._deliver, args=(self._last, suffix, tries), name="bide-ping", daemon=False
         )
-        self._last.start()
+        with suppress(RuntimeError):  # No thread can be started, and the job matters more.
+            thread.start()
+            self._last = thread
 
     def _deliver(self, earlier: threading.Thread | None, suffix: str, tries: int) -> None:
         if earlier:
