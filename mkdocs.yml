@@ -17,6 +17,8 @@ nav:
       - guides/triggers.md
       - guides/conditions.md
       - guides/queues-and-partitions.md
+      - guides/workers.md
+      - guides/hooks.md
       - guides/workflows.md
       - guides/hooks.md
       - guides/workers.md

@@ -163,3 +163,19 @@ except bide.Conflict as error:
 """)
     assert project.start("web.py", env=os.environ).wait(60) == 0
     assert project.notes() == ["[9, 0, 1, 2, 3, 4]", "succeeded", "True"]
+
+
+def test_health_and_doctor_notice_a_frozen_owner(project, store_url):
+    project.settings = f"store={store_url!r}"
+    project.write("").app.migrate()
+    assert "no owner is running on this machine" in project.bide("health", expect=1)
+    owner = project.start_owner()
+    assert f"process {owner.pid}, is stepping" in project.bide("health", "--timeout", "30s")
+    if store_url.startswith("postgres"):
+        assert "no owner" in project.bide("health", expect=1, env={**os.environ, "BIDE_DEVICE": "another"})
+    owner.send_signal(signal.SIGSTOP)
+    assert "did not step within 300ms" in project.bide("health", "--timeout", "300ms", expect=1)
+    if store_url.startswith("sqlite"):
+        assert "frozen" in project.bide("doctor", expect=1)
+    owner.send_signal(signal.SIGCONT)
+    project.bide("health", "--timeout", "30s")

@@ -25,6 +25,7 @@ _COMMANDS = {
     **dict.fromkeys(("pause", "resume", "remove", "cancel", "retry", "resolve", "emit"), "control"),
     "notify": "notify",
     "config": "config",
+    "health": "health",
     "device": "device",
     "ext": "extensions",
     **dict.fromkeys(("policy", "privacy"), "policies"),

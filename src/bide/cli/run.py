@@ -7,8 +7,9 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from typing import Any
 
 import click
@@ -27,14 +28,18 @@ HELD = 75  # EX_TEMPFAIL
 _SAME_REQUEST = 0.25  # Signals within so many seconds are one request, such as a supervisor's that a wrapper passes on.
 
 
-def interrupt_on_termination() -> None:
+def _interrupt() -> None:
+    raise KeyboardInterrupt
+
+
+def interrupt_on_termination(action: Callable[[], None] = _interrupt) -> None:
     last = -_SAME_REQUEST
 
     def interrupt(number: int, frame: object) -> None:
         nonlocal last
         previous, last = last, time.monotonic()
         if number == signal.SIGINT or last - previous >= _SAME_REQUEST:
-            raise KeyboardInterrupt
+            action()
 
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         number = getattr(signal, name, None)
@@ -94,12 +99,26 @@ def run(
             app.drain(workers=workers, concurrency=concurrency, grace=grace, queues=_served(queues))
             return
         with app.running(workers=workers, concurrency=concurrency, grace=grace, queues=_served(queues)) as owner:
-            with suppress(KeyboardInterrupt):
-                doing = "another owner runs; standing by for" if owner.standing_by else "running"
-                log.info("%s the jobs of %s", doing, app.name)
-                owner.wait()
+            interrupt_on_termination(_stopper(owner, grace))
+            doing = "another owner runs; standing by for" if owner.standing_by else "running"
+            log.info("%s the jobs of %s", doing, app.name)
+            owner.wait()
+
+
+def _stopper(owner: bide.Running, grace: str | None) -> Callable[[], None]:
+    """It raises nothing, so that no signal can fall between two steps of the shutdown and be lost."""
+    requests = count()
+
+    def stop() -> None:
+        is_first = next(requests) == 0
+        owner.stop(now=not is_first)
+        if is_first:
             patience = f"attempts get {grace} to finish" if grace else "waiting for attempts that cannot be repeated"
-            log.info("stopping; %s (interrupt again to stop them now)", patience)
+            # A signal handler must not write to a stream itself, since it may have interrupted a write.
+            words = f"stopping; {patience} (interrupt again to stop them now)"
+            threading.Thread(target=log.info, args=(words,)).start()
+
+    return stop
 
 
 def _served(given: tuple[str, ...]) -> dict[str, int | None] | None:

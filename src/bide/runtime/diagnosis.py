@@ -90,17 +90,11 @@ def about_runs(
         )
     for state in (State.RETRY_SCHEDULED, State.WAITING):
         if counts.get(state) and (next_run := history.next_due(db, job.id, state, counts[state])) and next_run.due_at:
-            if (next_run.error or "").startswith(MISFIT):
-                message = f"run {next_run.id} is held: {MISFIT if discreet else next_run.error}"
-                release = "an owner whose code takes those arguments"
-                yield Reason(
-                    "arguments_unknown", message, release, instant(next_run), None, f"bide cancel {next_run.id}"
-                )
-                continue
             words = "is delayed" if state is State.WAITING else f"waits to be retried ({error(next_run)})"
             message, until = f"run {next_run.id}{others(state)} {words}", to_millis(next_run.due_at)
             code = "delayed" if state is State.WAITING else "retry_scheduled"
-            yield Reason(code, message, "that time coming", instant(next_run), until, f"bide retry {next_run.id}")
+            waits = Reason(code, message, "that time coming", instant(next_run), until, f"bide retry {next_run.id}")
+            yield _held_for_its_arguments(next_run, waits.since, discreet) or waits
     for last in history.newest(db, [job.id], INACTIVE, 1):
         if last.state is State.FAILED and last.origin != "enqueue" and not counts.get(State.FAILED):
             message = f"its latest run, {last.id}, failed: {error(last)}"
@@ -111,6 +105,14 @@ def about_runs(
             message = f"run {run.id}{others(state)} {_fate(job, state)}: {error(run)}"
             release, override = "resolving it as succeeded, failed or retry", f"bide resolve {run.id} --as retry"
             yield Reason(state.value, message, release, instant(run), None, override)
+
+
+def _held_for_its_arguments(run: RunInfo, since: Millis | None, discreet: bool) -> Reason | None:
+    if not (run.error or "").startswith(MISFIT):
+        return None
+    message = f"run {run.id} is held: {MISFIT if discreet else run.error}"
+    release = "an owner whose code takes those arguments"
+    return Reason("arguments_unknown", message, release, since, None, f"bide cancel {run.id}")
 
 
 def _fate(job: JobRecord, state: State) -> str:

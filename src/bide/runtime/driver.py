@@ -107,7 +107,11 @@ class RealDriver:
             runtime.store, build, watch_clock, goal, purpose.lifespan is None, previous, purpose.only is not None
         )
         self._owners.add(owner)
-        owner.start()
+        try:
+            owner.start()
+        except KeyboardInterrupt:  # Its first step may have started attempts already.
+            wind_down(owner, None)
+            raise
         return owner
 
     def follow(self, reached: Callable[[], bool], timeout: Millis | None) -> bool:
