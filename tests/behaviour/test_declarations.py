@@ -36,3 +36,48 @@ def test_renaming_refuses_a_taken_name_and_a_declared_job(app, sim, declare):
         app.rename("added", "declared")
     with pytest.raises(bide.Conflict, match="renamed_from='declared'"):
         app.rename("declared", "other")
+
+
+def release(name, done, **options):
+    """An app as one release declares it: a scheduled job with arguments, and a workflow that uses it."""
+    app = bide.App("test")
+    job = app.job(name=name, on=bide.Daily("12:00", tz="UTC"), **options)(lambda ctx, n=0: done.append((ctx.job, n)))
+    flow = app.workflow("flow")
+    flow.step(job, name="first")
+    flow.step(job, name="second", after=["first"], delay="1h")
+    return app, job, flow
+
+
+def test_a_job_renamed_in_code_keeps_all_that_was_under_its_old_name(simulate):
+    done = []
+    old, old_job, flow = release("old", done)
+    with simulate(old) as sim:
+        old_job.options(delay="1h").enqueue(1)
+        flow.start(n=2)
+        old.add("added", old_job, args={"n": 3}, on=bide.Every("20h"))
+        sim.run()
+        sim.stop()
+    new, _, _ = release("new", done, renamed_from="old")
+    with simulate(new) as sim:
+        sim.advance("21h")
+    assert sorted(done) == [("added", 3), ("new", 0), ("new", 1), ("new", 2), ("old", 2)]
+
+
+def test_old_code_enqueues_to_the_new_name_and_takes_the_job_back_in_a_rollback(simulate):
+    done = []
+    new, _, _ = release("new", done, renamed_from="old")
+    with simulate(new) as sim:
+        sim.run()
+        sim.stop()
+    old, old_job, _ = release("old", done)
+    sim = simulate(old)
+    run = old_job.enqueue(1)
+    assert ([spec.name for spec in old.definitions()], run.info().job) == (["flow", "new"], "new")
+    sim.run()
+    assert ([spec.name for spec in old.definitions()], done) == (["flow", "old"], [("old", 1)])
+
+
+def test_an_old_name_cannot_also_be_a_job(app):
+    app.job(name="old")(lambda ctx: None)
+    with pytest.raises(bide.InvalidInput, match="still a job's name"):
+        app.job(name="new", renamed_from="old")(lambda ctx: None)

@@ -99,7 +99,7 @@ class App:
         else:
             self._runtime.place(data_dir, None if store is None else str(store))
         self._runtime.workers = instance_of(workers, Workers, "workers", "bide.Workers(processes=2)") or Workers()
-        self._control = self._owning = OwnerControl(self._runtime)
+        self._control = OwnerControl(self._runtime)
         self._workflows: dict[str, Workflow] = {}
         self.tables = Tables(self._runtime)
         self.device = Device(self._runtime)

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from bide.api.async_forms import async_form
 from bide.model.device import Level, Signal
 from bide.model.errors import InvalidInput
 from bide.model.settings import Override
@@ -35,7 +36,7 @@ class Device:
             shown.append(DeviceReading(signal, reading.value if reading else None, source, override is not None, until))
         return DeviceState(shown, settings.policy)
 
-    def set(self, *, lasting: DurationLike | None = None, **levels: Level) -> None:
+    def set(self, /, *, lasting: DurationLike | None = None, **levels: Level) -> None:
         """Overrule readings, such as `power="battery"`, until the time is up or the device joins another network."""
         stated, length = readings.parse_levels(levels), Duration.optional(lasting, "the time", least=1)
         if not stated:
@@ -81,3 +82,8 @@ class Device:
                 raise InvalidInput("energy_saver and large_on_metered must be True or False")
             meta.change_settings(db, policy=policy)
             db.notify()
+
+    read_async = async_form(read)
+    set_async = async_form(set)
+    reset_async = async_form(reset)
+    set_policy_async = async_form(set_policy)

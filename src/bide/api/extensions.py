@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from bide.api.async_forms import async_form
 from bide.engine.requests import CANCEL
 from bide.execution.payloads import Signature
 from bide.extensions import folders, grant_changes, host_calls, revocations, versions, views
@@ -310,6 +311,25 @@ class Extensions:
         with self._runtime.read_authority() as db:
             root = folders.root(self._runtime.store, db)
             return [views.info(db, grant, self._offers, root) for grant in extensions.grants(db).values()]
+
+    review_async = async_form(review)
+    pending_async = async_form(pending)
+    install_async = async_form(install)
+    update_async = async_form(update)
+    rollback_async = async_form(rollback)
+    review_settings_async = async_form(review_settings)
+    configure_async = async_form(configure)
+    set_schedule_async = async_form(set_schedule)
+    grant_folder_async = async_form(grant_folder)
+    set_secret_async = async_form(set_secret)
+    set_interactive_async = async_form(set_interactive)
+    enable_async = async_form(enable)
+    get_async = async_form(get)
+    list_async = async_form(list)
+    disable_async = async_form(disable, waits=True)
+    revoke_async = async_form(revoke, waits=True)
+    apply_revocations_async = async_form(apply_revocations, waits=True)
+    uninstall_async = async_form(uninstall, waits=True)
 
 
 def _read(source: Source) -> Package:

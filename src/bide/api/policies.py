@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
+from bide.api.async_forms import async_form
 from bide.execution.route import parse_route
 from bide.extensions import witness
 from bide.extensions.files import read_limited
@@ -24,7 +25,7 @@ class Policies:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
 
-    def set_built_in(self, **limits: Any) -> None:
+    def set_built_in(self, /, **limits: Any) -> None:
         """The host's own bounds on extensions, in place of the defaults. Signed layers can only narrow them."""
         given = {name: value for name, value in asdict(Policy.parse(**limits)).items() if value is not None}
         with self._runtime.authority() as db:
@@ -88,6 +89,11 @@ class Policies:
             )
         return found
 
+    set_built_in_async = async_form(set_built_in)
+    pin_async = async_form(pin)
+    apply_async = async_form(apply)
+    list_async = async_form(list)
+
 
 class Privacy:
     def __init__(self, runtime: Runtime) -> None:
@@ -113,3 +119,7 @@ class Privacy:
         with self._runtime.read_authority() as db:
             settings = meta.settings(db)
         return PrivacyInfo(settings.anonymous, settings.route, settings.periodic_network)
+
+    anonymous_async = async_form(anonymous)
+    standard_async = async_form(standard)
+    read_async = async_form(read)

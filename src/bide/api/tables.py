@@ -1,12 +1,16 @@
 """A host's own tables in Bide's store."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import TypeVar
 
+from bide.api.async_forms import async_form
 from bide.model.errors import InvalidInput
 from bide.model.units import valid_name
 from bide.runtime.client import Runtime
 from bide.store.base import HostSql
+
+T = TypeVar("T")
 
 
 class Tables:
@@ -48,3 +52,18 @@ class Tables:
         store = self._runtime.store
         with store.write() if wait else store.write_at_once() as db, db.for_host(None) as sql:
             yield sql
+
+    async def read_async(self, function: Callable[[HostSql], T]) -> T:
+        """Call `function` within `read`, in a thread, and return its result."""
+        return await self._runtime.offload(lambda: _within(self.read(), function))
+
+    async def write_async(self, function: Callable[[HostSql], T]) -> T:
+        """Call `function` within `write`, in a thread, and return its result."""
+        return await self._runtime.offload(lambda: _within(self.write(), function))
+
+    migrate_async = async_form(migrate)
+
+
+def _within(transaction: AbstractContextManager[HostSql], function: Callable[[HostSql], T]) -> T:
+    with transaction as sql:
+        return function(sql)

@@ -3,13 +3,10 @@
 from typing import Any
 
 from django.apps import AppConfig
-from django.conf import settings
 from django.core import checks
 from django.db import connections
 from django.db.models.signals import pre_migrate
 from django.utils.module_loading import autodiscover_modules
-
-_BACKEND = ("bide.django.Backend", "bide.django.backend.Backend")
 
 
 class BideConfig(AppConfig):
@@ -19,7 +16,7 @@ class BideConfig(AppConfig):
 
     def ready(self) -> None:
         from bide.django.checks import check_settings
-        from bide.django.project import database
+        from bide.django.project import database, task_backends
 
         checks.register(check_settings, "bide")
         pre_migrate.connect(_migrate, sender=self)  # It comes first, so that the project's migrations can enqueue.
@@ -27,11 +24,7 @@ class BideConfig(AppConfig):
             # The owner writes to this file too. A transaction that read first and then wrote would fail as "locked".
             connections.settings[database.alias]["OPTIONS"].setdefault("transaction_mode", "IMMEDIATE")
         autodiscover_modules("jobs")
-        for alias, backend in getattr(settings, "TASKS", {}).items():
-            if backend.get("BACKEND") in _BACKEND:
-                from bide.django.tasks_api import task_backends
-
-                task_backends[alias]  # Making a backend declares its job.
+        task_backends()  # Making a backend declares its job.
 
 
 def _migrate(using: str, verbosity: int = 1, **given: Any) -> None:

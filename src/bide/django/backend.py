@@ -10,7 +10,6 @@ from datetime import datetime
 from typing import Any, Literal
 
 from django.conf import settings
-from django.core.checks import CheckMessage, Error
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
@@ -60,20 +59,17 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
     def __init__(self, alias: str, params: dict[str, Any]) -> None:
         super().__init__(alias, params)
         self._declared: bide.Job[[str, Call], Returned] | None = None
-        self._problem = ""
+        self.problem = ""
         try:
             options: Any = {str(name).lower(): value for name, value in self.options.items()}
             self._declared = app.job(name="tasks" if alias == "default" else f"tasks.{alias}", **options)(run_task)
         except (bide.InvalidInput, TypeError) as error:
-            self._problem = f"TASKS[{alias!r}]['OPTIONS'] is wrong: {error}"
-
-    def check(self, **_: object) -> list[CheckMessage]:
-        return [Error(self._problem, id="bide.E003")] if self._problem else []
+            self.problem = f"TASKS[{alias!r}]['OPTIONS'] is wrong: {error}"
 
     @property
     def _job(self) -> bide.Job[[str, Call], Returned]:
         if self._declared is None:
-            raise bide.InvalidInput(self._problem)
+            raise bide.InvalidInput(self.problem)
         return self._declared
 
     def enqueue(self, task: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

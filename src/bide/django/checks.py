@@ -3,7 +3,7 @@
 from django.core.checks import CheckMessage, Error
 from django.core.checks import Warning as CheckWarning
 
-from bide.django.project import database
+from bide.django.project import database, task_backends
 
 
 def check_settings(**_: object) -> list[CheckMessage]:
@@ -11,6 +11,8 @@ def check_settings(**_: object) -> list[CheckMessage]:
         return [Error(database.bad_setting, id="bide.E001")]
     if problem := database.problem():
         return [Error(problem, id="bide.E002")]
+    if problems := [backend.problem for backend in task_backends() if backend.problem]:
+        return [Error(problem, id="bide.E003") for problem in problems]
     connection = database.connection()
     mode = str(connection.settings_dict["OPTIONS"].get("transaction_mode")).upper()
     if connection.vendor == "sqlite" and mode not in ("IMMEDIATE", "EXCLUSIVE"):

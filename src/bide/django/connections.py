@@ -7,6 +7,7 @@ from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.db import connections
 
 import bide
+from bide.django.database import in_tests
 
 
 class FreshConnections:
@@ -23,6 +24,8 @@ class FreshConnections:
                 connection.close()
 
     def __exit__(self, *exception: object) -> None:
+        if in_tests():  # A connection of this thread's would keep the runner from dropping its database.
+            _close_all()
         for connection in _open_connections():
             connection.close_if_unusable_or_obsolete()
 

@@ -83,7 +83,7 @@ class DjangoDatabase(bide.HostDatabase):
         return not (connection.vendor == "sqlite" and connection.is_in_memory_db())
 
     def keeps_connections(self) -> bool:
-        return not hasattr(sys.modules.get("django.core.mail"), "outbox")  # Every test runner sets this up.
+        return not in_tests()
 
     def offload(self, function: Callable[[], T]) -> Awaitable[T]:
         return sync_to_async(function)()
@@ -93,6 +93,10 @@ class DjangoDatabase(bide.HostDatabase):
             return await call()
 
         return async_to_sync(awaited)()
+
+
+def in_tests() -> bool:
+    return hasattr(sys.modules.get("django.core.mail"), "outbox")  # Every test runner sets this up.
 
 
 def _on_event_loop() -> bool:

@@ -28,6 +28,17 @@ def _configured(given: Any) -> tuple[bide.App, DjangoDatabase]:
     return bide.App(options.pop("name", _NAME), store=database, **options), database
 
 
+def task_backends() -> list[Any]:
+    """The backends in the setting TASKS that are Bide's."""
+    ours = ("bide.django.Backend", "bide.django.backend.Backend")
+    aliases = [alias for alias, given in getattr(settings, "TASKS", {}).items() if given.get("BACKEND") in ours]
+    if not aliases:
+        return []
+    from bide.django import tasks_api
+
+    return [tasks_api.task_backends[alias] for alias in aliases]
+
+
 try:
     app, database = _configured(getattr(settings, "BIDE", {}))
 except (bide.InvalidInput, TypeError) as error:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from queue import Empty, SimpleQueue
+from typing import NamedTuple
 
 from bide.engine.step import GATHER, Engine, Step
 from bide.engine.work import log
@@ -41,6 +42,12 @@ class _Notifier:
                 self._pending.get_nowait()
 
 
+class _Inheritance(NamedTuple):
+    engine: Engine
+    ownership: Ownership
+    notifier: _Notifier
+
+
 class Owner:
     def __init__(
         self,
@@ -58,12 +65,11 @@ class Owner:
         self._lingering: Engine | None = None
         self._bequeathed, self._leaving = False, threading.Lock()
         self._temporary = temporary
-        # A temporary owner's right is not enough for an owner that is to run everything.
-        inherits = previous is not None and previous._store is store and (temporary or not previous._temporary)
-        self._inherited = previous._bequeath() if previous and inherits else None
-        if previous and self._inherited:
-            self._ownership: Ownership = previous._ownership
-            self._notifier: _Notifier = previous._notifier
+        inheritance = previous.bequeath(store, temporary) if previous else None
+        self._inherited = inheritance.engine if inheritance else None
+        if inheritance:
+            self._ownership: Ownership = inheritance.ownership
+            self._notifier: _Notifier = inheritance.notifier
         else:
             self._ownership = store.temporary_ownership() if temporary else store.ownership()
             self._notifier = _Notifier()
@@ -103,7 +109,11 @@ class Owner:
             raise self._error
         return done
 
-    def _bequeath(self) -> Engine | None:
+    def bequeath(self, store: Store, to_temporary: bool) -> _Inheritance | None:
+        """End this owner if it only lingers, and hand what it holds to the next owner of that store."""
+        # A temporary owner's right is not enough for an owner that is to run everything.
+        if store is not self._store or (self._temporary and not to_temporary):
+            return None
         if not self._thread.is_alive():  # A forked child has no such thread.
             return None
         with self._leaving:
@@ -112,7 +122,7 @@ class Owner:
         if engine:
             self._notifier.notify()
             self._thread.join()
-        return engine
+        return _Inheritance(engine, self._ownership, self._notifier) if engine else None
 
     def _run(self) -> None:
         try:

@@ -18,6 +18,10 @@ class Value:
     def __init_subclass__(cls) -> None:
         Value._kinds.setdefault(cls.__name__, cls)
 
+    @classmethod
+    def kind_named(cls, name: str) -> type["Value"]:
+        return cls._kinds[name]
+
     def __setattr__(self, name: str, value: object) -> None:
         if name in self.__dict__:
             raise AttributeError(f"{type(self).__name__} is immutable")
@@ -62,7 +66,7 @@ def from_json(stored: Any) -> Any:
         return stored
     arguments = {name: from_json(value) for name, value in stored.items() if name != "$"}
     try:
-        return Value._kinds[stored["$"]](**arguments)
+        return Value.kind_named(stored["$"])(**arguments)
     except (KeyError, TypeError) as error:
         raise InvalidInput(f"a stored {stored['$']} is not understood ({error}): upgrade Bide") from None
 

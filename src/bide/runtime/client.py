@@ -66,8 +66,6 @@ class Runtime:
         self.hooks = Hooks()
         self.workers = Workers()
         self.offers, self.witness = Offers(), Witness(None)
-        self.handlers = self.registry.handlers
-        self.versions = self.registry.versions
         self.clock: Clock = SystemClock()
         self.random = random.random
         self.host_lifespan: Millis | None = None  # where the app itself is what the system starts, as on Android

@@ -196,9 +196,6 @@ class OwnerControl:
         return see_out(session, 0, None if timeout is None else timeout / 1000)
 
 
-Owning = OwnerControl
-
-
 class Running:
     """An owner at work in the background, or standing by to take over. Use it with `with` or `async with`."""
 

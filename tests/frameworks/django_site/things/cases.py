@@ -1,0 +1,147 @@
+"""Django's own runner runs these, on each database."""
+
+from contextlib import suppress
+from datetime import timedelta
+
+import pytest
+from django.contrib.auth.models import User
+from django.db import connection, transaction
+from django.test import Client, TestCase, TransactionTestCase
+from django.utils import timezone
+
+import bide
+from bide.django import app
+from bide.django.tasks_api import exceptions, signals, task_backends
+from bide.testing import Harness
+from things import chores, jobs
+from things.models import Thing
+
+
+class WithHarness(TestCase):
+    def setUp(self):
+        self.jobs = self.enterContext(Harness(app))
+
+    def test_handlers_see_the_tests_rows_and_the_test_sees_theirs(self):
+        Thing.objects.create(name="first")
+        runs = jobs.count.enqueue(), jobs.count_async.enqueue()
+        self.jobs.drain()
+        assert [run.result() for run in runs] == [1, 1]
+        self.jobs.call(jobs.make, "second")
+        assert Thing.objects.count() == 2
+        self.jobs.assert_enqueued(jobs.count, name="second")
+
+    def test_a_rollback_takes_its_run_away(self):
+        jobs.make.enqueue("kept")
+        with suppress(ZeroDivisionError), transaction.atomic():
+            jobs.make.enqueue("undone")
+            raise ZeroDivisionError
+        assert [each.arguments for each in self.jobs.enqueued(jobs.make)] == [{"name": "kept"}]
+        self.jobs.drain()
+        assert [thing.name for thing in Thing.objects.all()] == ["kept"]
+
+    async def test_an_async_test(self):
+        await Thing.objects.acreate(name="first")
+        runs = await jobs.count.enqueue_async(), await jobs.count_async.enqueue_async()
+        await self.jobs.assert_enqueued_async(jobs.count)
+        await self.jobs.drain_async()
+        assert [await run.result_async() for run in runs] == [1, 1]
+
+    def test_a_tasks_result(self):
+        heard = []
+        for signal in (signals.task_enqueued, signals.task_started, signals.task_finished):
+            signal.connect(note := lambda task_result, **_: heard.append(task_result.status), weak=False)
+            self.addCleanup(signal.disconnect, note)
+        result = chores.add.enqueue(1, b=2)
+        assert chores.add.get_result(result.id).status == "READY"
+        self.jobs.drain()
+        result.refresh()
+        assert (result.return_value, result.attempts, heard) == (3, 1, ["READY", "RUNNING", "SUCCESSFUL"])
+        again = task_backends["default"].get_result(result.id)
+        assert (again.args, again.kwargs, again.task.func) == ([1], {"b": 2}, chores.add.func)
+        assert again.enqueued_at <= again.started_at <= again.finished_at
+        for id in ("nonsense", "999-a", result.id + "0", f"{jobs.count.enqueue().id}-a"):
+            with pytest.raises(exceptions.TaskResultDoesNotExist):
+                chores.add.get_result(id)
+        with pytest.raises(exceptions.TaskResultMismatch):
+            chores.fail.get_result(result.id)
+        with pytest.raises(TypeError):
+            chores.add.enqueue(timezone.now())
+
+    def test_a_failed_task(self):
+        result = chores.fail.enqueue()
+        self.jobs.drain(check=False)
+        result.refresh()
+        (error,) = result.errors
+        assert (result.status, error.exception_class, "no such key" in error.traceback) == ("FAILED", KeyError, True)
+
+    def test_priorities_and_delays(self):
+        chores.order.clear()
+        for priority in (-100, 0, 10, -10, 100):
+            chores.add.using(priority=priority).enqueue(priority)
+        chores.add.using(run_after=timezone.now() + timedelta(hours=1), priority=100).enqueue(7)
+        self.jobs.drain()
+        assert chores.order == [100, 10, 0, -10, -100]
+        self.jobs.advance("61m")
+        self.jobs.drain()
+        assert chores.order[5:] == [7]
+
+    async def test_an_async_task_with_a_context_and_a_queue(self):
+        result = await chores.look.aenqueue()
+        assert [info.queue for info in await app.runs_async()] == ["mail"]
+        await self.jobs.drain_async()
+        await result.arefresh()
+        assert result.return_value == [1, result.id, 0]
+
+
+class WithoutHarness(TestCase):
+    def test_a_run_is_seen_by_the_transaction_that_enqueued_it(self):
+        assert jobs.count.enqueue().state == "ready"
+        assert chores.add.get_result(chores.add.enqueue(1).id).status == "READY"
+
+    def test_draining_says_what_to_use(self):
+        with pytest.raises(bide.Conflict, match="Harness"):
+            app.drain()
+
+
+class Committing(TransactionTestCase):
+    def test_atomic_and_its_savepoints_decide(self):
+        if connection.vendor == "sqlite" and connection.is_in_memory_db():
+            self.skipTest("no owner could reach this database")
+        before = len(app.runs("make"))
+        with transaction.atomic():
+            Thing.objects.create(name="first")
+            run = jobs.count.enqueue()
+            with suppress(ZeroDivisionError), transaction.atomic():
+                jobs.make.enqueue("undone")
+                raise ZeroDivisionError
+        with suppress(ZeroDivisionError), transaction.atomic():
+            jobs.make.enqueue("rolled back")
+            raise ZeroDivisionError
+        app.finish([run, other := jobs.count_async.enqueue()])
+        assert (run.result(), other.result(), len(app.runs("make"))) == (1, 1, before)
+
+
+class Dashboard(TestCase):
+    def setUp(self):
+        self.enterContext(Harness(app))
+        self.staff = User.objects.create_user("ada", is_staff=True)
+
+    def test_only_staff_get_in(self):
+        for path in ("/jobs/", "/jobs/changes", "/jobs/metrics"):
+            assert self.client.get(path).url == f"/accounts/login/?next={path}"
+        self.client.force_login(User.objects.create_user("bob"))
+        assert self.client.get("/jobs/").status_code == self.client.post("/jobs/do/pause").status_code == 403
+
+    def test_under_wsgi(self):
+        client = Client(enforce_csrf_checks=True)
+        client.force_login(self.staff)
+        assert b'href="/jobs/jobs/count"' in client.get("/jobs/jobs").content
+        assert client.get("/jobs/static/dashboard.js").status_code == 200
+        assert client.get("/jobs/changes").content.endswith(b"data: polling\n\n")
+        for origin, status, paused in (("https://example.org", 403, False), ("http://testserver", 200, True)):
+            answer = client.post("/jobs/do/pause", "job=count", "text/plain", headers={"origin": origin})
+            assert (answer.status_code, jobs.count.info().paused) == (status, paused)
+
+    async def test_under_asgi(self):
+        await self.async_client.aforce_login(self.staff)
+        assert b'href="/jobs/jobs/count"' in (await self.async_client.get("/jobs/jobs")).content

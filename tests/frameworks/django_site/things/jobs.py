@@ -1,0 +1,21 @@
+from bide.django import app
+from things.models import Thing
+
+
+@app.job
+def count(ctx, name: str = "") -> int:
+    return Thing.objects.filter(name__startswith=name).count()
+
+
+@app.job
+async def count_async(ctx) -> int:
+    await ctx.commit_async()
+    return await Thing.objects.acount()
+
+
+@app.job
+def make(ctx, name: str) -> None:
+    Thing.objects.create(name=name)
+    ctx.enqueue(count, name)
+    ctx.commit()
+    ctx.sleep("10m")
