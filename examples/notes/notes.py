@@ -2,7 +2,7 @@
 
 import sys
 
-import notebook
+import backend
 
 import bide
 
@@ -13,7 +13,7 @@ def main() -> int:
     from window import Window
 
     qt = QApplication.instance() or QApplication(sys.argv)
-    with notebook.app.running() as running:
+    with backend.app.running() as running:
         window = Window()
         window.show()
         code = qt.exec()

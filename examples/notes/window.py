@@ -2,35 +2,35 @@
 
 from collections.abc import Callable
 
-import notebook
-from PySide6 import QtWidgets as widgets
+import backend
+from PySide6 import QtWidgets
 from PySide6.QtCore import Qt, Signal
 
 import bide
 
-extensions = notebook.app.extensions
+extensions = backend.app.extensions
 
 
-def ask(parent: widgets.QWidget, title: str, lines: list[str], question: bool = True) -> bool:
+def ask(parent: QtWidgets.QWidget, title: str, lines: list[str], question: bool = True) -> bool:
     """Much of this text is a stranger's, so it is never read as markup."""
-    box = widgets.QMessageBox(parent)
+    box = QtWidgets.QMessageBox(parent)
     box.setWindowTitle(title)
     box.setTextFormat(Qt.TextFormat.PlainText)
     box.setText("\n".join(lines))
-    buttons = widgets.QMessageBox.StandardButton
+    buttons = QtWidgets.QMessageBox.StandardButton
     box.setStandardButtons(buttons.Yes | buttons.No if question else buttons.Ok)
     return box.exec() == buttons.Yes
 
 
-class Page(widgets.QWidget):
-    def __init__(self, parts: list[widgets.QWidget], actions: dict[str, Callable[[], None]]) -> None:
+class Page(QtWidgets.QWidget):
+    def __init__(self, parts: list[QtWidgets.QWidget], actions: dict[str, Callable[[], None]]) -> None:
         super().__init__()
-        column, row = widgets.QVBoxLayout(self), widgets.QHBoxLayout()
+        column, row = QtWidgets.QVBoxLayout(self), QtWidgets.QHBoxLayout()
         for part in parts:
             column.addWidget(part)
         column.addLayout(row)
         for label, action in actions.items():
-            button = widgets.QPushButton(label, objectName=label)
+            button = QtWidgets.QPushButton(label, objectName=label)
             button.clicked.connect(lambda _=False, action=action: self.attempt(action))
             row.addWidget(button)
 
@@ -43,15 +43,15 @@ class Page(widgets.QWidget):
 
 class Notes(Page):
     def __init__(self) -> None:
-        self.query = widgets.QLineEdit(placeholderText="Words to search for")
-        self.titles = widgets.QListWidget()
-        self.title = widgets.QLineEdit(placeholderText="Title")
-        self.text = widgets.QPlainTextEdit()
+        self.query = QtWidgets.QLineEdit(placeholderText="Words to search for")
+        self.titles = QtWidgets.QListWidget()
+        self.title = QtWidgets.QLineEdit(placeholderText="Title")
+        self.text = QtWidgets.QPlainTextEdit()
         actions = {"Search": self.search, "Save": self.save, "Import": self.import_folder}
         super().__init__([self.query, self.titles, self.title, self.text], actions)
         self.searching: bide.Run | None = None
         self.titles.itemClicked.connect(lambda item: self.open(item.text()))
-        self.show_titles(notebook.titles())
+        self.show_titles(backend.titles())
 
     def show_titles(self, titles: list[str]) -> None:
         self.titles.clear()
@@ -59,34 +59,34 @@ class Notes(Page):
 
     def open(self, title: str) -> None:
         self.title.setText(title)
-        self.text.setPlainText(notebook.read(title)["text"])
+        self.text.setPlainText(backend.read(title)["text"])
 
     def save(self) -> None:
-        notebook.save(self.title.text(), self.text.toPlainText())
-        self.show_titles(notebook.titles())
+        backend.save(self.title.text(), self.text.toPlainText())
+        self.show_titles(backend.titles())
 
     def import_folder(self) -> None:
-        if folder := widgets.QFileDialog.getExistingDirectory(self, "A folder of text files"):
-            notebook.import_folder.enqueue(folder=folder)
+        if folder := QtWidgets.QFileDialog.getExistingDirectory(self, "A folder of text files"):
+            backend.import_folder.enqueue(folder=folder)
 
     def search(self) -> None:
         if not self.query.text().strip():
-            self.show_titles(notebook.titles())
+            self.show_titles(backend.titles())
             return
-        job = notebook.app.get("search/find")
+        job = backend.app.get("search/find")
         self.searching = job.options(priority="interactive").enqueue(words=self.query.text())
 
     def on_change(self, change: bide.ExtensionChange) -> None:
         search = self.searching
         if search and (change.run, change.state) == (search.id, "succeeded"):
             # The answer is a stranger's, so only titles that exist are shown.
-            known = notebook.titles()
+            known = backend.titles()
             self.attempt(lambda: self.show_titles([title for title in search.result() if title in known]))
 
 
 class Plugins(Page):
     def __init__(self) -> None:
-        self.list = widgets.QListWidget()
+        self.list = QtWidgets.QListWidget()
         actions = {"Install or update": self.install, "Settings": self.configure, "Revoke": self.revoke}
         super().__init__([self.list], actions)
         self.refresh()
@@ -105,7 +105,7 @@ class Plugins(Page):
         return extensions.get(self.shown[self.list.currentRow()].id)
 
     def install(self) -> None:
-        file, _ = widgets.QFileDialog.getOpenFileName(self, "A plug-in", filter="Plug-ins (*.bidex)")
+        file, _ = QtWidgets.QFileDialog.getOpenFileName(self, "A plug-in", filter="Plug-ins (*.bidex)")
         if not file:
             return
         review = extensions.review(file)
@@ -123,21 +123,21 @@ class Plugins(Page):
             extensions.configure(info.id, values, consent=True)
         for folder in info.folders:
             purpose = "write in" if folder.writable else "read"
-            if path := widgets.QFileDialog.getExistingDirectory(self, f"A folder for {info.id} to {purpose}"):
+            if path := QtWidgets.QFileDialog.getExistingDirectory(self, f"A folder for {info.id} to {purpose}"):
                 extensions.grant_folder(info.id, folder.name, path)
 
     def ask_for(self, settings: list[bide.ExtensionSetting]) -> dict[str, str]:
         """Bide reads each type from text, so one kind of field will do. Only what was edited is returned."""
-        dialog = widgets.QDialog(self)
-        form, fields = widgets.QFormLayout(dialog), {}
+        dialog = QtWidgets.QDialog(self)
+        form, fields = QtWidgets.QFormLayout(dialog), {}
         for setting in settings:
-            field = fields[setting.name] = widgets.QLineEdit(objectName=setting.name)
+            field = fields[setting.name] = QtWidgets.QLineEdit(objectName=setting.name)
             if setting.type == "secret":
-                field.setEchoMode(widgets.QLineEdit.EchoMode.Password)
+                field.setEchoMode(QtWidgets.QLineEdit.EchoMode.Password)
             elif setting.value is not None:
                 field.setText(str(setting.value))
-            form.addRow(widgets.QLabel(setting.label, textFormat=Qt.TextFormat.PlainText), field)
-        form.addRow(widgets.QPushButton("OK", clicked=dialog.accept))
+            form.addRow(QtWidgets.QLabel(setting.label, textFormat=Qt.TextFormat.PlainText), field)
+        form.addRow(QtWidgets.QPushButton("OK", clicked=dialog.accept))
         return {name: field.text() for name, field in fields.items() if field.isModified()} if dialog.exec() else {}
 
     def revoke(self) -> None:
@@ -146,13 +146,13 @@ class Plugins(Page):
             extensions.revoke(info.id)
 
 
-class Window(widgets.QMainWindow):
+class Window(QtWidgets.QMainWindow):
     changed = Signal(object)
 
     def __init__(self) -> None:
         super().__init__(windowTitle="Notes")
         self.notes, self.plugins = Notes(), Plugins()
-        tabs = widgets.QTabWidget()
+        tabs = QtWidgets.QTabWidget()
         tabs.addTab(self.notes, "Notes")
         tabs.addTab(self.plugins, "Plug-ins")
         self.setCentralWidget(tabs)

@@ -7,7 +7,7 @@ import time
 import traceback
 from pathlib import Path
 
-import notebook
+import backend
 import notes
 import roles
 
@@ -70,15 +70,15 @@ class User:
         self.window.notes.title.setText("list")
         self.window.notes.text.setPlainText(text)
         yield from self.press("Save")
-        yield from until(lambda: "list" in notebook.titles() and notebook.read("list")["text"] == text)
+        yield from until(lambda: "list" in backend.titles() and backend.read("list")["text"] == text)
 
 
 def is_idle(*jobs):
-    return not any(job.counts for job in notebook.app.status(only=jobs).jobs)
+    return not any(job.counts for job in backend.app.status(only=jobs).jobs)
 
 
 def story(qt, server):
-    user, app = User(qt), notebook.app
+    user, app = User(qt), backend.app
     for id in ("search", "sync", "export"):
         yield from user.press("Install or update")
         yield from user.pick(f"{id}-1.0.0.bidex")
