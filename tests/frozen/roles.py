@@ -30,7 +30,7 @@ def mark(ctx, path: str):
 
 def each_runner(extension):
     app.extensions.install(app.extensions.review(extension))
-    command = app.add("command", bide.Command("sh", "-c", "echo hello $LD_LIBRARY_PATH")).now()
+    command = app.add("command", bide.Command(["sh", "-c", "echo hello $LD_LIBRARY_PATH"])).now()
     runs = [in_thread.enqueue(), in_worker.enqueue(), app.get("sample/main").enqueue(program=sys.executable)]
     app.drain()
     thread, worker, confined = (run.result(timeout="1s") for run in runs)
