@@ -37,6 +37,7 @@ from bide.store import jobs, meta, schema
 from bide.store.base import Connection, Store
 from bide.store.callers import Caller, caller_of
 from bide.store.meta import OwnerRecord
+from bide.system import frozen
 from bide.system.clock import SystemClock
 from bide.system.readings import Readings
 
@@ -93,7 +94,7 @@ class Runtime:
     @property
     def importing(self) -> bool:
         """True where Bide itself is importing the app's code, and not in the attempts that a worker runs meanwhile."""
-        return _importing.get()
+        return _importing.get() or frozen.is_before_its_role()
 
     def place(self, data_dir: str | os.PathLike[str] | None, store: str | None) -> None:
         if data_dir is not None and store is not None:
@@ -353,6 +354,8 @@ class Runtime:
             )
 
     def refuse_while_importing(self) -> None:
+        if frozen.is_before_its_role():
+            raise Conflict(frozen.MISSING_CALL)
         if self.importing:
             raise Conflict(
                 "the module starts the app, enqueues, or changes its jobs or service when it is imported, as each "

@@ -26,6 +26,11 @@ def role() -> str | None:
     return sys.argv[2] if is_frozen() and len(sys.argv) > 2 and sys.argv[1] == FLAG else None
 
 
+def is_before_its_role() -> bool:
+    """Whether this is a helper process that is still running the app's script, which must then start nothing."""
+    return _is_helper and not supported
+
+
 def bundle() -> str:
     """The folder that holds the frozen app's libraries and data."""
     return str(vars(sys)["_MEIPASS"])
@@ -50,3 +55,6 @@ def for_other_programs(variables: Mapping[str, str]) -> dict[str, str]:
         if original := restored.pop(f"{_LIBRARY_PATH}_ORIG", None):
             restored[_LIBRARY_PATH] = original
     return restored
+
+
+_is_helper = role() is not None
