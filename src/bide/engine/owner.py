@@ -74,7 +74,7 @@ class Owner:
             self._ownership = store.temporary_ownership() if temporary else store.ownership()
             self._notifier = _Notifier()
         self._thread = threading.Thread(target=self._run, name="bide-owner", daemon=True)
-        self._stopping = False
+        self._stopping = self._hurried = False
         self._grace: Millis | None = None
         self._stepped, self._pid = False, os.getpid()
         self._error: BaseException | None = None
@@ -96,6 +96,10 @@ class Owner:
         self._grace = earliest(self._grace, grace)
         self._stopping = True
         self._notifier.notify()
+
+    def hurry(self) -> None:
+        """Once it is stopping, it is not to wait for idempotent attempts."""
+        self._hurried = True
 
     def notify(self) -> None:
         self._notifier.notify()
@@ -215,6 +219,7 @@ class Owner:
         while True:
             if self._stopping:
                 engine.stop(self._grace)
+                engine.slots.hurried = self._hurried
             self._ownership.give_way()
             try:
                 step = engine.step()

@@ -12,6 +12,8 @@ from bide.model.states import Ending
 from bide.model.units import Millis
 from bide.model.work import RESERVATION, Attempt, Ended, Execution, Outcome
 
+_HURRIED_GRACE: Millis = 250
+
 
 class Finished(msgspec.Struct, gc=False):
     """Outcomes that wait to be completed, each with its attempt."""
@@ -57,6 +59,11 @@ class Slot:
             self.stopped_as, self.kill_at = (ending, why), awake + self.job.spec.stop_grace
             self.recall()
             self.execution.stop()
+
+    def hurry(self, awake: Millis) -> None:
+        """Stop it now, and leave it only a moment to do so."""
+        self.stop(Ending.STOPPED, "its owner shut down", awake)
+        self.kill_at = min(self.kill_at or awake, awake + _HURRIED_GRACE)
 
     def clean_up(self, outcome: Outcome, awake: Millis) -> None:
         self.cleaning, self.kill_at = outcome, awake + self.job.spec.budget.cleanup
@@ -104,6 +111,7 @@ class Slots:
         self.busy: Counter[str] = Counter()
         self.finished: list[Finished] = []
         self.ids = count(1)
+        self.hurried = False  # The owner is leaving, and will not wait for attempts that can be repeated.
 
     def __iter__(self) -> Iterator[Slot]:
         return iter(self.active.values())
@@ -153,6 +161,8 @@ class Slots:
         """Enforce the time limits, and return how soon to do so again."""
         next_at = None
         for slot in list(self.active.values()):
+            if self.hurried and slot.job.spec.idempotent:
+                slot.hurry(awake)
             in_time = slot.kill_at is None and awake < slot.in_time_until
             check_at = slot.in_time_until if in_time else slot.supervise(awake, now)
             if check_at is not None and check_at <= awake:

@@ -226,8 +226,14 @@ class Running:
         """Block until `stop` has been called and the owner has wound down."""
         self._session.wait()
 
-    def stop(self, *, now: bool = False) -> None:
-        """Begin to shut down, with the grace or without it. Safe to call from a signal handler."""
+    def stop(self, *, now: bool = False, quickly: bool = False) -> None:
+        """Begin to shut down, with the grace or without it. Safe to call from a signal handler.
+
+        `quickly` is for a window that has closed: idempotent attempts get a quarter of a second, whatever their
+        `stop_grace`, and run again at the next start. Others still have the grace.
+        """
+        if quickly:
+            self._session.hurry()
         self._session.stop(0 if now else self._grace)
 
     def _start(self, loop: "asyncio.AbstractEventLoop | None") -> Self:

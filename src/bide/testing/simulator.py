@@ -265,7 +265,11 @@ class Simulator:
             self.run()  # the goal may have made a request
             return goal(None)
 
-        return _Session(self.stop if is_owner else None, None if goal is None else partial(self._until, reached))
+        return _Session(self.stop if is_owner else None, None if goal is None else partial(self._until, reached), self._hurry)
+
+    def _hurry(self) -> None:
+        if self._engine:
+            self._engine.slots.hurried = True
 
 
 class _Driver:
@@ -298,14 +302,17 @@ class _Session:
     standing_by = False
 
     def __init__(
-        self, stop_owner: Callable[[Duration | None], None] | None, reach_goal: Callable[[Millis | None], bool] | None
+        self, stop_owner: Callable[[Duration | None], None] | None, reach_goal: Callable[[Millis | None], bool] | None, hurry: Callable[[], None],
     ) -> None:
-        self._stop_owner, self._reach_goal = stop_owner, reach_goal
+        self._stop_owner, self._reach_goal, self._hurry = stop_owner, reach_goal, hurry
 
     def stop(self, grace: Millis | None) -> None:
         if self._stop_owner:
             self._stop_owner(None if grace is None else Duration(grace))
         self._reach_goal = None
+
+    def hurry(self) -> None:
+        self._hurry()
 
     def notify(self) -> None:
         """The simulator steps whenever it is called."""
