@@ -29,6 +29,8 @@ nav:
       - guides/android.md
       - guides/usage.md
       - guides/coming-from-ccusage.md
+      - guides/desktop-app.md
+      - guides/first-extension.md
       - guides/extension-hosts.md
       - guides/extension-authors.md
       - guides/policy.md

@@ -265,7 +265,9 @@ class Simulator:
             self.run()  # the goal may have made a request
             return goal(None)
 
-        return _Session(self.stop if is_owner else None, None if goal is None else partial(self._until, reached), self._hurry)
+        return _Session(
+            self.stop if is_owner else None, None if goal is None else partial(self._until, reached), self._hurry
+        )
 
     def _hurry(self) -> None:
         if self._engine:
@@ -302,7 +304,10 @@ class _Session:
     standing_by = False
 
     def __init__(
-        self, stop_owner: Callable[[Duration | None], None] | None, reach_goal: Callable[[Millis | None], bool] | None, hurry: Callable[[], None],
+        self,
+        stop_owner: Callable[[Duration | None], None] | None,
+        reach_goal: Callable[[Millis | None], bool] | None,
+        hurry: Callable[[], None],
     ) -> None:
         self._stop_owner, self._reach_goal, self._hurry = stop_owner, reach_goal, hurry
 
