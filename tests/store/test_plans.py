@@ -12,6 +12,7 @@ from bide.store.sqlite.dialect import SqliteConnection
 
 # Each has one row, or a row for each thing that is in hand.
 SMALL = {"bide_store", "bide_extensions", "bide_requests", "bide_owners", "json_each", "CONSTANT"}
+SMALL |= {"bide_totals", "bide_spans"}  # These are bounded, and read at most once a second.
 SMALL |= {"last", "heads", "first"}  # subqueries
 
 
@@ -44,7 +45,10 @@ def test_every_statement_of_a_busy_owner_uses_an_index(app, simulate, monkeypatc
             for *_, step in connection.execute(f"EXPLAIN QUERY PLAN {sql}"):
                 scanned = re.match(r"SCAN (\w+)", step)
                 assert not scanned or scanned[1] in SMALL or "bide_jobs" in sql, (sql, step)
-                assert "TEMP B-TREE" not in step or "bide_jobs" in sql or "DISTINCT" in step, (sql, step)
+                assert "TEMP B-TREE" not in step or re.search("bide_jobs|bide_spans", sql) or "DISTINCT" in step, (
+                    sql,
+                    step,
+                )
 
 
 def test_a_step_does_the_same_work_however_many_runs_are_held(app, simulate, instructions):

@@ -41,6 +41,8 @@ def complete_all(work: Work, batches: list[Finished]) -> None:
                 complete(work, job, finished.lane, attempt, outcome)
         if work.db.shared and work.catalog.is_limited(job.spec):
             work.db.notify_others()
+        if successes:
+            _tell_of_successes(work, job, finished, successes)
         if successes and log.isEnabledFor(logging.INFO):
             _log_successes(work, job, successes)
     if plain:
@@ -54,6 +56,16 @@ def _log_successes(work: Work, job: JobRecord, runs: list[int]) -> None:
     else:
         for run in runs:
             work.log(logging.INFO, "%s: run %d succeeded", job.spec.name, run)
+
+
+def _tell_of_successes(work: Work, job: JobRecord, finished: Finished, successes: list[int]) -> None:
+    attempts, endings = finished.attempts, finished.outcomes
+    if len(successes) < len(attempts):
+        plain = set(successes)
+        attempts = [attempt for attempt in attempts if attempt.run in plain]
+        endings = [outcome for outcome in endings if outcome.run in plain]
+    for policy in work.policies:
+        policy.on_completed(work, job, finished.lane, attempts, endings)
 
 
 def _is_watched(work: Work, job: JobRecord, attempts: list[Attempt]) -> bool:
@@ -89,6 +101,8 @@ def complete(work: Work, job: JobRecord, lane: Lane, attempt: Attempt, outcome: 
         policy.on_transition(work, job, outcome, to)
     attention = outcomes.needs_attention(to.state, lane.origin, attempt.step)
     claims.complete(db, attempt, outcome, to, work.now, attention)
+    for policy in work.policies:
+        policy.on_completed(work, job, lane, (attempt,), (_in_the_stores_time(outcome, -work.skew),))
     _count(work, job, outcome, to)
     _tell(work, job, attempt, outcome, to)
     _follow_up(work, job, lane, attempt, outcome, to)
@@ -246,10 +260,12 @@ def resolve(work: Work, run: RunRef, verdict: str) -> None:
             pending.hasten(work.db, run.id, work.now)
     elif run.state is State(verdict):
         pending.set_attention(work.db, run.id, False)
+        pending.mark_resolved(work.db, run.id)
         for policy in work.policies:
             policy.on_dismissed(work, run)
     elif run.state in (State.UNKNOWN, State.FAILED):
         pending.close(work.db, run, State(verdict), work.now, None)
+        pending.mark_resolved(work.db, run.id)
         _ended(work, run, State(verdict), None, "it was resolved as failed")
 
 

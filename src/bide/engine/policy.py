@@ -81,6 +81,11 @@ class Policy:
     def on_transition(self, work: "Work", job: JobRecord, outcome: Outcome, to: Transition) -> None:
         """Note or amend what is to become of the run, before it is stored."""
 
+    def on_completed(
+        self, work: "Work", job: JobRecord, lane: Lane, attempts: Sequence[Attempt], outcomes: Sequence[Outcome]
+    ) -> None:
+        """These attempts have ended in the same way, at times by this device's clock. Plain successes come here too."""
+
     def on_wait(self, work: "Work", job: JobRecord, attempt: Attempt) -> None:
         """The run is pending again, after an attempt or a claim that went back."""
 
@@ -127,3 +132,6 @@ class Policy:
 
     def on_step(self, work: "Work", slots: "Slots", awake: Millis) -> None:
         """The first thing in each step, for stopping attempts that may not go on."""
+
+    def on_step_end(self, work: "Work", busy: bool) -> None:
+        """The last thing in each step. Unless the owner is `busy`, there may be no other step for a long time."""

@@ -36,7 +36,7 @@ def apply(work: Work, slots: Slots, awake: Millis) -> list[int]:
         if run is None and history.job_of(work.db, request.run):
             work.look_again_soon()
             continue
-        if run and not carry_out(work, run, request.kind, slots, awake):
+        if run and request.attempts in (None, run.attempts) and not carry_out(work, run, request.kind, slots, awake):
             continue  # The request stands until the attempt has ended, also across a crash.
         meta.remove_request(work.db, request.id)
         work.db.notify_others()

@@ -131,6 +131,8 @@ class Engine:
         elif self._purpose.draining and outlook.lease_until is not None and not self.slots.active:
             work.look_again_soon()  # The others say that they have finished only after a while.
         self._claimer.note_changes(work)
+        for policy in self._policies:
+            policy.on_step_end(work, busy=bool(claimed or self.slots.active))
         work.counted[counters.WAKEUPS] += bool(work.woken_for)
         counters.add(work.db, work.owner, work.counted)  # It comes last, so that its rows are locked only briefly.
         return claimed, idle

@@ -62,6 +62,7 @@ def of_error(
         outcome.delay = None if error.after is None else int(error.after)
     else:
         outcome.error = _summary(error)
+        outcome.error_type = _one_line(type(error).__name__[:200])
         outcome.error_class = _class_of(error, permanent)
         outcome.output = _traceback(error)
     return outcome

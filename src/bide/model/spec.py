@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, TypedDict
 
+from bide.model import tags
 from bide.model.command import Command
 from bide.model.conditions import Condition
 from bide.model.errors import InvalidInput
@@ -49,6 +50,8 @@ class JobOptions(TypedDict, total=False):
     expires: DurationLike | None
     on_expiry: Literal["drop", "fail", "notify"]
     overdue: DurationLike
+    tag_by: Sequence[str]
+    redact: bool | Sequence[str]
     slow: DurationLike | None
     stale: DurationLike | None
 
@@ -100,6 +103,9 @@ class JobSpec(Value):
         expires: DurationLike | None = None,
         on_expiry: str = "notify",
         overdue: DurationLike = "1d",
+        tag_by: Sequence[str] | None = None,
+        tag_defaults: str | None = None,  # the JSON of those arguments' defaults, by name
+        redact: bool | Sequence[str] | None = None,
         slow: DurationLike | None = None,
         stale: DurationLike | None = None,
         jobs_file: str | None = None,  # The file that `bide apply` made it from.
@@ -145,6 +151,10 @@ class JobSpec(Value):
         self.slow = Duration.optional(slow, "slow", least=1)
         self.stale = Duration.optional(stale, "stale", least=1000)
         self.jobs_file = jobs_file
+        # These are None unless they are given, so that the definitions of other jobs are stored as they always were.
+        self.redact = True if redact is True else tags.names(redact, "redact") if redact else None
+        self.tag_by = tags.tag_names(tag_by, self.redact) if tag_by else None
+        self.tag_defaults = tag_defaults
         if len(self.on) > MAX_TRIGGERS:
             raise InvalidInput(f"job {name!r} has {len(self.on)} triggers; the most is {MAX_TRIGGERS}")
 

@@ -38,11 +38,18 @@ class RunInfo(msgspec.Struct, frozen=True):
     extension: str | None
     queue: str = DEFAULT_QUEUE
     partition: str | None = None  # The value of the argument that its job is partitioned by.
+    error_kind: str | None = None  # The exception's type, or else how it failed in a few words.
+    resolved: bool = False  # A person has given a verdict on it.
+    owner: int | None = None  # The id of the owner that made its latest attempt.
+    tags: dict[str, str] = {}
+    requested: str | None = None  # "cancel", "retry" or a verdict that is stored and has not been carried out.
+    interrupted: bool = False  # It is stored as running, but its owner is gone.
+    summary: str | None = None  # Its error as a list may show it, which is only the gist if its job redacts anything.
 
     @property
     def gist(self) -> str | None:
         """The kind of its error, without the handler's own words."""
-        return self.error and gist(self.error, self.error_class)
+        return self.error and (self.error_kind or gist(self.error, self.error_class))
 
 
 class Receipt(msgspec.Struct, frozen=True):
@@ -75,6 +82,7 @@ class StepInfo(msgspec.Struct, frozen=True):
     run: RunInfo | None
     awaits: str | None  # an event that has not come
     compensation: str | None
+    failed: int = 0  # How many of its runs have failed.
 
 
 class JobInfo(msgspec.Struct, frozen=True):
@@ -90,6 +98,7 @@ class JobInfo(msgspec.Struct, frozen=True):
     stage: str | None  # where its latest running workflow stands
     interrupted: int  # of those counted as running, how many have lost their owner
     overdue: bool
+    stopped_by: list[str] = []  # What would keep its next scheduled or delayed run from starting, conditions aside.
 
 
 class Owner(msgspec.Struct, frozen=True):
@@ -99,6 +108,9 @@ class Owner(msgspec.Struct, frozen=True):
     concurrency: int
     temporary: bool
     queues: dict[str, int | None] = {}  # Those that it serves, with their limits. With none, it serves all.
+    id: int = 0
+    running: int = 0  # The runs that it has claimed.
+    stopping: bool = False
 
 
 class QueueInfo(msgspec.Struct, frozen=True):
@@ -136,6 +148,7 @@ class Why(msgspec.Struct, frozen=True):
     until: datetime | None
     override: str | None
     passing: bool
+    forcible: bool = False  # `Job.force` overrides it.
 
 
 class Explanation(msgspec.Struct, frozen=True):

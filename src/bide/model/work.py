@@ -52,6 +52,7 @@ class NewRun(msgspec.Struct, gc=False):
     queue: str = ""  # Empty for the queue that its job names.
     part: str | None = None  # Its partition, which is worked out when it is admitted.
     metadata: str | None = None  # The JSON of what middleware sends along with it.
+    tags: tuple[str, ...] = ()  # Those that its enqueue gave.
 
 
 class Attempt(msgspec.Struct, array_like=True, gc=False):
@@ -73,6 +74,7 @@ class Attempt(msgspec.Struct, array_like=True, gc=False):
     step: str | None
     item: int | None
     unique: str | None
+    ready_at: Millis = 0  # When it fell due.
     part: str | None = None
     metadata: str | None = None
     job_state: str | None = None
@@ -108,6 +110,7 @@ class Outcome(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     refused_by: str | None = None  # The check that said no, so that the claim goes back.
     retry_delay: Millis | None = None  # The job chose it for this failure, in place of its retry policy's.
     logged: bool = False  # The host's log has been told of this failure, where it happened.
+    error_type: str | None = None  # The name of the exception's class, if the handler raised one of its own.
 
 
 class Progress(msgspec.Struct, frozen=True, omit_defaults=True):

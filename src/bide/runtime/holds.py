@@ -100,14 +100,25 @@ class HoldFinder:
                     return replace(reason, message=message, release=hold.release, override=hold.override, passing=False)
         return reason
 
-    def _verdict(self, db: Connection, job: JobRecord, lane: Lane, owner: OwnerRecord | None) -> list[Reason]:
+    def _stops(self, db: Connection, job: JobRecord, lane: Lane, owners: list[OwnerRecord]) -> list[Reason]:
+        """What would hold a run that is not yet due, and lasts until somebody acts. No sensor is read for it."""
+
+        def lasting(owner: OwnerRecord | None) -> list[Reason]:
+            reasons = self._verdict(db, job, lane, owner, sense=False)
+            return [each for each in reasons if not (each.passing or each.signals or each.forcible or each.until)]
+
+        return min(map(lasting, owners or (None,)), key=_distance)
+
+    def _verdict(
+        self, db: Connection, job: JobRecord, lane: Lane, owner: OwnerRecord | None, sense: bool = True
+    ) -> list[Reason]:
         info = owner.info if owner else None
         settings = meta.settings(db, info.device) if info and db.shared else self._catalog.settings
         signals = self._catalog.signals_needed(job.spec, lane.origin)
         if settings.overrides:
             signals |= {Signal.NETWORK_ID}
         busy = self._busy_slots(db)[owner.id] if owner else Counter[str]()
-        facts = facts_at(db.now(), settings, self.sensed(signals, info), info, busy)
+        facts = facts_at(db.now(), settings, self.sensed(signals, info) if sense else {}, info, busy)
         facts.headless_lifespan = None if owner else self._headless_lifespan
         return decision.reasons(db, self._catalog, job, lane, facts)
 

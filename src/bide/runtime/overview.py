@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from itertools import islice
 
 from bide.model.records import Timer
 from bide.model.triggers import Every, Timed
@@ -11,7 +12,7 @@ from bide.model.views import Counters, Upcoming
 from bide.rules import schedule
 from bide.runtime.client import Runtime
 from bide.store import counters as counted
-from bide.store import history, jobs, lanes, timers
+from bide.store import history, job_search, lanes, timers
 from bide.store.base import Connection
 
 _PARTS = 96
@@ -32,21 +33,25 @@ class _Span:
         return [to_datetime(time) for time in reversed(firsts.values())]
 
 
-def upcoming(runtime: Runtime, within: Millis) -> list[Upcoming]:
+def upcoming(runtime: Runtime, within: Millis, limit: int | None = None) -> list[Upcoming]:
     fired, due = defaultdict[int, list[Millis]](list), defaultdict[int, list[Millis]](list)
     with runtime.read() as db:
         span = _Span(db.now(), within)
-        names = {job.id: job.spec.name for job in jobs.current(db)}
-        for timer in timers.every(db):
-            fired[timer.job_id] += _times(timer, span)
         for job, time in _due_runs(db, span):
             due[job].append(time)
+        chosen = None
+        if limit is not None:
+            chosen = {*timers.soonest_jobs(db, limit), *islice(due, limit)}
+            due = defaultdict(list, {job: times for job, times in due.items() if job in chosen})
+        for timer in timers.every(db) if chosen is None else timers.of_jobs(db, chosen):
+            fired[timer.job_id] += _times(timer, span)
+        names = job_search.names_of(db, {*fired, *due})
     found = (
         Upcoming(name, span.thinned(fired[id]), span.thinned(due[id]))
         for id, name in names.items()
         if fired[id] or due[id]
     )
-    return sorted(found, key=lambda each: (min(each.triggers[:1] + each.runs[:1]), each.job))
+    return sorted(found, key=lambda each: (min(each.triggers[:1] + each.runs[:1]), each.job))[:limit]
 
 
 def _times(timer: Timer, span: _Span) -> Iterator[Millis]:

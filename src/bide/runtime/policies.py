@@ -9,6 +9,8 @@ from bide.engine.policies.health import HealthPolicy
 from bide.engine.policies.limits import LimitPolicy
 from bide.engine.policies.misfits import MisfitPolicy
 from bide.engine.policies.partitions import PartitionPolicy
+from bide.engine.policies.sums import SumPolicy
+from bide.engine.policies.tags import TagPolicy
 from bide.engine.policies.time_limit import TimeLimitPolicy
 from bide.engine.policy import Policy
 from bide.extensions.policy import ExtensionPolicy
@@ -33,4 +35,6 @@ def new_policies(witness: Witness) -> list[Policy]:
         CatchUpPolicy(),
         CheckPolicy(),
         HealthPolicy(),
+        TagPolicy(),
+        SumPolicy(),
     ]

@@ -1,6 +1,7 @@
 """Saying where jobs stand and why they have not run, by the same rule that the engine obeys."""
 
 import shlex
+from collections import Counter
 from collections.abc import Collection, Iterator
 from heapq import merge
 from itertools import islice
@@ -16,7 +17,7 @@ from bide.rules import schedule
 from bide.runtime import diagnosis, queues
 from bide.runtime.client import Runtime
 from bide.runtime.holds import HoldFinder, residents
-from bide.store import history, jobs, lanes, meta, timers
+from bide.store import claims, history, jobs, lanes, meta, timers
 from bide.store.base import Connection
 from bide.store.meta import OwnerRecord
 from bide.workflows import views
@@ -37,10 +38,7 @@ class Explainer(HoldFinder):
                 app=meta.identity(db)[0],
                 store=self._runtime.store.location,
                 paused=self._catalog.settings.paused_at is not None,
-                owners=[
-                    Owner(info.pid, info.device, to_datetime(since), info.concurrency, info.temporary, info.queues)
-                    for _, since, _, info in owners
-                ],
+                owners=_owners(db, owners),
                 jobs=[self._info(db, job, owners) for job in sorted(chosen, key=lambda job: job.spec.name)],
                 queues=queues.describe(db, residents(owners), self._count_to) if only is None else [],
             )
@@ -59,14 +57,18 @@ class Explainer(HoldFinder):
         holds = [hold for hold in self._holds(db, job, its_lanes, residents(owners)) if not hold.passing]
         due = [lane.since for lane in its_lanes if holds] + [t.wake_at for t in its_timers if t.wake_at is not None]
         paused = job.paused_at is not None or self._catalog.settings.paused_at is not None
+        counts, next_times = history.open_counts(db, job.id, self._count_to), _next_times(its_timers, now, 3)
+        ahead = bool(next_times) or State.WAITING in counts or State.RETRY_SCHEDULED in counts
+        stops = self._stops(db, job, _next_lane(job, now), residents(owners)) if ahead else []
         return JobInfo(
             name=job.spec.name,
             spec=job.spec.replace(on=[timer.trigger for timer in its_timers]),
             paused=job.paused_at is not None,
             quarantined=job.quarantined_at is not None,
             needs_review=job.review_at is not None,
-            next_times=[to_datetime(time) for time in _next_times(its_timers, now, 3)],
-            counts=history.open_counts(db, job.id, self._count_to),
+            next_times=[to_datetime(time) for time in next_times],
+            counts=counts,
+            stopped_by=[reason.message for reason in stops],
             last=next(iter(history.newest(db, [job.id], INACTIVE, 1)), None),
             held=[hold.message for hold in holds],
             stage=next((views.stage(views.steps_of(db, run.id)) for run in _running_workflows(db, job, 1)), None),
@@ -107,6 +109,7 @@ class Explainer(HoldFinder):
                 optional_datetime(r.until),
                 r.override,
                 r.passing,
+                r.forcible,
             )
             for r in found
         ]
@@ -133,6 +136,24 @@ class Explainer(HoldFinder):
 
 def _without_forcing(reason: Reason) -> Reason:
     return replace(reason, override=None) if (reason.override or "").endswith(" --force") else reason
+
+
+def _owners(db: Connection, owners: list[OwnerRecord]) -> list[Owner]:
+    running = Counter(owner for owner, _, _ in claims.in_hand(db)) if owners else Counter()
+    return [
+        Owner(
+            pid=info.pid,
+            device=info.device,
+            since=to_datetime(since),
+            concurrency=info.concurrency,
+            temporary=info.temporary,
+            queues=info.queues,
+            id=id,
+            running=running[id],
+            stopping=info.stopping,
+        )
+        for id, since, _, info in owners
+    ]
 
 
 def _running_workflows(db: Connection, job: JobRecord, limit: int) -> list[RunInfo]:

@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from bide.model.records import Lane
+from bide.model.search import error_kind
 from bide.model.states import ACTIVE, TRANSITIONS, State
 from bide.model.units import Millis
 from bide.model.work import MAX_EFFECTS, Attempt, Outcome
@@ -21,7 +22,7 @@ _RUNNING = in_states(State.RUNNING)
 _IS_RUNNING = "state || '' = 'running'"
 _HELD = f"id = ? AND attempts = ? AND {_IS_RUNNING}"
 _ATTEMPT = """id, attempts, spent, key, payload, checkpoint, cause, parent, depth, commits, interruptions,
-    expires_at, finish_by, step, item, unique_name, part, metadata"""
+    expires_at, finish_by, step, item, unique_name, coalesce(ready_at, created_at), part, metadata"""
 
 
 def _chosen(lane: Lane, count: int, passing_over: Collection[int] = ()) -> tuple[str, Row]:
@@ -140,7 +141,7 @@ def complete(db: Connection, attempt: Attempt, outcome: Outcome, to: Transition,
     db.run(
         f"""UPDATE bide_runs SET state = ?, spent = ?, interruptions = ?, attention = ?, ready_at = ?, due_at = ?,
             delay = ?, deadline = ?, started_at = coalesce(?, started_at), finished_at = ?, error = ?, result = ?,
-            commits = 0, effects = NULL, output = NULL
+            error_kind = ?, commits = 0, effects = NULL, output = NULL
             {", checkpoint = NULL, payload = NULL, metadata = NULL" if succeeded else ""}
             {f", {lanes.readied(db)}" if to.state is State.READY else ""}
         WHERE {_HELD}""",
@@ -156,6 +157,7 @@ def complete(db: Connection, attempt: Attempt, outcome: Outcome, to: Transition,
         None if active else outcome.finished_at or now,
         outcome.error,
         outcome.result,
+        outcome.error and (outcome.error_type or error_kind(outcome.error, outcome.error_class)),
         *held,
     )
     if attempt.number > RECEIPTS_KEPT:

@@ -142,7 +142,7 @@ def cancel_waiting(db: Connection, id: int, now: int, why: str) -> list[tuple[in
         runs = db.ids(row[0] for row in cancelled)
         db.run(
             """UPDATE bide_runs SET state = 'cancelled', finished_at = ?, error = ?, due_at = NULL, delay = NULL,
-                deadline = NULL WHERE id IN {ids}""",
+                error_kind = NULL, deadline = NULL WHERE id IN {ids}""",
             now,
             why,
             runs,
@@ -176,6 +176,17 @@ def items(db: Connection, id: int, step: str) -> list[Item]:
 
 def items_in(db: Connection, id: int, step: str, state: str, limit: int) -> list[Item]:
     return [Item._make(row) for row in db.rows(f"{_ITEMS} AND step = ? AND state = ? LIMIT ?", id, step, state, limit)]
+
+
+def count_failed(db: Connection, id: int, step: str) -> int:
+    """An item whose run was cancelled is stored as failed too, and is not counted here."""
+    count: int = db.value(
+        """SELECT count(*) FROM bide_items AS item WHERE flow = ? AND step = ?
+        AND state IN ('failed', 'compensation_failed')
+        AND (SELECT run.state FROM bide_runs AS run WHERE run.id = item.run_id) = 'failed'""",
+        *(id, step),
+    )
+    return count
 
 
 def open_runs(db: Connection, flows: Collection[int], limit: int) -> list[int]:

@@ -23,7 +23,7 @@ USER_UNIQUE = "="
 
 _SELECT = """SELECT run.id, job.name, run.state, attempts, spent, origin, priority, key, unique_name, parent, cause,
     attention, error, progress, created_at, due_at, started_at, finished_at, step, job.extension,
-    coalesce(nullif(run.queue, ''), job.queue), part,
+    coalesce(nullif(run.queue, ''), job.queue), part, error_kind, resolved, owner,
     (SELECT max(error_class) FROM bide_attempts AS attempt
         WHERE run.error IS NOT NULL AND run_id = run.id AND attempt.error = run.error)
     FROM bide_runs AS run JOIN bide_jobs AS job ON job.id = run.job_id"""
@@ -38,7 +38,8 @@ _OPEN = {
 
 def _info(row: Row) -> RunInfo:
     id, job, state, attempts, spent, origin, priority, key, unique, parent, cause, attention, error = row[:13]
-    progress, created_at, due_at, started_at, finished_at, step, extension, queue, part, error_class = row[13:]
+    progress, created_at, due_at, started_at, finished_at, step, extension, queue, part = row[13:22]
+    error_kind, resolved, owner, error_class = row[22:]
     return RunInfo(
         id,
         job,
@@ -63,6 +64,9 @@ def _info(row: Row) -> RunInfo:
         extension=extension,
         queue=queue or DEFAULT_QUEUE,
         partition=part and value_of(part),
+        error_kind=error and error_kind,
+        resolved=bool(resolved),
+        owner=owner,
     )
 
 
@@ -71,6 +75,16 @@ def run(db: Connection, id: int) -> RunInfo:
     if row is None:
         raise NotFound(f"there is no run {id}, or it has left the history: `bide runs` lists the runs")
     return _info(row)
+
+
+def runs(db: Connection, ids: Collection[int]) -> list[RunInfo]:
+    """The newest first."""
+    return [_info(row) for row in db.rows(f"{_SELECT} WHERE run.id IN {{ids}} ORDER BY run.id DESC", db.ids(ids))]
+
+
+def data(db: Connection, id: int) -> Row:
+    """The run's arguments, checkpoint and result."""
+    return db.rows("SELECT payload, checkpoint, result FROM bide_runs WHERE id = ?", id)[0]
 
 
 def result(db: Connection, id: int) -> str | None:
@@ -95,8 +109,7 @@ def newest(
         ids += _last_ids(db, ranges, before, limit)
     if not ids:
         return []
-    rows = db.rows(f"{_SELECT} WHERE run.id IN {{ids}} ORDER BY run.id DESC", db.ids(nlargest(limit, ids)))
-    return [_info(row) for row in rows]
+    return runs(db, nlargest(limit, ids))
 
 
 def _last_ready(db: Connection, lane: Lane, before: int, limit: int) -> list[int]:

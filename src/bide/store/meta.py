@@ -52,6 +52,7 @@ class Request(NamedTuple):
     id: int
     kind: str
     run: int | None
+    attempts: int | None  # If it is given, the request lapses once the run has had another attempt.
     data: str
 
 
@@ -187,9 +188,10 @@ def add_request(db: Connection, kind: str, run: int | None = None, data: str = "
 
 def requests(db: Connection, limit: int) -> list[Request]:
     found = []
-    for id, words, run in db.rows("SELECT id, kind, run_id FROM bide_requests ORDER BY id LIMIT ?", limit):
+    query = "SELECT id, kind, run_id, attempts FROM bide_requests ORDER BY id LIMIT ?"
+    for id, words, run, attempts in db.rows(query, limit):
         kind, _, data = words.partition(" ")
-        found.append(Request(id, kind, run, data))
+        found.append(Request(id, kind, run, attempts, data))
     return found
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from bide.model.records import Lane
+from bide.model.search import error_kind
 from bide.model.states import PENDING, TRANSITIONS, Origin, Priority, State, sources_of
 from bide.model.units import Millis
 from bide.model.work import NewRun
@@ -214,15 +215,21 @@ def close(db: Connection, run: RunRef, state: State, now: Millis, error: str | N
     assert state in TRANSITIONS[run.state]
     db.run(
         """UPDATE bide_runs SET state = ?, finished_at = ?, error = coalesce(?, error), attention = ?,
-            due_at = NULL, delay = NULL, deadline = NULL, open_name = NULL WHERE id = ?""",
+            error_kind = coalesce(?, error_kind), due_at = NULL, delay = NULL, deadline = NULL, open_name = NULL
+        WHERE id = ?""",
         state.value,
         now,
         error,
         int(attention),
+        error and error_kind(error, None),
         run.id,
     )
     if state is State.SUCCEEDED:
         db.run("UPDATE bide_runs SET payload = NULL, checkpoint = NULL, error = NULL WHERE id = ?", run.id)
+
+
+def mark_resolved(db: Connection, id: int) -> None:
+    db.run("UPDATE bide_runs SET resolved = 1 WHERE id = ?", id)
 
 
 def set_attention(db: Connection, id: int, needed: bool) -> None:
@@ -243,7 +250,7 @@ def reopen(db: Connection, id: int, now: Millis) -> None:
     """Give a run that has ended a fresh set of attempts, with its key and checkpoint and without its deadlines."""
     db.run(
         f"""UPDATE bide_runs SET state = 'ready', ready_at = ?, spent = 0, attention = 0, finished_at = NULL,
-            expires_at = NULL, finish_by = NULL, {lanes.readied(db)}
+            expires_at = NULL, finish_by = NULL, resolved = NULL, {lanes.readied(db)}
         WHERE id = ? AND state || '' IN ({_quoted(REOPENABLE)}) AND payload IS NOT NULL""",
         now,
         id,

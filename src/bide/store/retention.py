@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from bide.model.states import INACTIVE, State
 from bide.model.units import Millis
-from bide.store import flows, history
+from bide.store import flows, history, tags
 from bide.store.base import Connection
 from bide.store.pending import in_states, jobs_in_state
 
@@ -51,6 +51,7 @@ def coarsen(db: Connection, id: int, step: Millis) -> None:
 
 def delete(db: Connection, runs: Sequence[int]) -> None:
     flows.delete(db, runs)
+    tags.delete(db, runs)
     db.run("DELETE FROM bide_attempts WHERE run_id IN {ids}", db.ids(runs))
     db.run("DELETE FROM bide_runs WHERE id IN {ids}", db.ids(runs))
 

@@ -51,6 +51,17 @@ def every(db: Connection) -> list[Timer]:
     return _select(db, "WHERE due_at IS NOT NULL")
 
 
+def of_jobs(db: Connection, jobs: Collection[int]) -> list[Timer]:
+    return _select(db, "WHERE job_id IN {ids} AND due_at + 0 > 0", db.ids(jobs))
+
+
+def soonest_jobs(db: Connection, limit: int) -> list[int]:
+    """The jobs whose schedules fall due first."""
+    query = """SELECT job_id FROM bide_triggers WHERE due_at IS NOT NULL AND event IS NULL
+        GROUP BY job_id ORDER BY min(due_at) LIMIT ?"""
+    return db.column(query, limit)
+
+
 def open_at(db: Connection, now: Millis, limit: int) -> list[Timer]:
     return _select(db, "WHERE opens_at <= ? ORDER BY opens_at LIMIT ? {for_update}", now, limit)
 

@@ -23,6 +23,7 @@ def steps_of(db: Connection, id: int) -> list[StepInfo]:
             run=_telling_run(db, id, step.name) if row.state in _TROUBLED else None,
             awaits=None if row.heard or row.state not in ("ahead", "running") else step.event,
             compensation=step.compensate.job if step.compensate else None,
+            failed=flows.count_failed(db, id, step.name) if row.state not in ("ahead", "done") else 0,
         )
         for step in (flow.graph.steps if flow else ())
         for row in [rows[step.name]]
@@ -48,7 +49,8 @@ def describe(step: StepInfo) -> str:
     elif run and run.state is not State.RUNNING:
         doing = f"{'has a compensation that ' * (step.state == 'compensating')}is {run.state.replace('_', ' ')}"
     left = f", with {step.open:,} of {step.total:,} items left" if step.total > 1 else ""
-    return f"step {step.name} {doing}{left}"
+    failed = f", and {step.failed:,} failed" if step.total > 1 and step.failed else ""
+    return f"step {step.name} {doing}{left}{failed}"
 
 
 def stage(steps: list[StepInfo]) -> str:

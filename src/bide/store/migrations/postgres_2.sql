@@ -77,3 +77,61 @@ CREATE TABLE bide_extension_results (
     result    text NOT NULL,
     until     bigint NOT NULL
 );
+
+
+ALTER TABLE bide_runs ADD COLUMN error_kind text COLLATE "C";
+ALTER TABLE bide_runs ADD COLUMN resolved bigint;
+UPDATE bide_runs SET error_kind = (
+    SELECT CASE
+        WHEN class IS NULL OR head LIKE 'exited with code %' THEN head
+        WHEN head ~ '^[A-Za-z0-9_.]+$' AND (class = 'internal' OR head LIKE '%Error' OR head LIKE '%Exception')
+            THEN regexp_replace(head, '^.*[.]', '')
+        ELSE replace(class, '_', ' ') || ' error'
+    END FROM (
+        SELECT split_part(error, ': ', 1) AS head,
+            (SELECT max(error_class) FROM bide_attempts WHERE run_id = bide_runs.id AND error = bide_runs.error) AS class
+    ) AS parts
+) WHERE error IS NOT NULL;
+CREATE INDEX bide_runs_error ON bide_runs (error_kind, id) WHERE error_kind IS NOT NULL AND error IS NOT NULL;
+CREATE INDEX bide_runs_failures ON bide_runs (job_id, error_kind, state, finished_at, attention, origin, resolved, id)
+    WHERE state IN ('failed', 'unknown');
+CREATE INDEX bide_runs_part ON bide_runs (part, id) WHERE part IS NOT NULL;
+CREATE INDEX bide_runs_queue ON bide_runs (queue, id) WHERE queue <> '';
+
+ALTER TABLE bide_requests ADD COLUMN attempts bigint;
+
+CREATE TABLE bide_tags (
+    tag    text COLLATE "C" NOT NULL,
+    run_id bigint NOT NULL,
+    PRIMARY KEY (tag, run_id)
+);
+CREATE INDEX bide_tags_run ON bide_tags (run_id, tag);
+
+CREATE TABLE bide_spans (
+    block    bigint PRIMARY KEY,
+    earliest bigint NOT NULL,
+    latest   bigint NOT NULL
+);
+
+CREATE TABLE bide_sums (
+    length       bigint NOT NULL,
+    start        bigint NOT NULL,
+    subject      text COLLATE "C" NOT NULL,
+    attempts     bigint NOT NULL,
+    succeeded    bigint NOT NULL,
+    failed       bigint NOT NULL,
+    timed        bigint NOT NULL,
+    waited       bigint NOT NULL,
+    ran          bigint NOT NULL,
+    longest_wait bigint NOT NULL,
+    longest_run  bigint NOT NULL,
+    PRIMARY KEY (length, start, subject)
+);
+
+CREATE TABLE bide_totals (
+    job    text COLLATE "C" NOT NULL,
+    queue  text COLLATE "C" NOT NULL,
+    name   text COLLATE "C" NOT NULL,
+    amount bigint NOT NULL,
+    PRIMARY KEY (job, queue, name)
+);

@@ -131,3 +131,66 @@ CREATE TABLE bide_extension_results (
     result    TEXT NOT NULL,
     until     INTEGER NOT NULL
 );
+
+-- A run's latest error is grouped and found by its kind. `resolved` is set once a person has given a verdict.
+ALTER TABLE bide_runs ADD COLUMN error_kind TEXT;
+ALTER TABLE bide_runs ADD COLUMN resolved INTEGER;
+UPDATE bide_runs SET error_kind = (
+    SELECT CASE
+        WHEN class IS NULL OR head LIKE 'exited with code %' THEN head
+        WHEN head NOT GLOB '*[^A-Za-z0-9_.]*' AND (class = 'internal' OR head LIKE '%Error' OR head LIKE '%Exception')
+            THEN substr(head, length(rtrim(head, replace(head, '.', ''))) + 1)
+        ELSE replace(class, '_', ' ') || ' error'
+    END FROM (
+        SELECT substr(error, 1, instr(error || ': ', ': ') - 1) AS head,
+            (SELECT max(error_class) FROM bide_attempts WHERE run_id = bide_runs.id AND error = bide_runs.error) AS class
+    ) AS parts
+) WHERE error IS NOT NULL;
+CREATE INDEX bide_runs_error ON bide_runs (error_kind) WHERE error_kind IS NOT NULL AND error IS NOT NULL;
+CREATE INDEX bide_runs_failures ON bide_runs (job_id, error_kind, state, finished_at, attention, origin, resolved)
+    WHERE state IN ('failed', 'unknown');
+CREATE INDEX bide_runs_part ON bide_runs (part) WHERE part IS NOT NULL;
+CREATE INDEX bide_runs_queue ON bide_runs (queue) WHERE queue <> '';
+
+-- A request that gives `attempts` lapses if its run has had another attempt since.
+ALTER TABLE bide_requests ADD COLUMN attempts INTEGER;
+
+-- A tag is "name=value". It stays for as long as its run does.
+CREATE TABLE bide_tags (
+    tag    TEXT NOT NULL,
+    run_id INTEGER NOT NULL,
+    PRIMARY KEY (tag, run_id)
+) WITHOUT ROWID;
+CREATE INDEX bide_tags_run ON bide_tags (run_id, tag);
+
+-- When the runs in each block of 1,024 ids were created.
+CREATE TABLE bide_spans (
+    block    INTEGER PRIMARY KEY,
+    earliest INTEGER NOT NULL,
+    latest   INTEGER NOT NULL
+);
+
+-- The attempts of a job or a queue that ended in a minute, an hour or a day. The times are milliseconds.
+CREATE TABLE bide_sums (
+    length       INTEGER NOT NULL,
+    start        INTEGER NOT NULL,
+    subject      TEXT NOT NULL,
+    attempts     INTEGER NOT NULL,
+    succeeded    INTEGER NOT NULL,
+    failed       INTEGER NOT NULL,
+    timed        INTEGER NOT NULL,
+    waited       INTEGER NOT NULL,
+    ran          INTEGER NOT NULL,
+    longest_wait INTEGER NOT NULL,
+    longest_run  INTEGER NOT NULL,
+    PRIMARY KEY (length, start, subject)
+) WITHOUT ROWID;
+
+-- The counters and histograms of a bounded number of jobs, over the store's whole life.
+CREATE TABLE bide_totals (
+    job    TEXT NOT NULL,
+    queue  TEXT NOT NULL,
+    name   TEXT NOT NULL,
+    amount INTEGER NOT NULL,
+    PRIMARY KEY (job, queue, name)
+) WITHOUT ROWID;

@@ -1,0 +1,47 @@
+"""A host's run's own data, for a person who asks to see it."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from bide.model.errors import Denied
+from bide.model.search import RunDetails
+from bide.model.spec import JobSpec
+from bide.model.tags import is_secret
+from bide.model.views import RunInfo
+from bide.store import history, jobs
+from bide.store.base import Connection
+
+REDACTED = "[redacted]"
+
+
+def details(db: Connection, run: RunInfo) -> RunDetails:
+    if run.extension:
+        raise Denied(f"run {run.id} is an extension's, and its data is never shown")
+    hidden = redacted(db, run.id, run.parent)
+    if hidden is True:
+        raise Denied(f"the app does not show the data of {run.job}, which has redact=True")
+    arguments, checkpoint, result = (_shown(text, hidden or ()) for text in history.data(db, run.id))
+    return RunDetails(arguments, checkpoint, result)
+
+
+def redacted(db: Connection, run: int, parent: int | None) -> bool | tuple[str, ...]:
+    """True, or the names to hide. Arguments pass between a workflow and its steps, and to a reconciler or a child."""
+    owners = filter(None, (history.job_of(db, id) for id in (run, parent) if id))
+    settings = [spec.redact for job in owners for spec in _with_its_steps(db, jobs.by_id(db, job).spec)]
+    return True in settings or tuple(name for names in settings if isinstance(names, tuple) for name in names)
+
+
+def _with_its_steps(db: Connection, spec: JobSpec) -> Iterator[JobSpec]:
+    yield spec
+    for name in {step.call.job for step in spec.graph.steps} if spec.graph else ():
+        if job := jobs.find(db, name):
+            yield job.spec
+
+
+def _shown(stored: str | None, hidden: Sequence[str]) -> str | None:
+    def without_secrets(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        return {name: REDACTED if is_secret(name, hidden) else value for name, value in pairs}
+
+    if not stored:
+        return None
+    return json.dumps(json.loads(stored, object_pairs_hook=without_secrets), indent=2, ensure_ascii=False)
