@@ -112,3 +112,15 @@ def test_it_waits_neither_when_on_time_nor_for_a_run_that_was_held_before_the_ni
     assert states(app) == {"dump": ["ready"], "upload": ["succeeded"]}
     sim.suspend("29h")
     assert states(app) == {"dump": ["ready"], "upload": ["succeeded", "succeeded"]}
+
+
+def test_many_commands_catch_up_one_after_another(app, sim):
+    sim.set_clock(datetime(2031, 1, 1, 22, tzinfo=UTC))
+    for hour in (5, 1, 4, 2, 3):
+        app.add(f"at {hour}", bide.Command("true"), on=bide.Daily(f"{hour}:00", tz="UTC"), when=bide.Online())
+    sim.set(online=False)
+    sim.suspend("10h")
+    assert [("catch_up" in app.why(f"at {hour}").codes) for hour in range(1, 6)] == [False, True, True, True, True]
+    sim.set(online=True)
+    sim.run()
+    assert [run.state for run in app.runs()] == ["succeeded"] * 5

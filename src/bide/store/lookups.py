@@ -14,3 +14,8 @@ def which_are_running(db: Connection, runs: Collection[int]) -> dict[int, bool]:
     """A run that no longer exists is left out."""
     rows = db.rows("SELECT id, state FROM bide_runs WHERE id IN {ids}", db.ids(runs))
     return {id: state == "running" for id, state in rows}
+
+
+def state(db: Connection, run: int) -> str | None:
+    stored: str | None = db.value("SELECT state FROM bide_runs WHERE id = ?", run)
+    return stored

@@ -59,6 +59,8 @@ def _split_input(text: str) -> tuple[str, str | None]:
     parts = _COMMAND.fullmatch(text)
     assert parts is not None
     command = re.sub(r"\\([\\%])", r"\1", parts[1])
+    if not command.rstrip(" \t").endswith("\\"):
+        command = command.rstrip(" \t")
     if not parts[2]:
         return command, None
     stdin = re.sub(r"\\?%", lambda percent: "\n" if percent[0] == "%" else "%", parts[2])

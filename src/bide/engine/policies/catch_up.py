@@ -10,7 +10,7 @@ from bide.engine.policy import Policy
 from bide.engine.work import Work
 from bide.model.records import Cause, JobRecord, Lane, Reason
 from bide.model.spec import JobSpec
-from bide.model.states import Origin, State
+from bide.model.states import ACTIVE, Origin, State
 from bide.model.triggers import Calendar
 from bide.model.units import MINUTE, Millis, roughly, to_millis
 from bide.model.views import RunInfo
@@ -34,7 +34,8 @@ class _Active(NamedTuple):
 class CatchUpPolicy(Policy):
     def __init__(self) -> None:
         self._waiting_for: dict[int, set[int]] = defaultdict(set)
-        self._seen: tuple[Facts, list[_Active]] | None = None
+        self._active: dict[int, _Active] = {}
+        self._read_for: Millis | None = None
 
     def holds(self, db: Connection, job: JobRecord, lane: Lane, facts: Facts) -> Iterator[Reason]:
         if lane.origin is not Origin.TRIGGER or not lane.head or not _is_calendar_command(job.spec):
@@ -49,34 +50,45 @@ class CatchUpPolicy(Policy):
             return
         rules = _rules(db, job)
         due_at = _latest_time(rules, first_missed, caught_up_at)
-        if caught_up_at - due_at <= schedule.ON_TIME + max(rule.flex or 0 for rule in rules):
+        if not rules or caught_up_at - due_at <= schedule.ON_TIME + max(rule.flex or 0 for rule in rules):
             return
+        # At its next regular time the job is no longer catching up.
+        if facts.now >= (next_at := min(schedule.next_time(rule, caught_up_at) or 0 for rule in rules)):
+            return
+        # Only the nearest is named, so that one run's end has one other judged again, and not all the later ones.
+        for other in self._earlier(db, job, first_missed, due_at, caught_up_at):
+            gap = due_at - other.due_at
+            if facts.now < caught_up_at + gap and self._is_still_active(db, other):
+                self._waiting_for[other.job.id].add(job.id)
+                message = f"it is catching up after {other.job.spec.name}, which was due {roughly(gap)} before it"
+                release = f"run {other.run.id} ending, or that much time passing"
+                until, override = min(caught_up_at + gap, next_at), forcing(job.spec, lane)
+                yield Reason("catch_up", message, release, caught_up_at, until, override, forcible=True)
+                return
+
+    def _earlier(
+        self, db: Connection, job: JobRecord, first_missed: Millis, due_at: Millis, caught_up_at: Millis
+    ) -> list[_Active]:
+        """Latest first. The runs of one absence are made together, so the others are read once for all of them."""
+        if self._read_for != caught_up_at:
+            found = [each for other in jobs.current(db) for each in _active_runs(db, other)]
+            self._active = {each.run.id: each for each in sorted(found, key=lambda each: -each.due_at)}
+            self._read_for = caught_up_at
         # A run that was already held before the absence, perhaps for weeks, keeps no other waiting.
-        earlier = [
+        return [
             other
-            for other in self._active(db, facts)
+            for other in self._active.values()
             if other.due_at < due_at
             and other.job.id != job.id
             and other.job.device == job.device
             and (other.run.state is State.RUNNING or to_millis(other.run.created_at) >= first_missed)
         ]
-        if not earlier:
-            return
-        first = min(earlier, key=lambda other: other.due_at)
-        gap = due_at - first.due_at
-        # At its next regular time the job is no longer catching up.
-        until = min(caught_up_at + gap, *(schedule.next_time(rule, caught_up_at) or 0 for rule in rules))
-        if facts.now < until:
-            self._waiting_for[first.job.id].add(job.id)
-            message = f"it is catching up after {first.job.spec.name}, which was due {roughly(gap)} before it"
-            release = f"run {first.run.id} ending, or that much time passing"
-            yield Reason("catch_up", message, release, caught_up_at, until, forcing(job.spec, lane), forcible=True)
 
-    def _active(self, db: Connection, facts: Facts) -> list[_Active]:
-        """It is read once for all the jobs that one step asks about."""
-        if self._seen is None or self._seen[0] is not facts:
-            self._seen = facts, [each for job in jobs.current(db) for each in _active_runs(db, job)]
-        return self._seen[1]
+    def _is_still_active(self, db: Connection, other: _Active) -> bool:
+        if lookups.state(db, other.run.id) in ACTIVE:
+            return True
+        del self._active[other.run.id]
+        return False
 
     def watches(self, job: JobRecord, attempts: Sequence[Attempt]) -> bool:
         return job.id in self._waiting_for
@@ -85,6 +97,7 @@ class CatchUpPolicy(Policy):
         work.changed_jobs.update(self._waiting_for.pop(run.job_id, ()))
 
     def on_jobs_changed(self, work: Work, changed: Sequence[JobRecord]) -> None:
+        self._read_for = None
         for job in changed:
             work.changed_jobs.update(self._waiting_for.pop(job.id, ()))
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 def in_group(group: int) -> list[str]:
     """The names of the living processes in a group whose leader has been waited for."""
-    names = []
+    names: list[str] = []
     if sys.platform != "win32":
         try:
             os.killpg(group, 0)  # Nearly always there are none, and this spares a look at every process.
