@@ -66,6 +66,7 @@ bench: $(VENV)/.bench
 
 bench-postgres: $(VENV)/.bench
 	$(BIN)/python bench/fleet.py
+	$(BIN)/python bench/web_enqueue.py
 
 bench-usage: $(VENV)/.bench
 	$(BIN)/python bench/usage.py

@@ -10,6 +10,9 @@ nav:
       - start/comparison.md
   - Guides:
       - guides/jobs.md
+      - guides/django.md
+      - guides/fastapi.md
+      - guides/coming-from-celery.md
       - guides/command-line.md
       - guides/from-cron.md
       - guides/jobs-file.md
@@ -26,6 +29,7 @@ nav:
       - guides/dashboard.md
       - guides/services.md
       - guides/fleet.md
+      - guides/deploying.md
       - guides/android.md
       - guides/usage.md
       - guides/coming-from-ccusage.md
