@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import cast
 
-from bide.engine.policy import Policy
+from bide.engine.policy import Policies, Policy
 from bide.model.spec import JobSpec
 from bide.model.units import Millis
 from bide.model.work import NewRun
@@ -14,7 +14,7 @@ from bide.store.drafts import SERVERS_TIME, Draft, Drafting, NeedsStore
 
 
 class Admitter:
-    def __init__(self, max_pending: int, policies: Sequence[Policy]) -> None:
+    def __init__(self, max_pending: int, policies: Policies) -> None:
         self.max_pending, self.policies = max_pending, policies
         # Each new run takes an id, so after one count we know up to which id a limit cannot be passed.
         self._safe_up_to: dict[tuple[int | None, int], int] = {}
@@ -31,7 +31,7 @@ class Admitter:
         self._job_ids[spec.name] = job
         first = runs[0]
         holder = None if first.unique is None else pending.holder_of(db, job, first.unique)
-        for policy in self.policies:
+        for policy in self.policies[Policy.on_admit]:
             policy.on_admit(db, job, spec, runs, bounded and holder is None)
         priority = spec.rank if first.priority is None else first.priority
         times = timing(spec, first, now)
@@ -55,7 +55,7 @@ class Admitter:
             return None
         db, priority = cast(Connection, drafting), spec.rank if run.priority is None else run.priority
         try:
-            for policy in self.policies:
+            for policy in self.policies[Policy.on_admit]:
                 policy.on_admit(db, job, spec, [run], True)
             ids = pending.add(db, [pending.new_row(job, run, priority, times, SERVERS_TIME)])
             self._tell_policies(db, spec, ids, [run])
@@ -73,7 +73,7 @@ class Admitter:
             room(pending.count_open(db, job), others, spec.max_pending or self.max_pending, f"job {spec.name!r}")
 
     def _tell_policies(self, db: Connection, spec: JobSpec, ids: Sequence[int], runs: Sequence[NewRun]) -> None:
-        for policy in self.policies:
+        for policy in self.policies[Policy.on_admitted]:
             policy.on_admitted(db, spec, ids, runs)
 
     def _check_room(self, db: Connection, job: int, spec: JobSpec, newest: int, count: int) -> None:

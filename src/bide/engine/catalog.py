@@ -1,10 +1,9 @@
 """The jobs and settings, kept in memory and brought up to date by what has changed."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from bide.engine.policy import Policy
+from bide.engine.policy import Policies, Policy
 from bide.model.device import Signal
 from bide.model.limits import Wakeups
 from bide.model.records import JobRecord
@@ -23,10 +22,20 @@ class Reloaded(NamedTuple):
     everything: bool  # Something has changed that bears on any job, such as the settings.
 
 
+class _Traits(NamedTuple):
+    """What follows from a definition and the settings, and so is worked out once for each revision."""
+
+    spec: JobSpec
+    is_limited: bool
+    requirements: list[Requirement]
+    condition_signals: frozenset[Signal]
+    signals_needed: frozenset[Signal]
+
+
 class Catalog:
     """Unless `whole`, it reads a job only when asked for it, and has no index of them."""
 
-    def __init__(self, device: str, policies: Sequence[Policy], whole: bool = True) -> None:
+    def __init__(self, device: str, policies: Policies, whole: bool = True) -> None:
         self.device, self.policies, self._whole = device, policies, whole
         self.revision = -1
         self.settings = Settings()
@@ -37,6 +46,7 @@ class Catalog:
         self.listeners: dict[int, JobRecord] = {}  # The jobs that alerts set off.
         self.watchers: dict[int, JobRecord] = {}
         self.unreadable: dict[str, str] = {}
+        self._known_traits: dict[str, _Traits] = {}
 
     def load(self, db: Connection, revision: int | None = None) -> Reloaded:
         if revision is None:
@@ -51,8 +61,8 @@ class Catalog:
         for job in changed:
             self._index(job)
         everything = self.revision < 0 or settings != self.settings or had_listeners != bool(self.listeners)
-        self.settings, self.revision = settings, revision
-        for policy in self.policies:
+        self.settings, self.revision, self._known_traits = settings, revision, {}
+        for policy in self.policies[Policy.on_reload]:
             everything |= policy.on_reload(db, self, changed)
         return Reloaded(changed, everything)
 
@@ -61,16 +71,35 @@ class Catalog:
         return self.jobs.get(id) or jobs.by_id(db, id)
 
     def is_limited(self, spec: JobSpec) -> bool:
-        return any(policy.is_limited(spec) for policy in self.policies)
+        return self._traits(spec).is_limited
 
     def requirements(self, spec: JobSpec) -> list[Requirement]:
-        return [each for policy in self.policies for each in policy.requirements(spec, self.settings)]
+        return self._traits(spec).requirements
 
     def signals_needed(self, spec: JobSpec, origin: Origin) -> frozenset[Signal]:
-        return conditions.signals_needed(spec, origin, self.settings, self.requirements(spec))
+        traits = self._traits(spec)
+        if origin.forced:
+            return conditions.signals_needed(spec, origin, self.settings, traits.requirements)
+        return traits.signals_needed
 
     def condition_signals(self, spec: JobSpec) -> frozenset[Signal]:
-        return conditions.condition_signals(spec, self.settings, self.requirements(spec))
+        return self._traits(spec).condition_signals
+
+    def _traits(self, spec: JobSpec) -> _Traits:
+        traits = self._known_traits.get(spec.name)
+        if traits is None or traits.spec is not spec:
+            policies, settings = self.policies, self.settings
+            required = [
+                each for policy in policies[Policy.requirements] for each in policy.requirements(spec, settings)
+            ]
+            self._known_traits[spec.name] = traits = _Traits(
+                spec=spec,
+                is_limited=any(policy.is_limited(spec) for policy in policies[Policy.is_limited]),
+                requirements=required,
+                condition_signals=conditions.condition_signals(spec, settings, required),
+                signals_needed=conditions.signals_needed(spec, Origin.ENQUEUE, settings, required),
+            )
+        return traits
 
     def _forget(self, job: JobRecord) -> None:
         spec = job.spec

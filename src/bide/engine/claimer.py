@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from bide.engine import decision, overdue, triggers
 from bide.engine.pace import Pace
+from bide.engine.policy import Policy
 from bide.engine.ready_lanes import Entry, ReadyLanes
 from bide.engine.work import LOCKED_RETRY, Work
 from bide.model.device import Reading, Signal
@@ -79,7 +80,9 @@ class Claimer:
         if self._only is None:
             also, found, self._mark = lanes.changes(work.db, self._mark, changed)
             return self._replace(work, changed | also, found)
-        within = [run for policy in work.policies for run in policy.runs_within(work.db, self._only)]
+        within = [
+            run for policy in work.policies[Policy.runs_within] for run in policy.runs_within(work.db, self._only)
+        ]
         return self._replace(work, changed, lanes.of_runs(work.db, {*self._only, *within}))
 
     def _replace(self, work: Work, jobs: set[int], found: list[Lane]) -> set[int]:
@@ -167,7 +170,7 @@ class Claimer:
     def _take(self, work: Work, job: JobRecord, lane: Lane, count: int) -> list[Attempt]:
         if lane.origin.serves_triggers:
             triggers.unpark(work, job.id)
-        for policy in work.policies:
+        for policy in work.policies[Policy.claim]:
             if (attempts := policy.claim(work, job, lane)) is not None:
                 break
         else:
@@ -175,7 +178,7 @@ class Claimer:
             if not attempts and work.db.shared and not work.stuck and job.id not in self._changed:
                 work.look_again_soon()
         if attempts:
-            for policy in work.policies:
+            for policy in work.policies[Policy.on_claim]:
                 policy.on_claim(work, job, lane, attempts)
         return attempts
 

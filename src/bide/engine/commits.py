@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 
 from bide.engine import completion
+from bide.engine.policy import Policy
 from bide.engine.ports import Host
 from bide.engine.slots import Slots
 from bide.engine.work import Work
@@ -105,10 +106,10 @@ class _HostError(Exception):
 def _store(
     work: Work, host: Host, job: JobRecord, attempt: Attempt, commit: Commit, hopeless: StoreError | None
 ) -> Committed:
-    if work.db.shared and any(policy.watches(job, [attempt]) for policy in work.policies):
+    if work.db.shared and any(policy.watches(job, [attempt]) for policy in work.policies[Policy.watches]):
         work.db.exclusive()  # It comes before any run's row, as everywhere, or two owners could deadlock.
     done = claims.holds(work.db, attempt)
-    if done is None or not all(policy.may_commit(work, job, attempt) for policy in work.policies):
+    if done is None or not all(policy.may_commit(work, job, attempt) for policy in work.policies[Policy.may_commit]):
         return FENCED
     if done >= commit.number:  # It was stored, though the store's answer was lost.
         return Committed()

@@ -6,6 +6,7 @@ from collections import defaultdict
 import msgspec
 
 from bide.engine import alerts, children, triggers
+from bide.engine.policy import Policy
 from bide.engine.slots import Finished
 from bide.engine.work import Work, log
 from bide.model.errors import ErrorClass, InvalidInput, NotFound, QueueFull, QuotaFull, gist
@@ -64,12 +65,12 @@ def _tell_of_successes(work: Work, job: JobRecord, finished: Finished, successes
         plain = set(successes)
         attempts = [attempt for attempt in attempts if attempt.run in plain]
         endings = [outcome for outcome in endings if outcome.run in plain]
-    for policy in work.policies:
+    for policy in work.policies[Policy.on_completed]:
         policy.on_completed(work, job, finished.lane, attempts, endings)
 
 
 def _is_watched(work: Work, job: JobRecord, attempts: list[Attempt]) -> bool:
-    for policy in work.policies:  # noqa: SIM110 - A generator would cost each batch more than the loop does.
+    for policy in work.policies[Policy.watches]:  # noqa: SIM110 - A generator would cost more than the loop.
         if policy.watches(job, attempts):
             return True
     return False
@@ -84,11 +85,11 @@ def complete(work: Work, job: JobRecord, lane: Lane, attempt: Attempt, outcome: 
         db.notify_others()
     if outcome.ending in (Ending.RELEASED, Ending.UNAVAILABLE):
         claims.release(db, attempt, work.owner)
-        for policy in work.policies:
+        for policy in work.policies[Policy.on_wait]:
             policy.on_wait(work, job, attempt)
         return
     outcome = _in_the_stores_time(outcome, work.skew)
-    for policy in work.policies:
+    for policy in work.policies[Policy.on_outcome]:
         outcome = policy.on_outcome(work, job, attempt, outcome)
     if outcome.effects:
         claims.add_effects(db, attempt, outcome.effects)
@@ -97,11 +98,11 @@ def complete(work: Work, job: JobRecord, lane: Lane, attempt: Attempt, outcome: 
     to = outcomes.transition(job, attempt, outcome, work.now, work.random)
     if to.poison:
         outcome = msgspec.structs.replace(outcome, error=f"it keeps killing its process ({outcome.error})")
-    for policy in work.policies:
+    for policy in work.policies[Policy.on_transition]:
         policy.on_transition(work, job, outcome, to)
     attention = outcomes.needs_attention(to.state, lane.origin, attempt.step)
     claims.complete(db, attempt, outcome, to, work.now, attention)
-    for policy in work.policies:
+    for policy in work.policies[Policy.on_completed]:
         policy.on_completed(work, job, lane, (attempt,), (_in_the_stores_time(outcome, -work.skew),))
     _count(work, job, outcome, to)
     _tell(work, job, attempt, outcome, to)
@@ -123,7 +124,7 @@ def _follow_up(work: Work, job: JobRecord, lane: Lane, attempt: Attempt, outcome
     elif to.state is State.SUCCEEDED and attempt.cause and attempt.parent is not None:
         _apply_verdict(work, attempt.parent, msgspec.json.decode(attempt.cause, type=Cause), outcome.result)
     if to.state in ACTIVE:
-        for policy in work.policies:
+        for policy in work.policies[Policy.on_wait]:
             policy.on_wait(work, job, attempt)
     elif _is_watched(work, job, [attempt]) and (run := pending.find(work.db, attempt.run)):
         _ended(work, run, to.state, outcome.result, outcome.error)
@@ -145,7 +146,7 @@ def _quarantine_if_all_poison(work: Work, job: JobRecord, run: int) -> None:
 
 
 def _ended(work: Work, run: RunRef, state: State, result: str | None, error: str | None) -> None:
-    for policy in work.policies:
+    for policy in work.policies[Policy.on_end]:
         policy.on_end(work, run, state, result, error)
 
 
@@ -164,7 +165,7 @@ def _with_changes_stored(work: Work, job: JobRecord, attempt: Attempt, outcome: 
 
 def store_changes(work: Work, job: JobRecord, attempt: Attempt, changes: Changes) -> None:
     db = work.db
-    for policy in work.policies:
+    for policy in work.policies[Policy.on_commit]:
         policy.on_commit(work, job, attempt, changes)
     if changes.checkpoint is not None:
         claims.save_checkpoint(db, attempt, changes.checkpoint)
@@ -261,7 +262,7 @@ def resolve(work: Work, run: RunRef, verdict: str) -> None:
     elif run.state is State(verdict):
         pending.set_attention(work.db, run.id, False)
         pending.mark_resolved(work.db, run.id)
-        for policy in work.policies:
+        for policy in work.policies[Policy.on_dismissed]:
             policy.on_dismissed(work, run)
     elif run.state in (State.UNKNOWN, State.FAILED):
         pending.close(work.db, run, State(verdict), work.now, None)

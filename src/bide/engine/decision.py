@@ -1,6 +1,7 @@
 """The one function that decides whether a run may start. The engine obeys it, and `bide why` prints it."""
 
 from bide.engine.catalog import Catalog
+from bide.engine.policy import Policy
 from bide.model.records import JobRecord, Lane, Reason
 from bide.rules import eligibility
 from bide.rules.facts import Facts
@@ -17,6 +18,6 @@ def reasons(db: Connection, catalog: Catalog, job: JobRecord, lane: Lane, facts:
         return found
     if facts.claiming and catalog.is_limited(job.spec):
         db.exclusive()  # SKIP LOCKED alone would let two owners spend the same allowance.
-    for policy in catalog.policies:
+    for policy in catalog.policies[Policy.holds]:
         found += policy.holds(db, job, lane, facts)
     return found

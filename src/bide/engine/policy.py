@@ -1,6 +1,6 @@
 """The hooks on which features hang. The engine calls every policy at each of them, and knows none by name."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from bide.model.records import JobRecord, Lane, OwnerInfo, Reason
@@ -135,3 +135,14 @@ class Policy:
 
     def on_step_end(self, work: "Work", busy: bool) -> None:
         """The last thing in each step. Unless the owner is `busy`, there may be no other step for a long time."""
+
+
+class Policies(dict[Callable[..., object], tuple[Policy, ...]]):
+    """Indexed by a hook, it gives the policies that have one of their own, so that the others cost nothing there."""
+
+    def __init__(self, *policies: Policy) -> None:
+        self._all = policies
+
+    def __missing__(self, hook: Callable[..., object]) -> tuple[Policy, ...]:
+        self[hook] = tuple(policy for policy in self._all if getattr(type(policy), hook.__name__) is not hook)
+        return self[hook]

@@ -1,10 +1,10 @@
 """What the engine needs from its surroundings. The app wires in the real ones, and the simulator its own."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Set
 from typing import NamedTuple, Protocol
 
-from bide.engine.policy import Policy
+from bide.engine.policy import Policies
 from bide.model.clock import Clock
 from bide.model.device import Signal
 from bide.model.limits import Wakeups
@@ -94,7 +94,7 @@ class Surroundings(NamedTuple):
     files: Files
     device: str
     presence: str
-    policies: Sequence[Policy]
+    policies: Policies
 
 
 def with_config(limits: Limits, config: Config) -> Limits:

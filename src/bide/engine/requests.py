@@ -1,6 +1,7 @@
 """Doing what clients have asked: cancelling, retrying and resolving runs, and clearing up after removed jobs."""
 
 from bide.engine import children, completion
+from bide.engine.policy import Policy
 from bide.engine.slots import Slots
 from bide.engine.work import BATCH, Work
 from bide.model.records import JobRecord
@@ -48,7 +49,7 @@ def apply(work: Work, slots: Slots, awake: Millis) -> list[int]:
 
 def carry_out(work: Work, run: RunRef, kind: str, slots: Slots, awake: Millis) -> bool:
     """Return whether it is done."""
-    if any(policy.on_request(work, run, kind) for policy in work.policies):
+    if any(policy.on_request(work, run, kind) for policy in work.policies[Policy.on_request]):
         return True
     if kind != CANCEL:
         completion.resolve(work, run, kind)
@@ -76,6 +77,6 @@ def clear_away(work: Work, job: JobRecord, slots: Slots, awake: Millis) -> bool:
         run = pending.find(work.db, id)  # Ending one run can end others.
         if run and run.state in PENDING:
             completion.close_pending(work, run, State.CANCELLED, REMOVED)
-    done = [policy.on_removal(work, job) for policy in work.policies]
+    done = [policy.on_removal(work, job) for policy in work.policies[Policy.on_removal]]
     pending.dismiss_failures(work.db, job.id, work.now)
     return len(runs) < BATCH and all(done)

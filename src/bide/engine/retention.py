@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from bide.engine.clock_jumps import trusted_time
+from bide.engine.policy import Policy
 from bide.engine.ports import Limits
 from bide.engine.work import BATCH, Work
 from bide.model.states import ENDED, State
@@ -71,7 +72,9 @@ class Retention:
         if chore.over_cap is None:
             chore.over_cap = retention.nth_newest(db, chore.job, chore.state, self._limits.history_rows)
         # A job keeps its last result. Even a removed one keeps the store's newest row, which holds the id counter.
-        caps = [cap for policy in work.policies if job and (cap := policy.retention(job.spec)) is not None]
+        caps = [
+            cap for policy in work.policies[Policy.retention] if job and (cap := policy.retention(job.spec)) is not None
+        ]
         if caps:
             cutoff = max(cutoff, work.now - min(caps))
         if job is None or removed:
@@ -83,7 +86,7 @@ class Retention:
         old = [id for id, _, ended, kept in rows if not kept and (id <= chore.over_cap or ended < cutoff)]
         if old:
             retention.delete(db, old)
-            for policy in work.policies:
+            for policy in work.policies[Policy.on_pruned]:
                 policy.on_pruned(work, chore.job)
         if len(rows) == BATCH and (rows[-1][0] < chore.over_cap or rows[-1][1] < cutoff):
             chore.after = rows[-1][0]

@@ -15,6 +15,7 @@ from bide.engine.conditions import Conditions
 from bide.engine.definitions import define, undo_renames
 from bide.engine.inbox import Inbox
 from bide.engine.lease import Lease
+from bide.engine.policy import Policy
 from bide.engine.ports import Limits, Purpose, Surroundings, describe_owner, with_config
 from bide.engine.retention import Retention
 from bide.engine.shutdown import Shutdown
@@ -113,7 +114,7 @@ class Engine:
     def _decide(self, work: Work, awake: Millis, elapsed: Millis) -> tuple[list[Claim], bool]:
         """The stages of a step, all in its one transaction."""
         outlook = self._catch_up(work, awake, elapsed)
-        for policy in self._policies:
+        for policy in self._policies[Policy.on_step]:
             policy.on_step(work, self.slots, awake)
         self.inbox.store_progress(work, awake)
         completion.complete_all(work, self.slots.finished)
@@ -131,7 +132,7 @@ class Engine:
         elif self._purpose.draining and outlook.lease_until is not None and not self.slots.active:
             work.look_again_soon()  # The others say that they have finished only after a while.
         self._claimer.note_changes(work)
-        for policy in self._policies:
+        for policy in self._policies[Policy.on_step_end]:
             policy.on_step_end(work, busy=bool(claimed or self.slots.active))
         work.counted[counters.WAKEUPS] += bool(work.woken_for)
         counters.add(work.db, work.owner, work.counted)  # It comes last, so that its rows are locked only briefly.
@@ -206,7 +207,7 @@ class Engine:
         if self._around.host.declared is not self._declared:
             self._declare(work)
         if first:
-            for policy in self._policies:
+            for policy in self._policies[Policy.on_start]:
                 policy.on_start(work)
         outlook = meta.outlook(db, self.lease.id)
         joined = self.lease.attend(work, self._info, outlook.member, awake)
@@ -253,8 +254,9 @@ class Engine:
             self._resize()
         self.inbox.unloadable.forgive_all()  # This is how `resume` gives such a handler another try.
         self._info = replace(self._info, unreadable=dict(self._catalog.unreadable))
-        for policy in self._policies:
+        for policy in self._policies[Policy.on_jobs_changed]:
             policy.on_jobs_changed(work, changed)
+        for policy in self._policies[Policy.describe_owner]:
             self._info = policy.describe_owner(self._info)
         if not self._info.temporary:
             self._watches.choose(work, self._around.device)

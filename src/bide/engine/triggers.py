@@ -1,11 +1,9 @@
 """Turning triggers into runs. A job has at most one triggered run that has not started."""
 
-from collections.abc import Sequence
-
 import msgspec
 from msgspec.structs import replace
 
-from bide.engine.policy import Policy
+from bide.engine.policy import Policies, Policy
 from bide.engine.work import BATCH, Work
 from bide.model.records import Cause, JobRecord, Timer
 from bide.model.spec import Unreadable
@@ -112,7 +110,7 @@ def _merge(db: Connection, id: int | None, more: Cause) -> bool:
     return True
 
 
-def emit(db: Connection, policies: Sequence[Policy], name: str, scope: str | None, now: Millis) -> int:
+def emit(db: Connection, policies: Policies, name: str, scope: str | None, now: Millis) -> int:
     """Note an event on each trigger that listens for it, and return how many do. No backlog can build up."""
     listening = [
         timer
@@ -123,4 +121,4 @@ def emit(db: Connection, policies: Sequence[Policy], name: str, scope: str | Non
         timers.save(db, schedule.signalled(timer, now, scope))
     if any(timer.due_at is None for timer in listening):  # Otherwise the owner already has a time to look.
         db.notify()
-    return len(listening) + sum(policy.on_event(db, name, scope) for policy in policies)
+    return len(listening) + sum(policy.on_event(db, name, scope) for policy in policies[Policy.on_event])

@@ -31,7 +31,6 @@ from bide.runtime import location
 from bide.runtime.followers import Followers
 from bide.runtime.host_database import HostDatabase
 from bide.runtime.offload import StoreThreads
-from bide.runtime.policies import new_policies
 from bide.runtime.registry import Registry
 from bide.store import jobs, meta, schema
 from bide.store.base import Connection, Store
@@ -114,7 +113,13 @@ class Runtime:
         self._tables_in_store: Mapping[str, Sequence[str]] = {}
         self._in_store: Mapping[str, JobSpec] | None = None
         self._found_in_store: Mapping[str, JobSpec] | None = None
-        self.admitter = Admitter(self.limits.max_pending, new_policies(self.witness))
+        self.__dict__.pop("admitter", None)  # What it has counted was in another store.
+
+    @cached_property
+    def admitter(self) -> Admitter:
+        from bide.runtime.policies import new_policies  # A program that only reads never loads them.
+
+        return Admitter(self.limits.max_pending, new_policies(self.witness))
 
     @property
     def url(self) -> str:

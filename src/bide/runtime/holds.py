@@ -15,7 +15,6 @@ from bide.model.units import Millis
 from bide.model.views import RunInfo
 from bide.rules.facts import facts_at, load_keys
 from bide.runtime.client import Runtime
-from bide.runtime.policies import new_policies
 from bide.store import claims, jobs, lanes, meta, pending
 from bide.store.base import Connection
 from bide.store.meta import OwnerRecord
@@ -28,6 +27,8 @@ class HoldFinder:
     """Each transaction begins with `_load`. Unless `whole`, no job is read but those that are asked about."""
 
     def __init__(self, runtime: Runtime, whole: bool = False) -> None:
+        from bide.runtime.policies import new_policies  # Importing Bide does not load them.
+
         self._runtime = runtime
         self._catalog = Catalog(runtime.device, new_policies(runtime.witness), whole)
         self._began = runtime.clock.wall()

@@ -12,16 +12,16 @@ from bide.engine.policies.partitions import PartitionPolicy
 from bide.engine.policies.sums import SumPolicy
 from bide.engine.policies.tags import TagPolicy
 from bide.engine.policies.time_limit import TimeLimitPolicy
-from bide.engine.policy import Policy
+from bide.engine.policy import Policies, Policy
 from bide.extensions.policy import ExtensionPolicy
 from bide.extensions.privacy import PrivacyPolicy
 from bide.extensions.witness import Witness
 from bide.workflows.policy import WorkflowPolicy
 
 
-def new_policies(witness: Witness) -> list[Policy]:
+def new_policies(witness: Witness, *more: Policy) -> Policies:
     """Each engine and each explanation has its own, since a policy may remember what its catalog has loaded."""
-    return [
+    return Policies(
         PrivacyPolicy(),
         WorkflowPolicy(),
         ExtensionPolicy(witness),
@@ -37,4 +37,5 @@ def new_policies(witness: Witness) -> list[Policy]:
         HealthPolicy(),
         TagPolicy(),
         SumPolicy(),
-    ]
+        *more,
+    )

@@ -42,5 +42,5 @@ def surroundings(runtime: Runtime, runner: Runner, sensors: Sensors, files: File
         files=files,
         device=runtime.device,
         presence=presence,
-        policies=[*new_policies(runtime.witness), LogRetention(runtime)],
+        policies=new_policies(runtime.witness, LogRetention(runtime)),
     )

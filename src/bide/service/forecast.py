@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from bide.engine.policy import Policy
 from bide.engine.wakeups import Planner
 from bide.engine.work import BATCH, Work
 from bide.model.device import Signal
@@ -50,7 +51,7 @@ class Forecaster(HoldFinder):
         work = Work(db, catalog, runtime.admitter, runtime.random, runtime.clock.wall())
         now, outlook, awaited = work.now, meta.outlook(db), set[Awaited]()
         times = [outlook.deadline, *(now + trigger.fallback for trigger in self._watches())]
-        times += (policy.next_time(db) for policy in catalog.policies)
+        times += (policy.next_time(db) for policy in catalog.policies[Policy.next_time])
         times += (now for request in meta.requests(db, BATCH) if request.run is not None)
         for lane in lanes.heads(db):
             job = catalog.jobs[lane.job_id]

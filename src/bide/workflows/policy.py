@@ -223,7 +223,7 @@ class WorkflowPolicy(Policy):
         for id, job, _ in cancelled:
             work.changed_jobs.add(job)
             if run := pending.find(work.db, id):
-                for policy in work.policies:
+                for policy in work.policies[Policy.on_end]:
                     if policy is not self:
                         policy.on_end(work, run, State.CANCELLED, None, None)
         self._advance(work, flow.id)

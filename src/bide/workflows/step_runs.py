@@ -1,6 +1,5 @@
 """Making the runs of one step, or of its compensation."""
 
-import hashlib
 from collections.abc import Sequence
 
 import msgspec
@@ -41,6 +40,8 @@ def values_of(work: Work, flow: Flow, step: Step) -> Sequence[str | None]:
 def enqueue(
     work: Work, flow: Flow, parent: RunRef, step: Step, call: Call, items: list[Item], state: str, waits: bool
 ) -> None:
+    from hashlib import blake2b  # It loads OpenSSL, which an app with no workflows should not pay for.
+
     db, arguments = work.db, _decode_arguments(flows.arguments(work.db, flow.id))
     job = work.catalog.named.get(call.job) or jobs.named_or_renamed(db, call.job)
     given = {name: value for name, value in arguments.items() if call.takes is None or name in call.takes}
@@ -57,7 +58,7 @@ def enqueue(
             continue
         if step.each and item.value and (call.takes is None or step.each in call.takes):
             given[step.each] = msgspec.Raw(item.value.encode())
-        key = hashlib.blake2b(f"{parent.key} {state} {item.number} {step.name}".encode(), digest_size=16).hexdigest()
+        key = blake2b(f"{parent.key} {state} {item.number} {step.name}".encode(), digest_size=16).hexdigest()
         run = NewRun(call.job, as_json(given), call.version, origin=origin, key=key, parent=flow.id)
         run.step, run.item = step.name, item.number
         run.metadata = parent.metadata
