@@ -3,6 +3,7 @@
 from bide.api.app import App
 from bide.api.job import Enqueuer, Job
 from bide.api.run import Run
+from bide.api.selection import BulkResult, Selection
 from bide.api.workflow import Workflow
 from bide.execution.context import Context
 from bide.execution.middleware import Enqueue
@@ -49,8 +50,10 @@ from bide.model.limits import Breaker, Budget, Group, Partition, Pool, Rate, Wak
 from bide.model.output import Output
 from bide.model.records import Alert, Cause
 from bide.model.retry import Continue, Defer, Delays, Exponential, Fail, Fixed, Retry
+from bide.model.search import Activity, FailureGroup, Histogram, JobTotals, RunDetails, RunFilters
 from bide.model.service import ServiceForm, ServiceStatus
 from bide.model.states import Ending, State
+from bide.model.tags import parse_tags
 from bide.model.triggers import (
     After,
     At,
@@ -92,6 +95,7 @@ from bide.runtime.owners import Running
 from bide.store.base import HostSql
 
 __all__ = [
+    "Activity",
     "Admission",
     "After",
     "Alert",
@@ -104,6 +108,7 @@ __all__ = [
     "Boot",
     "Breaker",
     "Budget",
+    "BulkResult",
     "Cancelled",
     "Cause",
     "Charging",
@@ -136,8 +141,10 @@ __all__ = [
     "ExtensionInfo",
     "ExtensionSetting",
     "Fail",
+    "FailureGroup",
     "Fixed",
     "Group",
+    "Histogram",
     "HostCall",
     "HostDatabase",
     "HostSql",
@@ -146,6 +153,7 @@ __all__ = [
     "InvalidInput",
     "Job",
     "JobInfo",
+    "JobTotals",
     "LocalNetwork",
     "Mains",
     "MissingExtra",
@@ -168,9 +176,12 @@ __all__ = [
     "Review",
     "RouteDown",
     "Run",
+    "RunDetails",
     "RunFailed",
+    "RunFilters",
     "RunInfo",
     "Running",
+    "Selection",
     "Sensor",
     "ServiceError",
     "ServiceForm",
@@ -199,4 +210,5 @@ __all__ = [
     "freeze_support",
     "local_zone",
     "parse_schedule",
+    "parse_tags",
 ]

@@ -6,12 +6,15 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
+from msgspec import structs
+
 from bide.api import alerts, declarations, notifications, webhooks
 from bide.api.async_forms import async_form
 from bide.api.declarations import FunctionOptions
 from bide.api.device import Device
 from bide.api.job import Job
 from bide.api.run import Run
+from bide.api.selection import Selection
 from bide.api.tables import Tables
 from bide.api.webhooks import Secret
 from bide.api.workflow import Workflow
@@ -24,12 +27,15 @@ from bide.model.command import Command
 from bide.model.device import Sensor
 from bide.model.errors import Conflict, InvalidInput
 from bide.model.limits import Wakeups, Workers
+from bide.model.search import Activity, JobTotals, RunFilters
 from bide.model.spec import JobOptions, JobSpec
 from bide.model.states import State
 from bide.model.triggers import OnAlert, valid_scope
-from bide.model.units import SECOND, Duration, DurationLike, one_of, to_datetime, valid_name, whole_number
+from bide.model.units import SECOND, Duration, DurationLike, one_of, to_datetime, to_millis, valid_name, whole_number
 from bide.model.value import instance_of
 from bide.model.views import Arrivals, Counters, Explanation, QueueInfo, RunInfo, Status, Upcoming
+from bide.rules.criteria import criteria
+from bide.runtime import activity as sums
 from bide.runtime import overview
 from bide.runtime import queues as queue_states
 from bide.runtime.client import Runtime
@@ -37,7 +43,7 @@ from bide.runtime.host_database import HostDatabase
 from bide.runtime.location import valid_tenant
 from bide.runtime.owners import EVERY_QUEUE, OwnerControl, Running, Served
 from bide.runtime.status import Explainer
-from bide.store import history, jobs, meta
+from bide.store import history, job_search, jobs, meta
 
 if TYPE_CHECKING:
     from bide.api.extensions import Extensions
@@ -392,15 +398,50 @@ class App:
         return run
 
     def runs(
-        self, job: str | None = None, *, state: str | None = None, limit: int = 50, before: int | None = None
+        self,
+        job: str | None = None,
+        *,
+        state: str | Collection[str] | None = None,
+        limit: int = 50,
+        before: int | None = None,
+        **filters: Unpack[RunFilters],
     ) -> list[RunInfo]:
-        """Runs, newest first. For the next page, pass the last id as `before`."""
-        states = list(State) if state is None else [State(one_of(state, "state", list(State)))]
+        """The runs that match every filter, newest first. For the next page, pass the last id as `before`."""
+        asked = criteria(job, state, filters, lambda: to_millis(self.time()))
+        return Selection(self._control, asked if filters else structs.replace(asked, with_extensions=True)).runs(
+            limit, before
+        )
+
+    def select(
+        self, job: str | None = None, *, state: str | Collection[str] | None = None, **filters: Unpack[RunFilters]
+    ) -> Selection:
+        """The runs that match every filter, to count, group or act on. An extension's are found only by `job`."""
+        return Selection(self._control, criteria(job, state, filters, lambda: to_millis(self.time())))
+
+    def find_jobs(
+        self, text: str = "", *, that: str = "all", queue: str | None = None, after: str | None = None, limit: int = 50
+    ) -> list[str]:
+        """A page of the names of the host's jobs that contain `text`. For the next page, pass the last as `after`.
+
+        `that` is all, scheduled, running, due, paused or troubled. Pass the names to `status` for the rest.
+        """
+        standing = one_of(that, "that", list(job_search.STANDINGS))
+        if not f"{text}{queue}{after}".isprintable():
+            raise InvalidInput("a job's or a queue's name is one line of text")
         with self._runtime.read() as db:
-            ids = None if job is None else jobs.ids_ever_named(db, job)
-            if job is not None and not ids:
-                raise jobs.missing(db, job)
-            return history.newest(db, ids, states, whole_number(limit, "limit"), before)
+            return job_search.names(db, text, standing, queue, after or "", whole_number(limit, "limit"))
+
+    def activity(
+        self, within: DurationLike = "24h", *, job: str | None = None, queue: str | None = None
+    ) -> list[Activity]:
+        """The host's attempts in each minute of up to 2 hours, each hour of up to 7 days, or each day of up to 90."""
+        with self._runtime.read() as db:
+            return sums.activity(db, Duration.parse(within, "within", least=SECOND), job, queue)
+
+    def job_totals(self) -> list[JobTotals]:
+        """The host's attempts over the store's whole life, by job and queue, with how long they waited and ran."""
+        with self._runtime.read() as db:
+            return sums.totals(db)
 
     def definitions(self) -> list[JobSpec]:
         """Every job's definition, by name."""
@@ -419,9 +460,13 @@ class App:
         """Every reason why the job is not running now. If `discreet`, it gives only the gist of each error."""
         return Explainer(self._runtime, _count_to(count_to)).why(name, discreet)
 
-    def upcoming(self, within: DurationLike = "24h") -> list[Upcoming]:
+    def upcoming(self, within: DurationLike = "24h", *, limit: int | None = None) -> list[Upcoming]:
         """What falls due within that time, soonest first. A job's times are thinned to one in each 96th of it."""
-        return overview.upcoming(self._runtime, Duration.parse(within, "within", least=SECOND))
+        return overview.upcoming(
+            self._runtime,
+            Duration.parse(within, "within", least=SECOND),
+            None if limit is None else whole_number(limit, "limit"),
+        )
 
     def counters(self) -> Counters:
         """Totals that pruning does not lower, with nothing about any one job or run."""
@@ -456,6 +501,9 @@ class App:
     notify_on_desktop_async = async_form(notify_on_desktop)
     run_async = async_form(run)
     runs_async = async_form(runs)
+    find_jobs_async = async_form(find_jobs)
+    activity_async = async_form(activity)
+    job_totals_async = async_form(job_totals)
     definitions_async = async_form(definitions)
     status_async = async_form(status)
     why_async = async_form(why)

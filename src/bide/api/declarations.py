@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
+import msgspec
+
 from bide.api.job import Job
 from bide.api.run import checked_verdict
 from bide.api.workflow import Workflow
@@ -20,6 +22,7 @@ from bide.runtime import added_jobs
 from bide.runtime.client import Runtime
 from bide.runtime.owners import OwnerControl
 from bide.store import jobs
+from bide.store.base import as_json
 
 _WORKFLOW_SETTINGS = {
     "on",
@@ -31,6 +34,8 @@ _WORKFLOW_SETTINGS = {
     "expires",
     "on_expiry",
     "overdue",
+    "tag_by",
+    "redact",
     "stale",
 }
 
@@ -60,7 +65,7 @@ def refuse_unknown(options: Mapping[str, object], known: Mapping[str, object]) -
 def checked_defaults(given: JobOptions | None) -> JobOptions:
     defaults = JobOptions(**given or {})
     refuse_unknown(defaults, JobOptions.__annotations__)
-    for setting in defaults.keys() & {"on", "partition"}:
+    for setting in defaults.keys() & {"on", "partition", "tag_by"}:
         raise InvalidInput(f"{setting} belongs to one job, so it cannot be a default: give it to each job")
     JobSpec("defaults", "defaults", **defaults)  # A bad value is refused here, and not at some later job.
     return defaults
@@ -84,7 +89,7 @@ def declare(control: OwnerControl, function: Callable[..., Any], given: Function
         **options,
     )
     handler = Handler(name, function, runtime, **code)
-    spec = _with_partition_checked(spec, handler)
+    spec = _with_tags_checked(_with_partition_checked(spec, handler), handler)
     if required := handler.signature.required:
         if spec.on and not template:
             raise InvalidInput(f"{name} has a trigger, which cannot supply {required[0]!r}: give it a default")
@@ -113,6 +118,17 @@ def _with_partition_checked(spec: JobSpec, handler: Handler | None) -> JobSpec:
     return spec.replace(partition_default=handler.signature.encoded_default(argument))
 
 
+def _with_tags_checked(spec: JobSpec, handler: Handler | None) -> JobSpec:
+    """The defaults of the arguments that give tags are kept in the definition, as a partition's is."""
+    if not spec.tag_by:
+        return spec
+    names = handler.signature.names if handler else []
+    for name in set(spec.tag_by).difference(names):
+        raise InvalidInput(f"{spec.name} is tagged by {name!r}, which it does not take{did_you_mean(name, names)}")
+    defaults = {name: handler.signature.encoded_default(name) for name in spec.tag_by if handler}
+    return spec.replace(tag_defaults=as_json({name: msgspec.Raw(text) for name, text in defaults.items() if text}))
+
+
 def _declare_reconciler(
     runtime: Runtime, spec: JobSpec, takes: Signature, reconcile: Callable[..., Any], code: Mapping[str, Any]
 ) -> None:
@@ -129,7 +145,10 @@ def _declare_reconciler(
         return checked_verdict(await reconcile(ctx, **arguments))
 
     name, function = str(spec.reconciler), awaiting if inspect.iscoroutinefunction(reconcile) else plain
-    shared = {key: getattr(spec, key) for key in ("version", "when", "retry", "timeout", "isolation", "group", "queue")}
+    shared = {
+        key: getattr(spec, key)
+        for key in ("version", "when", "retry", "timeout", "isolation", "group", "redact", "queue")
+    }
     shared["renamed_from"] = spec.renamed_from and f"{spec.renamed_from}.reconcile"
     handler = Handler(name, function, runtime, **code)
     its = handler.signature
@@ -166,7 +185,7 @@ def add(
         spec = work.spec.replace(**{"on": None if work.name in runtime.registry.declared else work.spec.on, **changes})
     else:
         raise InvalidInput("add takes a bide.Command, or a job of this app together with its args")
-    spec = _with_partition_checked(spec, handler)
+    spec = _with_tags_checked(_with_partition_checked(spec, handler), handler)
     runtime.registry.check_scope(spec)
     with runtime.write() as db:
         db.exclusive()

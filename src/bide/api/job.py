@@ -17,6 +17,7 @@ from bide.model.states import Origin, Priority
 from bide.model.units import Duration, DurationLike, Millis, one_of, to_millis, valid_name
 from bide.model.views import JobInfo
 from bide.model.work import NewRun
+from bide.rules.tags import given as checked_tags
 from bide.runtime.enqueue import enqueue, enqueue_async
 from bide.runtime.owners import OwnerControl
 from bide.runtime.status import Explainer
@@ -121,9 +122,12 @@ class Job(Enqueuer[P, R]):
         start_by: datetime | None = None,
         finish_by: datetime | None = None,
         queue: str | None = None,
+        tags: Mapping[str, object] | None = None,
         connection: object = None,
     ) -> Enqueuer[P, R]:
         """Say when, how urgently and how often the next runs are to be done. See docs/reference/settings.md."""
+        if tags and self.spec.extension:
+            raise InvalidInput(f"{self.name} is an extension's job, and nothing is kept of those runs to tag")
         if delay is not None and at is not None:
             raise InvalidInput("give either delay or at, not both")
         replace = one_of(if_exists, "if_exists", ("keep", "replace")) == "replace"
@@ -142,6 +146,7 @@ class Job(Enqueuer[P, R]):
             "expires": _length(expires, "expires", 1),
             "start_by": _instant(start_by, "start_by"),
             "finish_by": _instant(finish_by, "finish_by"),
+            "tags": None if tags is None else checked_tags(tags),
             "queue": None if queue is None else valid_name(queue, "queue"),
         }
         given = {name: value for name, value in options.items() if value is not None}

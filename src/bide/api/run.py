@@ -9,12 +9,14 @@ from bide.api.async_forms import async_form
 from bide.engine.requests import CANCEL
 from bide.model.errors import Conflict, InvalidInput, RunFailed
 from bide.model.output import Output
+from bide.model.search import RunDetails
 from bide.model.states import ACTIVE, PENDING, Ending, State
 from bide.model.units import Duration, DurationLike, one_of, whole_number
 from bide.model.views import Receipt, RunInfo, StepInfo
 from bide.rules.admission import Admission
-from bide.runtime import output
+from bide.runtime import listings, output
 from bide.runtime.client import Runtime
+from bide.runtime.details import details_of
 from bide.runtime.owners import OwnerControl
 from bide.store import extensions, flows, history, jobs, pending
 from bide.store.base import Connection
@@ -52,11 +54,17 @@ class Run(Generic[R]):
 
     def info(self) -> RunInfo:
         with self._runtime.read_runs() as db:
-            return history.run(db, self.id)
+            return listings.annotated(self._runtime, db, [history.run(db, self.id)])[0]
 
     @property
     def state(self) -> State:
-        return self.info().state
+        with self._runtime.read_runs() as db:
+            return history.run(db, self.id).state
+
+    def details(self) -> RunDetails:
+        """Its arguments, checkpoint and result as text, less what its job redacts. Raises Denied if that is all."""
+        with self._runtime.read_runs() as db:
+            return details_of(db, history.run(db, self.id))
 
     def receipts(self) -> list[Receipt]:
         """One for each attempt, oldest first."""
@@ -187,6 +195,7 @@ class Run(Generic[R]):
             raise Conflict(f"run {self.id} is {state}, and only an unknown or failed run can be resolved")
         return self.retry() if word == "retry" else self._control.request(word, self.id, True)
 
+    details_async = async_form(details)
     info_async = async_form(info)
     receipts_async = async_form(receipts)
     output_async = async_form(output)

@@ -1,20 +1,12 @@
 """The commands that change a job or a run."""
 
 import shlex
-from typing import Any
 
 import click
 
-import bide
 from bide.cli.output import say
 from bide.cli.target import Target, complete_job, pass_target
 from bide.model.chains import followed_by
-
-_run_argument = click.argument("run_id", metavar="RUN", type=int)
-
-
-def _owned(target: Target) -> bool:
-    return target.app.status(only=()).owned
 
 
 @click.command()
@@ -69,49 +61,6 @@ def remove(target: Target, job: str, stop: bool) -> None:
     for run in running:
         fate = "is being stopped." if stop else f"will finish. To stop it: {target.hint(f'bide cancel {run.id}')}"
         say(f"Run {run.id} has started, and {fate}", "yellow")
-
-
-def _report(target: Target, run: bide.Run[Any], done: bool) -> None:
-    info = run.info()
-    if not done:
-        say(
-            f"The request is stored, and the app's owner will carry it out. Run {run.id} is still {info.state}.",
-            "yellow",
-        )
-        return
-    say(f"Run {run.id} of {info.job} is {info.state}.")
-    if info.state is bide.State.READY and not _owned(target):
-        say(f"No owner is running, so it waits. Start one with: {target.hint('bide run')}", "yellow")
-
-
-@click.command()
-@_run_argument
-@pass_target
-def cancel(target: Target, run_id: int) -> None:
-    """Cancel a run, and stop its attempt if it has one. What it has done is not undone."""
-    run = target.app.run(run_id)
-    _report(target, run, run.cancel())
-
-
-@click.command()
-@_run_argument
-@pass_target
-def retry(target: Target, run_id: int) -> None:
-    """Run again a run that failed, expired or was cancelled; or start one that is waiting."""
-    run = target.app.run(run_id)
-    _report(target, run, run.retry())
-
-
-@click.command()
-@_run_argument
-@click.option(
-    "--as", "verdict", required=True, type=click.Choice(["succeeded", "failed", "retry"], case_sensitive=False)
-)
-@pass_target
-def resolve(target: Target, run_id: int, verdict: Any) -> None:
-    """Say what became of an unknown run, or that a failed one has been dealt with."""
-    run = target.app.run(run_id)
-    _report(target, run, run.resolve(verdict))
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""The commands that show things: `status`, `runs`, `logs` and `why`."""
+"""The commands that show things: `status`, `logs` and `why`."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -73,6 +73,13 @@ def _job_json(job: bide.JobInfo) -> dict[str, object]:
     }
 
 
+def _next(job: bide.JobInfo, now: datetime) -> Cell:
+    if not job.next_times:
+        return "-"
+    time = relative(job.next_times[0], now)
+    return (f"{time}, but held", "yellow") if job.stopped_by or job.held else time
+
+
 def _job_row(job: bide.JobInfo, now: datetime) -> Sequence[Cell]:
     last, counts = job.last, dict(job.counts)
     flags = [word for word in ("quarantined", "paused", "overdue") if getattr(job, word)]
@@ -89,7 +96,7 @@ def _job_row(job: bide.JobInfo, now: datetime) -> Sequence[Cell]:
     return (
         job.name,
         "; ".join(trigger.describe() for trigger in job.spec.on) or "when asked",
-        relative(job.next_times[0], now) if job.next_times else "-",
+        _next(job, now),
         (f"{last.state} {relative(last.finished_at, now)}", STATE_COLOURS.get(last.state))
         if last and last.finished_at
         else "-",
@@ -98,47 +105,6 @@ def _job_row(job: bide.JobInfo, now: datetime) -> Sequence[Cell]:
             "red" if worrying else "yellow" if flags else None,
         ),
     )
-
-
-@click.command()
-@click.argument("job", required=False, shell_complete=complete_job)
-@click.option("--state", help="Only runs in this state.")
-@click.option("--limit", metavar="N", type=int, default=50, help="How many to show. Default: 50.")
-@click.option("--before", metavar="RUN", type=int, help="Only runs older than this one.")
-@json_option
-@pass_target
-def runs(target: Target, job: str | None, state: str | None, limit: int, before: int | None, as_json: bool) -> None:
-    """List runs, newest first."""
-    found, now = target.app.runs(job, state=state, limit=limit, before=before), target.app.time()
-    if as_json:
-        print_json(found)
-    elif found:
-        print_table(
-            ("RUN", "JOB", "STATE", "ATTEMPTS", "CREATED", "TOOK", "NOTE"), (_run_row(run, now) for run in found)
-        )
-    else:
-        say("There are no such runs.")
-
-
-def _run_row(run: bide.RunInfo, now: datetime) -> Sequence[Cell]:
-    notes = [run.error, f"due {relative(run.due_at, now)}" if run.due_at else None]
-    if run.state is State.RUNNING:
-        notes = [_progress(run.progress) if run.progress else None]
-    if run.step:
-        notes.append(f"step {run.step} of run {run.parent}")
-    if run.merged:
-        notes.append(f"merged {counted(run.merged, 'other')}")
-    end = now if run.state is State.RUNNING else run.finished_at
-    return (
-        *(str(run.id), run.job, (run.state, STATE_COLOURS.get(run.state)), str(run.attempts)),
-        *(relative(run.created_at, now), span(end - run.started_at) if end and run.started_at else "-"),
-        "; ".join(filter(None, notes)),
-    )
-
-
-def _progress(progress: bide.Progress) -> str:
-    amounts = " of ".join(f"{amount:,.12g}" for amount in (progress.done, progress.total) if amount is not None)
-    return " ".join(filter(None, (amounts, progress.message)))
 
 
 @click.command()

@@ -1,7 +1,7 @@
 """Checking the filters of a search, which come alike from Python, the command and a page's address."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import date, datetime, time, timedelta
 
 from bide.model.errors import InvalidInput
@@ -13,7 +13,9 @@ from bide.rules import tags
 _MOST_IDS = 10_000
 
 
-def criteria(job: str | None, state: str | Collection[str] | None, filters: RunFilters, now: Millis) -> Criteria:
+def criteria(
+    job: str | None, state: str | Collection[str] | None, filters: RunFilters, now: Callable[[], Millis]
+) -> Criteria:
     for name in filters.keys() - RunFilters.__annotations__.keys():
         raise InvalidInput(f"runs have no filter {name!r}{did_you_mean(name, RunFilters.__annotations__)}")
     partition, error, workflow, ids = (
@@ -60,7 +62,7 @@ def _states(given: str | Collection[str] | None) -> tuple[State, ...]:
     return tuple(dict.fromkeys(State(one_of(word, "state", list(State))) for word in words))
 
 
-def _instant(given: datetime | DurationLike | None, what: str, now: Millis) -> Millis | None:
+def _instant(given: datetime | DurationLike | None, what: str, now: Callable[[], Millis]) -> Millis | None:
     """A length of time counts back from now. Text without a zone is in the local one, and a date is its whole day."""
     if given is None:
         return None
@@ -68,9 +70,9 @@ def _instant(given: datetime | DurationLike | None, what: str, now: Millis) -> M
         return to_millis(given, what)
     try:
         if not isinstance(given, str):
-            return now - Duration.parse(given, what)
+            return now() - Duration.parse(given, what)
         if not re.match(r"\d{4}-", text := given.strip()):
-            return now - Duration.parse(text.removesuffix("ago").strip(), what)
+            return now() - Duration.parse(text.removesuffix("ago").strip(), what)
         if len(text) > len("2030-01-31"):
             return to_millis(datetime.fromisoformat(re.sub(r"(?<=[ T])(?=\d:)", "0", text)).astimezone(), what)
         day = date.fromisoformat(text) + timedelta(days=what == "until")

@@ -14,7 +14,7 @@ from bide.store.base import Connection
 REDACTED = "[redacted]"
 
 
-def details(db: Connection, run: RunInfo) -> RunDetails:
+def details_of(db: Connection, run: RunInfo) -> RunDetails:
     if run.extension:
         raise Denied(f"run {run.id} is an extension's, and its data is never shown")
     hidden = redacted(db, run.id, run.parent)

@@ -72,11 +72,15 @@ class Collector:
 
         return collect(self._config(), quick, workers, on_progress, on_wait)
 
-    def sources(self, *, look: bool = True) -> list[Source]:
-        """Find sources, and see how far behind each is without reading it. Unless `look`, only say what is stored."""
+    def sources(self, *, look: bool = True, discover: bool = True) -> list[Source]:
+        """Find sources, and see how far behind each is without reading it. Unless `look`, only say what is stored.
+
+        Unless `discover`, it looks only at the sources that are known, and so stores nothing.
+        """
         from bide.usage import manual_collection
 
-        return manual_collection.look(self._config()) if look else manual_collection.as_stored(self._config())
+        config = self._config()
+        return manual_collection.look(config, discover) if look else manual_collection.as_stored(config)
 
     def uncounted(self) -> list[Source]:
         """The installed agents, such as Cursor, whose files hold no usable counts. The `error` of each says why."""

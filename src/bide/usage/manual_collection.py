@@ -153,8 +153,9 @@ def _cause(app: bide.App, run: bide.RunInfo) -> str:
     return "; ".join(causes) or "its owner has not started it"
 
 
-def look(config: Configuration) -> list[Source]:
-    config.discover()
+def look(config: Configuration, discover: bool = True) -> list[Source]:
+    if discover:
+        config.discover()
     return _views(config, {source.id: lag.size for source, lag in _lags(config).items() if not lag.settled}, {})
 
 
