@@ -26,6 +26,7 @@ nav:
       - guides/hooks.md
       - guides/workers.md
       - guides/testing.md
+      - guides/finding-runs.md
       - guides/dashboard.md
       - guides/services.md
       - guides/fleet.md
