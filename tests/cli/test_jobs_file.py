@@ -251,3 +251,17 @@ def test_now_says_that_a_follower_waits_for_an_owner(cli):
     cli("add prune --after backup -- true")
     assert "Due after it, when an owner runs: prune" in cli("now backup")
     assert "will set them off no more: prune" in cli("remove backup")
+
+
+def test_on_a_shared_store_set_leaves_a_command_on_its_machine_and_add_moves_it(cli, own, postgres, monkeypatch):
+    own.configure(store=postgres.new_store())
+    own.migrate()
+    monkeypatch.setenv("BIDE_DEVICE", "server")
+    cli("add backup -- true")
+    monkeypatch.setenv("BIDE_DEVICE", "laptop")
+    cli("set backup --timeout 1h")
+    with own.running():
+        own.drain()
+        assert "other_device" in own.why("backup").codes
+        cli("add backup --timeout 1h -- true")
+        assert cli("now backup").startswith("Run 1 of backup succeeded")

@@ -142,3 +142,12 @@ def test_a_run_that_never_fits_and_has_no_checkpoint_is_not_restarted_for_ever(a
         visit()
     assert (run.state, heard) == (state, alerts)
     assert ("outlasted a headless run 3 times with no checkpoint" in run.info().error) == (not commits)
+
+
+@pytest.mark.parametrize("store_url", ["sqlite"], indirect=True)  # A shared store is visited every few minutes.
+def test_the_system_is_asked_back_for_when_a_job_would_go_stale(declare, visit, app, sim):
+    declare(stale="5h")
+    declare("pager", on=bide.OnAlert())
+    assert visit() == timedelta(hours=5)
+    sim.advance("5h")
+    assert (visit(), [run.state for run in app.runs("pager")]) == (timedelta(hours=5), ["succeeded"])

@@ -72,7 +72,7 @@ def set_(
     if spec != old:
         _check(ctx, spec, old, given)
     spec = spec.replace(name=rename or job)
-    carry_out(target.app.internals.runtime, Plan([(old, spec)]))
+    carry_out(target.app.internals.runtime, Plan([(old, spec)], moves=False))
     _describe(target, "Unchanged:" if spec == old else "Changed", spec.name)
     if spec.jobs_file and spec != old:
         say(f"It comes from {spec.jobs_file}. Change it there too, or the next `bide apply` undoes this.", "yellow")

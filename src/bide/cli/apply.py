@@ -131,7 +131,7 @@ def _draft(text: str) -> str:
 
 
 def _edits(app: bide.App, document: reader.JobsFile, stored: dict[str, JobSpec]) -> Plan:
-    plan, now = Plan([], document.config), app.time()
+    plan, now = Plan([], document.config, moves=False), app.time()
     for name in document.jobs:
         old = stored.get(name)
         with document.about_job(name):

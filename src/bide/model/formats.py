@@ -8,12 +8,12 @@ def counted(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
-def compact(amount: float) -> str:
-    """A large number to three figures: "1.23M"."""
+def compact(amount: float, *, aligned: bool = False) -> str:
+    """A large number to three figures, as "1.23M" or "123M". For a column, `aligned` always gives one decimal."""
     for letter, unit in (("T", 1e12), ("B", 1e9), ("M", 1e6), ("k", 1e3)):
-        if amount >= unit * 0.9995:
-            return f"{amount / unit:.3g}{letter}"
-    return f"{amount:.3g}"
+        if amount >= unit * (0.99995 if aligned else 0.9995):
+            return f"{amount / unit:{'.1f' if aligned else '.3g'}}{letter}"
+    return f"{amount:{'.0f' if aligned else '.3g'}}"
 
 
 def dollars(amount: float) -> str:

@@ -21,6 +21,7 @@ Change = tuple[JobSpec | None, JobSpec | None]
 class Plan(NamedTuple):
     changes: list[Change]
     config: Config | None = None
+    moves: bool = True  # On a shared store, the commands become this machine's. Otherwise each stays where it is.
 
 
 class BadJob(Exception):
@@ -56,10 +57,10 @@ def store(db: Connection, runtime: Runtime, plan: Plan) -> None:
     for old, new in plan.changes:
         if old and new and old.name != new.name:
             _rename(db, runtime, old, new.name)
-        if old and new and new == old.replace(name=new.name):
+        if old and new and old.name != new.name and new == old.replace(name=new.name):
             continue
         if new:
-            _put(db, runtime, old, new)
+            _put(db, runtime, old, new, plan.moves)
         elif old:
             jobs.remove(db, jobs.named(db, old.name).id, "finish")
     if plan.config is not None and plan.config != meta.settings(db).config:
@@ -118,11 +119,14 @@ def _refuse_other_sizes(spec: JobSpec, final: Mapping[str, JobSpec]) -> None:
                 raise _Clash(spec.name, setting, message)
 
 
-def _put(db: Connection, runtime: Runtime, old: JobSpec | None, new: JobSpec) -> None:
+def _put(db: Connection, runtime: Runtime, old: JobSpec | None, new: JobSpec, moves: bool) -> None:
     if old and Once() in old.on and _work_of(old) != _work_of(new):  # The new work has not had its one time.
         its_timers = timers.of_job(db, jobs.named(db, new.name).id)
         timers.remove(db, next(timer for timer in its_timers if timer.trigger == Once()))
-    define(db, new, db.now(), runtime.random, runtime.device if db.shared and new.command else None)
+    device = runtime.device if db.shared and new.command else None
+    if old and not moves:
+        device = jobs.named(db, new.name).device
+    define(db, new, db.now(), runtime.random, device)
 
 
 def _work_of(spec: JobSpec) -> object:

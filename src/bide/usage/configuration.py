@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -181,12 +181,7 @@ class Configuration:
         if rule is None and not bide.Duration.parse(settings.interval):
             return []
         rule = rule or bide.Every(settings.interval)
-        while len(times) <= _PREVIEW:
-            last = max(times)
-            times.append(
-                last + timedelta(milliseconds=rule.interval) if isinstance(rule, bide.Every) else rule.next_after(last)
-            )
-        return times[1:]
+        return times[1:] + rule.times_after(max(times), _PREVIEW - len(times[1:]))
 
 
 def _checked(name: str, value: Any) -> Any:

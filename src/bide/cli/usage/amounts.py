@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from bide import formats
 from bide.usage import Row
 
 _EIGHTHS = " ▏▎▍▌▋▊▉"
@@ -10,18 +11,11 @@ _EIGHTHS = " ▏▎▍▌▋▊▉"
 def cost(row: Row) -> str:
     if row.cost_usd is None:
         return "unpriced"
-    return f">${row.cost_usd:,.2f}" if row.unpriced_calls else dollars(row.cost_usd)
-
-
-def dollars(amount: float) -> str:
-    return "<$0.01" if 0 < amount < 0.005 else f"${amount:,.2f}"
+    return f">${row.cost_usd:,.2f}" if row.unpriced_calls else formats.dollars(row.cost_usd)
 
 
 def compact(count: float) -> str:
-    for unit, length in (("T", 10**12), ("B", 10**9), ("M", 10**6), ("k", 10**3)):
-        if count >= length * 0.99995:
-            return f"{count / length:.1f}{unit}"
-    return f"{count:.0f}"
+    return formats.compact(count, aligned=True)
 
 
 def time_left(length: timedelta) -> str:

@@ -6,6 +6,7 @@ from datetime import timedelta, tzinfo
 import click
 import msgspec
 
+from bide import formats
 from bide.cli.target import Target, pass_target
 from bide.cli.usage import amounts, display, reports, shared, tables
 from bide.usage import Block, Report, Row, Source
@@ -80,9 +81,9 @@ def _about_active(target: Target, every: list[Block], zone: tzinfo | None) -> It
     left = amounts.time_left(timedelta(seconds=block.seconds_left or 0))
     yield f"\nActive      until {block.end.astimezone(zone):%H:%M}, {left} left"
     if pace := block.pace:
-        hourly = "" if pace.cost_usd_per_hour is None else f", {amounts.dollars(pace.cost_usd_per_hour)} an hour"
+        hourly = "" if pace.cost_usd_per_hour is None else f", {formats.dollars(pace.cost_usd_per_hour)} an hour"
         yield f"Burn rate   {amounts.compact(pace.tokens_per_minute)} tokens a minute{hourly}"
-        cost = "" if pace.projected_cost_usd is None else f", {amounts.dollars(pace.projected_cost_usd)}"
+        cost = "" if pace.projected_cost_usd is None else f", {formats.dollars(pace.projected_cost_usd)}"
         largest = max((one.usage.total for one in every if not one.active), default=0)
         comparison = f" ({pace.projected_tokens / largest:.0%} of the largest block before)" if largest else ""
         yield f"Projected   {amounts.compact(pace.projected_tokens)} tokens{cost}{comparison}"

@@ -16,6 +16,7 @@ import click
 import bide
 from bide.cli.output import counted, say
 from bide.cli.target import Target
+from bide.model.formats import size
 from bide.usage import Collector, Source
 from bide.usage.reports.text import one_line
 
@@ -86,13 +87,6 @@ def parse_dollars(given: str, what: str) -> float:
     if not re.fullmatch(r"[0-9]+\.?[0-9]*|\.[0-9]+", text):
         raise bide.InvalidInput(f"{what} {given!r} is not a price: give dollars with a decimal point, such as 1.25")
     return float(text)
-
-
-def size(count: int) -> str:
-    for unit, length in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
-        if count >= length:
-            return f"{count / length:.1f} {unit}"
-    return counted(count, "byte")
 
 
 def parse_day(given: str, what: str, today: date, *, last: bool = False) -> date:

@@ -9,7 +9,8 @@ import click
 import bide
 from bide.cli.output import Cell, clock_time, counted, print_json, print_table, relative, say
 from bide.cli.target import Target, json_option, pass_target
-from bide.cli.usage.shared import collector_of, size, warn_of
+from bide.cli.usage.shared import collector_of, warn_of
+from bide.model.formats import size
 from bide.usage import Source
 from bide.usage.reports.text import one_line
 

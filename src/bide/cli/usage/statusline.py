@@ -11,6 +11,7 @@ import click
 import msgspec
 
 import bide
+from bide import formats
 from bide.cli.target import Target, pass_target
 from bide.cli.usage import amounts
 from bide.usage import Collector, Limit, StatusLine
@@ -92,12 +93,12 @@ def _costs(given: _Input, found: StatusLine) -> list[str]:
     own = amounts.cost(found.conversation)
     claimed: float | None = given.get("cost.total_cost_usd", _Amount)
     if claimed and not found.conversation.cost_usd:
-        own = amounts.dollars(claimed)
+        own = formats.dollars(claimed)
     parts = [f"{own} conversation", f"{amounts.cost(found.day)} today", "no active block"]
     if block := found.block:
         left = f"{amounts.time_left(timedelta(seconds=block.seconds_left or 0))} left"
         hourly = block.pace and block.pace.cost_usd_per_hour
-        parts[-1] = f"{amounts.cost(block.usage)} block ({left}{f', {amounts.dollars(hourly)}/h' if hourly else ''})"
+        parts[-1] = f"{amounts.cost(block.usage)} block ({left}{f', {formats.dollars(hourly)}/h' if hourly else ''})"
     return [*parts, "catching up"] if found.behind else parts
 
 
