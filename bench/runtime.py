@@ -55,7 +55,7 @@ def drain():
     show("huey: drain with 1 and with 4 threads (the better counts)", f"{rates[1]:,.0f}/s, {rates[4]:,.0f}/s")
     for job, kind, least in (("idempotent", "idempotent", 4), ("plain", "not idempotent", 1)):
         show_ratio(f"Drain, {kind}, in threads", rates[job, "threads"], max(rates[1], rates[4]), "huey", least)
-        show_ratio(f"Drain, {kind}, in workers", rates[job, "workers"], rates[job, "threads"], "threads", 0.8)
+        show_ratio(f"Drain, {kind}, in workers", rates[job, "workers"], max(rates[1], rates[4]), "huey", least)
 
 
 def dbos():

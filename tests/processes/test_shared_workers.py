@@ -140,3 +140,12 @@ def test_a_worker_is_replaced_between_attempts(project, limit):
     pids = [run.result() for run in runs]
     assert [pids.count(pid) for pid in dict.fromkeys(pids)] == [3, 3, 1]
     assert {tuple(endings(run)) for run in runs} == {("succeeded",)}
+
+
+def test_workers_are_shared_once_the_stored_concurrency_is_raised(project):
+    jobs = write(project)
+    project.start_owner()
+    project.bide("config", "concurrency=40")
+    jobs.waits.enqueue_many([{}] * 40)
+    eventually(lambda: len(project.notes()) == 40)
+    assert len(set(project.notes())) == 6

@@ -46,6 +46,7 @@ class _Inheritance(NamedTuple):
     engine: Engine
     ownership: Ownership
     notifier: _Notifier
+    temporary: bool  # The ownership is only a temporary owner's.
 
 
 class Owner:
@@ -64,8 +65,8 @@ class Owner:
         self._store, self._build, self._watch_clock, self._goal = store, build, watch_clock, goal
         self._lingering: Engine | None = None
         self._bequeathed, self._leaving = False, threading.Lock()
-        self._temporary = temporary
         inheritance = previous.bequeath(store, temporary) if previous else None
+        self._temporary = inheritance.temporary if inheritance else temporary
         self._inherited = inheritance.engine if inheritance else None
         if inheritance:
             self._ownership: Ownership = inheritance.ownership
@@ -126,7 +127,7 @@ class Owner:
         if engine:
             self._notifier.notify()
             self._thread.join()
-        return _Inheritance(engine, self._ownership, self._notifier) if engine else None
+        return _Inheritance(engine, self._ownership, self._notifier, self._temporary) if engine else None
 
     def _run(self) -> None:
         try:

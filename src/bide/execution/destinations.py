@@ -1,4 +1,4 @@
-"""Where an extension's requests may go."""
+"""The destinations to which a job's requests can be limited."""
 
 import ipaddress
 import re

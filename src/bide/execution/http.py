@@ -1,4 +1,4 @@
-"""HTTP on a job's behalf: by the anonymous route if there is one, and for an extension only where it is granted."""
+"""HTTP on a job's behalf: by the anonymous route if there is one, and only to the destinations that it may reach."""
 
 import json
 import socket
@@ -147,7 +147,7 @@ class Http:
         return self._exchange(request, way, place)
 
     def _exchange(self, request: "httpx.Request", way: Way, place: str) -> Response:
-        """Send one request that has been allowed. An extension's broker wraps this, to keep it polite."""
+        """Send one request that has been allowed. A subclass may wrap this, to pace its requests."""
         import httpx
 
         url = request.url

@@ -42,10 +42,13 @@ class WorkerPool:
         self._placing = False
 
     def start(self, batch: Batch, report: Reporter) -> WorkerExecution:
-        isolated = not self._shares or batch.alone or batch.spec.needs_worker
         handler = self._handlers[str(batch.spec.handler)]
-        execution = WorkerExecution(batch, handler, isolated, report, self._clock, self._order)
         with self.guard:
+            if not self._shares and len(self._workers) >= self._processes:
+                # The stored concurrency can be raised while the owner runs, which shows only in what it starts.
+                self._shares = len(self._busy(isolated=True)) >= self._processes
+            isolated = not self._shares or batch.alone or batch.spec.needs_worker
+            execution = WorkerExecution(batch, handler, isolated, report, self._clock, self._order)
             if self._waiting[isolated] or not self._place(execution):
                 self._waiting[isolated].append(execution)
         return execution
