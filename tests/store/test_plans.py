@@ -43,7 +43,7 @@ def test_every_statement_of_a_busy_owner_uses_an_index(app, simulate, monkeypatc
     with closing(sqlite3.connect(app.status().store)) as connection:
         for sql in filter(re.compile(r"\s*(SELECT|UPDATE|DELETE|INSERT|WITH)").match, statements.copy()):
             for *_, step in connection.execute(f"EXPLAIN QUERY PLAN {sql}"):
-                scanned = re.match(r"SCAN (\w+)", step)
+                scanned = re.match(r"SCAN (?:TABLE |SUBQUERY \d+ AS )?(\w+)", step)
                 assert not scanned or scanned[1] in SMALL or "bide_jobs" in sql, (sql, step)
                 assert "TEMP B-TREE" not in step or re.search("bide_jobs|bide_spans", sql) or "DISTINCT" in step, (
                     sql,

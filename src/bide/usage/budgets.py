@@ -32,7 +32,7 @@ def save(app: bide.App, given: Budget) -> None:
         if len({budget.name, *(one.name for one in stored(sql))}) > MOST_BUDGETS:
             raise bide.InvalidInput(f"there may be {MOST_BUDGETS} budgets: remove one first")
         sql.execute(
-            """INSERT INTO usage_budgets (name, budget) VALUES (?, ?) ON CONFLICT DO UPDATE
+            """INSERT INTO usage_budgets (name, budget) VALUES (?, ?) ON CONFLICT (name) DO UPDATE
             SET budget = excluded.budget, quiet_until = NULL, alerted_by = NULL WHERE budget != excluded.budget""",
             (budget.name, msgspec.json.encode(budget).decode()),
         )

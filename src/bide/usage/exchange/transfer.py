@@ -137,7 +137,7 @@ def _store(app: bide.App, raw: IO[bytes], name: str, calls: int) -> Transfer:
 def _store_header(sql: bide.HostSql, found: Header) -> None:
     own = records.own_machine(sql)
     sql.executemany(
-        """INSERT INTO usage_machines VALUES (?, ?, ?) ON CONFLICT DO UPDATE
+        """INSERT INTO usage_machines VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE
         SET name = excluded.name, named_at = excluded.named_at WHERE excluded.named_at >= named_at""",
         [(machine.id, machine.name, machine.named_at) for machine in found.machines if machine.id != own],
     )

@@ -92,7 +92,8 @@ class Changes:
         lowered = [row[:5] for row in rows if min(row[5:]) < 0]
         for table in tables:
             values = ", ".join("?" * (len(Key._fields) + len(COUNTED)))
-            sql.executemany(f"INSERT INTO {table} VALUES ({values}) ON CONFLICT DO UPDATE SET {additions}", rows)
+            upsert = f"INSERT INTO {table} VALUES ({values}) ON CONFLICT ({', '.join(Key._fields)}) DO UPDATE"
+            sql.executemany(f"{upsert} SET {additions}", rows)
             sql.executemany(f"DELETE FROM {table} WHERE {_KEY} AND {is_empty}", lowered)
         sql.executemany(
             """UPDATE usage_labels SET first_quarter = min(coalesce(first_quarter, ?1), ?1),

@@ -157,7 +157,7 @@ def limits(sql: HostSql) -> list[Limit]:
 def save_limits(sql: HostSql, readings: Iterable[Limit]) -> None:
     """Only the newest reading of each limit is kept."""
     sql.executemany(
-        """INSERT INTO usage_limits VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE
+        """INSERT INTO usage_limits VALUES (?, ?, ?, ?) ON CONFLICT (agent, name) DO UPDATE
         SET read_at = excluded.read_at, reading = excluded.reading WHERE excluded.read_at >= read_at""",
         [(one.agent, one.name, millis(one.read_at), msgspec.json.encode(one).decode()) for one in readings],
     )
