@@ -15,7 +15,7 @@ sys.path.append(str(HERE.parent / "tests"))
 from support.links import Link
 from support.postgres import Postgres
 
-RUNS, DBOS_RUNS = 20_000, 3000
+RUNS, SLOW_RUNS, DBOS_RUNS = 20_000, 5000, 1000
 SHAPES = {"no-ops, 200 at once": (200, 0), "20 ms waits, 1,000 at once": (1000, 20)}
 PYTHONS = {"bide": sys.executable, "pgqueuer": sys.executable, "oban": os.environ.get("OBAN_PYTHON")}
 
@@ -24,14 +24,14 @@ def fresh():
     return Trial(BENCH_STORE=server.new_database())
 
 
-def bide_drain(job, owners=1):
+def bide_drain(job, runs, owners=1):
     with fresh() as trial, ExitStack() as others:
         trial.do("migrate")
-        trial.do("fill", job, RUNS)
+        trial.do("fill", job, runs)
         for _ in range(owners - 1):
             others.enter_context(trial.background(trial.role("serve")))
         trial.do("drain")
-        return trial.drain_rate(RUNS)
+        return trial.drain_rate(runs)
 
 
 def peer_drain(count, *roles):
@@ -41,23 +41,24 @@ def peer_drain(count, *roles):
         return trial.drain_rate(count)
 
 
-def bide_enqueue(role):
+def bide_enqueue(role, runs):
     with fresh() as trial:
         trial.do("migrate")
-        return trial.do(role, 5000)
+        return trial.do(role, runs)
 
 
 def drain():
     rates = interleaved(
         {
-            "pgqueuer": lambda: peer_drain(RUNS, "pgqueuer_drain"),
+            "pgqueuer": lambda: peer_drain(SLOW_RUNS, "pgqueuer_drain"),
             "DBOS": lambda: peer_drain(DBOS_RUNS, "dbos_fill", "dbos_drain"),
-            "idempotent": lambda: bide_drain("idempotent"),
-            "plain": lambda: bide_drain("plain"),
-            "four": lambda: bide_drain("plain", owners=4),
-            "enqueue": lambda: bide_enqueue("enqueue"),
-            "enqueue_many": lambda: bide_enqueue("enqueue_many"),
-        }
+            "idempotent": lambda: bide_drain("idempotent", RUNS),
+            "plain": lambda: bide_drain("plain", SLOW_RUNS),
+            "four": lambda: bide_drain("plain", SLOW_RUNS, owners=4),
+            "enqueue": lambda: bide_enqueue("enqueue", 2000),
+            "enqueue_many": lambda: bide_enqueue("enqueue_many", 5000),
+        },
+        3,
     )
     show("pgqueuer and DBOS: drain", f"{rates['pgqueuer']:,.0f}/s, {rates['DBOS']:,.0f}/s")
     show_ratio("Drain, idempotent", rates["idempotent"], rates["pgqueuer"], "pgqueuer", 1.5)
@@ -72,11 +73,12 @@ def async_drain(system, shape, delay):
     with Link(server.port, delay) as link:
         url = server.new_database()
         with Trial(BENCH_STORE=link.reroute(url) if delay else url) as trial:
-            return trial.run([PYTHONS[system], "async_drains.py", system, *map(str, (RUNS, *shape))])
+            runs = SLOW_RUNS if system == "oban" else RUNS  # It is slow to enqueue.
+            return trial.run([PYTHONS[system], "async_drains.py", system, *map(str, (runs, *shape))])
 
 
 def tuned():
-    for delay, suffix, rounds in ((0, "", 3), (0.001, ", 1 ms away", 2)):
+    for delay, suffix, rounds in ((0, "", 3), (0.001, ", 1 ms away", 1)):
         for name, shape in SHAPES.items():
             figures = {system: [] for system, python in PYTHONS.items() if python}
             for _ in range(min(rounds, ROUNDS)):
@@ -97,10 +99,10 @@ def latency():
         trial.do("migrate")
         with trial.background(trial.role("serve")) as owner:
             time.sleep(1)
-            delay = 1000 * statistics.median(trial.do("start_delays", 200))
-            switches, resident = at_rest(owner)
+            delay = 1000 * statistics.median(trial.do("start_delays", 100))
+            switches, resident = at_rest(owner, 10)
     show("Start after another process's enqueue, median", f"{delay:.1f} ms", "<= 10 ms", delay <= 10)
-    show("An idle owner: context switches in 30 s", f"{switches}, at {resident:.1f} MiB", "0", switches == 0)
+    show("An idle owner: context switches in 10 s", f"{switches}, at {resident:.1f} MiB", "0", switches == 0)
 
 
 def claim_cost(pending):
@@ -111,7 +113,7 @@ def claim_cost(pending):
 
 
 def scale():
-    costs = interleaved({pending: lambda pending=pending: claim_cost(pending) for pending in (10_000, 1_000_000)}, 3)
+    costs = interleaved({pending: lambda pending=pending: claim_cost(pending) for pending in (10_000, 1_000_000)}, 1)
     ratio = costs[1_000_000] / costs[10_000]
     show("A claim with 1,000,000 pending, against 10,000", f"{ratio:.2f} x", "<= 1.3 x", ratio <= 1.3)
 

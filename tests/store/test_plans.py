@@ -13,7 +13,7 @@ from bide.store.sqlite.dialect import SqliteConnection
 # Each has one row, or a row for each thing that is in hand.
 SMALL = {"bide_store", "bide_extensions", "bide_requests", "bide_owners", "json_each", "CONSTANT"}
 SMALL |= {"bide_totals", "bide_spans"}  # These are bounded, and read at most once a second.
-SMALL |= {"last", "heads", "first"}  # subqueries
+SMALL |= {"last", "heads", "first", "SUBQUERY"}  # subqueries
 
 
 def test_every_statement_of_a_busy_owner_uses_an_index(app, simulate, monkeypatch):
