@@ -11,13 +11,9 @@ from bide.store import history, meta, pending
 from bide.store.pending import RunRef
 
 CANCEL, DRAIN = "cancel", "drain"
-_PING = "ping"
+PING = "ping"
+"""Its data names an owner, which answers by removing it, and the time after which any other owner may."""
 REMOVED = "its job was removed"
-
-
-def ping(owner: int, lapses_at: Millis) -> str:
-    """The kind of a request that this owner answers by removing it. Any owner removes one that has lapsed."""
-    return f"{_PING} {owner} {lapses_at}"
 
 
 def apply(work: Work, slots: Slots, awake: Millis) -> list[int]:
@@ -26,8 +22,8 @@ def apply(work: Work, slots: Slots, awake: Millis) -> list[int]:
     done = 0
     requests = meta.requests(work.db, BATCH)
     for request in requests:
-        if request.kind.startswith(_PING):
-            owner, lapses_at = map(int, request.kind.split()[1:])
+        if request.kind == PING:
+            owner, lapses_at = map(int, request.data.split())
             if owner == work.owner or lapses_at < work.now:
                 meta.remove_request(work.db, request.id)
             continue

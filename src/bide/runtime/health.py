@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Collection
 
-from bide.engine.requests import ping
+from bide.engine.requests import PING
 from bide.model.errors import StoreError
 from bide.model.units import MINUTE, Millis
 from bide.runtime.client import Runtime
@@ -46,7 +46,7 @@ class Probe:
         """Returns each owner's request."""
         with self._runtime.store.write() as db:
             lapses_at = db.now() + self._patience + MINUTE
-            requests = {owner.id: meta.add_request(db, ping(owner.id, lapses_at)) for owner in self.owners}
+            requests = {owner.id: meta.add_request(db, PING, data=f"{owner.id} {lapses_at}") for owner in self.owners}
             db.notify()
         return requests
 
