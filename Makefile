@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: docs demo test test-plain test-lowest test-newest test-windows soak lint bench bench-postgres bench-usage bench-dashboard
+.PHONY: docs demo test test-frozen test-plain test-lowest test-newest test-windows soak lint bench bench-postgres bench-usage bench-dashboard
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/outbox/demo.py
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 2
+
+test-frozen: $(VENV)/.dev
+	$(BIN)/pytest -q tests/frozen/builds.py
 
 test-plain: $(VENV)/.dev
 	$(BIN)/pytest -q tests/installs/plain.py

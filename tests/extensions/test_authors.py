@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -112,3 +113,13 @@ def test_the_fixture_fakes_the_host_the_server_settings_and_events(try_extension
     run = extension.run("main")
     assert (run.state, run.notices, extension.storage) == ("succeeded", ["synced"], {"cursor": 9})
     assert (run.requests[0].json(), run.requests[0].headers["x-token"], secrets) == (["new", "old"], "hunter2", {})
+
+
+def test_a_type_checker_knows_the_context(tmp_path):
+    root = Path(__file__).parents[2]
+    (tmp_path / "wrong.py").write_text("import bide\ndef job(ctx: bide.ExtensionContext) -> int: return ctx.folder")
+    files = ["wrong.py", *root.glob("examples/notes/plugins/*/*.py")]
+    argv = [sys.executable, "-m", "mypy", "--strict", "--cache-dir", root / ".mypy_cache", *files]
+    report = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True).stdout.splitlines()
+    assert report[0].startswith('wrong.py:2: error: Incompatible return value type (got "Path"'), report
+    assert report[1].startswith("Found 1 error"), report

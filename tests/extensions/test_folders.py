@@ -197,10 +197,14 @@ def test_no_folder_is_granted_that_would_give_away_the_store_or_the_app(app, ins
     assert app.extensions.get("sample").folders == [bide.ExtensionFolder("out", True, None)]
 
 
-def test_an_update_that_would_write_where_it_read_needs_consent(app, install, write, tmp_path):
+def test_an_update_that_would_write_where_it_read_needs_consent_and_a_fresh_choice(app, install, write, tmp_path):
     install(permissions=["folder:read:notes"])
     (tmp_path / "notes").mkdir()
     app.extensions.grant_folder("sample", "notes", tmp_path / "notes")
-    review = app.extensions.update(write(settings='permissions = ["folder:write:notes"]', version="2"))
+    settings = 'permissions = ["folder:read:notes", "folder:write:notes"]'
+    review = app.extensions.update(write("(ctx.folders['notes'] / 'new').touch()", settings, version="2"))
     assert review.wider
-    assert f"sample/main may now read, change and delete the files in {tmp_path.resolve() / 'notes'}." in review.changes
+    app.extensions.install(review)
+    run = app.get("sample/main").now(force=True)
+    app.drain()
+    assert (run.state, app.extensions.get("sample").folders[0].path) == ("ready", None)

@@ -5,11 +5,13 @@ import threading
 import zoneinfo
 
 import pytest
+from msgspec.structs import replace
 from support.project import eventually
 
 import bide
 from bide.extensions import events
 from bide.extensions.sandbox import confinement, plans
+from bide.store import extensions, jobs
 
 READ_ALL = "ctx.call('report', value=[[ctx.read(handle) for handle in ctx.handles], ctx.rescan])"
 
@@ -54,6 +56,20 @@ def test_a_scope_that_changes_again_during_its_run_or_whose_run_fails_comes_agai
     emit(app, [1, 2])
     sim.advance("1m")
     assert [scopes for scopes, _ in reports] == [["1", "2"], ["1"], ["1"]]
+
+
+def test_what_an_earlier_release_stored_is_defined_afresh_and_keeps_its_events(app, sim, listener, reports):
+    sim.crash()
+    job = listener()
+    emit(app, [1, 2])
+    with app.internals.runtime.write() as db:  # This is how format 1 left such an extension.
+        stored = jobs.named(db, job.name)
+        jobs.redefine(db, stored.id, stored.spec.replace(priority="normal", expires=None), None)
+        extensions.clear_backlog(db, stored.id)
+        extensions.save(db, replace(extensions.grant(db, "sample"), edition=1))
+    sim.restart()
+    sim.advance("1m")
+    assert (reports, app.get(job.name).spec) == ([[["1", "2"], False]], job.spec)
 
 
 def test_a_result_is_handed_over_once_and_not_kept(app, sim, install):

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import msgspec
 import pytest
+from support.project import eventually
 
 import bide
 from bide.extensions import packages, signatures, versions
@@ -91,6 +92,15 @@ def test_an_update_that_asks_for_no_more_lets_the_attempt_finish(app, install, w
         app.extensions.update(write("return ['new', ctx.storage['k']]", version="2"))
         updated.set()
         assert (run.result("30s"), job.enqueue().result("30s")) == ("old", ["new", 1])
+
+
+def test_a_daemon_starts_again_with_its_update(app, install, write, reports):
+    body = "ctx.call('report', value={}); time.sleep(600)"
+    install(body.format(1), "daemon = true", consent={"daemon": True})
+    with app.running(grace="0"):
+        eventually(lambda: reports)
+        app.extensions.update(write(body.format(2), 'permissions = ["report"]\ndaemon = true', version="2"))
+        eventually(lambda: reports == [1, 2])
 
 
 @pytest.fixture

@@ -109,15 +109,18 @@ def as_an_ordinary_user(folder):
 @pytest.mark.skipif(sys.platform != "linux", reason="it speaks of Linux's calls")
 @pytest.mark.parametrize("abi", [2, 99], ids=["Landlock as on Debian 12", "all of this kernel's Landlock"])
 @pytest.mark.parametrize("ordinary", [False, True], ids=["this user", "an ordinary user"])
-def test_it_reaches_nothing_but_its_code_and_python(write, abi, ordinary):
+@pytest.mark.parametrize("has_folder", [False, True], ids=["no folder", "a folder"])
+def test_it_reaches_nothing_but_its_code_and_python(write, abi, ordinary, has_folder):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        shutil.copytree(write(settings='permissions = ["report"]'), folder / "extension")
+        permissions = ["report", "folder"] if has_folder else ["report"]
+        shutil.copytree(write(settings=f"permissions = {permissions}"), folder / "extension")
         (folder / "extension" / "code_.py").write_text(MISCHIEF)
         python, variables = as_an_ordinary_user(folder) if ordinary else ([sys.executable], {})
         env = {**os.environ, "HOME": name, "HOST_SECRET": "hunter2", **variables}
         output = subprocess.check_output([*python, "-c", HOST, str(abi)], cwd=folder, env=env)
-    assert json.loads(output) == [None, [[[], ["PYTHONTZPATH"], 1, True]], "private"]
+    variables = ["PYTHONTZPATH", "TMPDIR"] if has_folder else ["PYTHONTZPATH"]
+    assert json.loads(output) == [None, [[[], variables, 1, True]], "private"]
 
 
 @pytest.mark.parametrize(

@@ -80,6 +80,7 @@ def test_the_command_adds_runs_and_explains_a_job(run):
         ("tray", "tray"),
         ("policy keygen key.pem", "extensions"),
         (f"ext install {ROOT}/examples/feeds --yes --trust", "extensions"),
+        ("--store postgresql:///none?host=/nowhere status", "postgres"),
     ],
 )
 def test_a_feature_names_its_missing_extra_in_one_line(run, command, extra):

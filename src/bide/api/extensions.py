@@ -198,7 +198,9 @@ class Extensions:
         real_path = None if path is None else folders.grantable(path, asked[name], store, private)
         with self._changing() as installer:
             choices = extensions.choices(installer.db, id)
-            installer.choose(id, replace(choices, folders=_changed(choices.folders, {name: real_path})))
+            chosen = _changed(choices.folders, {name: real_path})
+            writable = choices.writable | {name} if asked[name] else choices.writable - {name}
+            installer.choose(id, replace(choices, folders=chosen, writable=writable))
 
     def set_secret(self, id: str, name: str, value: str | None) -> None:
         """Put a secret that the extension has asked for in the system's keyring, or with None take it out."""

@@ -15,8 +15,11 @@ MOST_WAITING = 10_000
 
 
 def note(db: Connection, name: str, scope: str | None) -> None:
+    listeners = extensions.jobs_that_hear(db, name)
+    if not listeners:
+        return
     for timer in timers.for_event(db, name):  # This locks the triggers, so each backlog has one writer at a time.
-        listens = isinstance(timer.trigger, Event) and timer.trigger.covers(scope)
+        listens = timer.job_id in listeners and isinstance(timer.trigger, Event) and timer.trigger.covers(scope)
         if listens and jobs.by_id(db, timer.job_id).spec.sandboxed:
             extensions.add_to_backlog(db, timer.job_id, scope or extensions.RESCAN, MOST_WAITING)
 

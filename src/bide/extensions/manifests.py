@@ -271,6 +271,12 @@ def _code(source: _Source, table: _Job) -> Sandboxed:
     asked = sorted(set(map(_permission, table.permissions)))
     if source.foreground is not None and (wider := set(asked) - source.foreground):
         raise InvalidInput(f"it asks for {min(wider)} in the background, which the extension's own permissions lack")
+    # A folder that was chosen for reading must be chosen again before it is written in.
+    chosen = {
+        name: path
+        for name, path in source.choices.folders.items()
+        if name in source.choices.writable or f"folder:write:{name}" not in asked
+    }
     permissions, folders, lacks = [], {}, []
     for permission in asked:
         by_setting, folder = _BY_SETTING.fullmatch(permission), _CHOSEN_FOLDER.fullmatch(permission)
@@ -282,8 +288,8 @@ def _code(source: _Source, table: _Job) -> Sandboxed:
             permissions.append(f"network:{settings.origin_of(url)}")
         else:
             lacks.append(permission)
-        if folder and folder[2] in source.choices.folders:
-            folders[folder[2]] = source.choices.folders[folder[2]]
+        if folder and folder[2] in chosen:
+            folders[folder[2]] = chosen[folder[2]]
         elif folder:
             lacks.append(permission)
     if any(permission.startswith("network:") for permission in asked):

@@ -173,9 +173,12 @@ class Sandboxing:
         awake = self._clock.awake()
         if awake - self._read_at >= SECOND:
             self._read_at = awake
-            with suppress(StoreError):
-                if self._broker.authorise().digest != digest and self._daemon:
-                    raise Void("it was updated")
+            try:
+                with suppress(StoreError):
+                    if self._broker.authorise().digest != digest and self._daemon:
+                        self._end(Ending.STOPPED, "it was updated")
+            except Void as void:
+                self._end(Ending.STOPPED, str(void))
 
     def _ceiling(self, name: str) -> int:
         return authority.ceiling(self._broker.settings, name, getattr(self._spec.budget, name))

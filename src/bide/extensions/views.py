@@ -9,7 +9,7 @@ from bide.extensions.offers import IN_FOREGROUND, Offers
 from bide.extensions.packages import Package
 from bide.extensions.secrets import SecretNames
 from bide.model.extension_views import ExtensionFolder, ExtensionInfo, ExtensionJob, ExtensionSetting, Quota
-from bide.model.grants import BUDGETED, Grant
+from bide.model.grants import BUDGETED, Choices, Grant
 from bide.model.spec import JobSpec
 from bide.model.states import INACTIVE, State
 from bide.model.units import DAY, HOUR, to_millis
@@ -47,7 +47,7 @@ def info(db: Connection, grant: Grant, offers: Offers, folders_root: Path) -> Ex
         jobs=[_job(db, spec, offers, spec.name in choices.schedules) for spec in manifest.jobs.values()],
         quotas=_quotas(db, grant.id, folders_root / grant.id),
         settings=_settings(db, manifest),
-        folders=[ExtensionFolder(name, writes, choices.folders.get(name)) for name, writes in manifest.folders.items()],
+        folders=_folders(manifest, choices),
         key=grant.key,
         previous_version=read_manifest(previous).version if previous else None,
     )
@@ -76,6 +76,13 @@ def _quotas(db: Connection, id: str, own_folder: Path) -> list[Quota]:
     with suppress(folders.Unmeasurable):
         held = sum(extensions.sizes(db, id).values()) + folders.size(own_folder)
     return [*quotas, Quota("storage", held, most)]
+
+
+def _folders(manifest: Manifest, choices: Choices) -> list[ExtensionFolder]:
+    return [
+        ExtensionFolder(name, writes, choices.folders.get(name) if name in choices.writable or not writes else None)
+        for name, writes in manifest.folders.items()
+    ]
 
 
 def _settings(db: Connection, manifest: Manifest) -> list[ExtensionSetting]:

@@ -13,7 +13,7 @@ from bide.model.extension_views import ChangeKind, ExtensionChange
 from bide.model.grants import UNGRANTED
 from bide.model.states import INACTIVE, State
 from bide.model.views import RunInfo
-from bide.store import extensions, history
+from bide.store import extensions, history, meta
 from bide.store.base import Connection, Store
 
 _RECENT = 100
@@ -78,6 +78,7 @@ class Watcher:
         self._will_look.clear()
         try:
             with self._store.read() as db:
+                meta.revision(db)  # This fixes the snapshot, so whatever it shows was reported before the next line.
                 if not self._inbox.empty():
                     self._changed()
                     return

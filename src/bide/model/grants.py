@@ -83,6 +83,7 @@ class Choices(msgspec.Struct, frozen=True):
     settings: dict[str, Any] = {}
     schedules: dict[str, dict[str, Any]] = {}
     folders: dict[str, str] = {}
+    writable: frozenset[str] = frozenset()  # These folders were chosen, and checked, for writing in.
 
 
 class Circuit(msgspec.Struct, frozen=True):

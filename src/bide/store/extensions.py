@@ -118,6 +118,12 @@ def store(db: Connection, id: str, values: Mapping[str, str | None]) -> None:
             db.run("INSERT INTO bide_extension_data VALUES (?, ?, ?, ?)", id, key, size_of(key, value), value)
 
 
+def jobs_that_hear(db: Connection, event: str) -> list[int]:
+    query = """SELECT job_id FROM bide_triggers
+        WHERE event = ? AND (SELECT extension FROM bide_jobs WHERE bide_jobs.id = job_id) IS NOT NULL"""
+    return db.column(query, event)
+
+
 def add_to_backlog(db: Connection, job: int, scope: str, most: int) -> None:
     """Put a scope last among those that await the job. One that is there already moves, so it is delivered anew."""
     last = db.value("SELECT max(position) FROM bide_extension_events WHERE job_id = ?", job) or 0
