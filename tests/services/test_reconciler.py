@@ -300,3 +300,22 @@ def test_the_service_looks_for_withdrawn_grants_where_its_user_does(jobs, system
     monkeypatch.setenv("XDG_STATE_HOME", "/elsewhere")
     jobs.app.service.install()
     assert intents.load(jobs.app._runtime.service_folder).variables["XDG_STATE_HOME"] == "/elsewhere"
+
+
+def test_an_uninstaller_removes_its_own_services_and_not_those_of_another_installation(
+    jobs, system, tmp_path, monkeypatch
+):
+    service = jobs.app.service
+    service.install("on-demand")
+    service.uninstall_own(upgrade=True)
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr(sys, "prefix", str(tmp_path))
+        service.uninstall_own()
+    assert states(jobs.app) == ["off", "on"]
+    system.refuses = True
+    with pytest.raises(bide.ServiceError, match="access is denied"):
+        service.uninstall_own()
+    assert states(jobs.app) == ["off", "leftover"]
+    system.refuses = False
+    service.uninstall_own()
+    assert (states(jobs.app), system.has) == (["off", "off"], {})

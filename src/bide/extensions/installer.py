@@ -107,6 +107,7 @@ class Installer:
             grant_changes.lift_job_quarantines(self.db, old.id)
         elif old.update:  # The user is back to what is installed, so the wider version is withdrawn.
             extensions.save(self.db, replace(old, update=None))
+        self.db.notify()
         return review
 
     def widenings(self, id: str, choices: Choices) -> list[str]:
