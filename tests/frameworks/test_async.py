@@ -10,10 +10,11 @@ import pytest
 import bide
 
 NO_STORE_IO = {
-    bide.App: "around_attempt around_enqueue close configure follow job lifespan running webhook workflow",
+    bide.App: "around_attempt around_enqueue close configure follow job lifespan running select webhook workflow",
     bide.Job: "child_run encode_arguments options",
     bide.Workflow: "child_run encode_arguments options step",
     bide.Run: "",
+    bide.Selection: "as_of suited_to",
 }
 
 
