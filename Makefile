@@ -61,6 +61,7 @@ docs: $(VENV)/.dev
 bench: $(VENV)/.bench
 	$(BIN)/python bench/runtime.py
 	$(BIN)/python bench/waiting.py
+	$(BIN)/python bench/workers.py
 	$(BIN)/python bench/scale.py
 	$(BIN)/python bench/many.py
 	$(BIN)/python bench/workflows.py

@@ -71,3 +71,8 @@ def test_logs_can_be_json(project):
     assert failure["exception"].endswith("KeyError: 'card'")
     output = run.receipts()[0].output
     assert (output.startswith("two\nlines\n"), output.count("Traceback")) == (True, 1)
+
+
+def test_now_shows_a_failures_traceback_once(project):
+    project.write("job = app.job(name='job')(lambda ctx: 1 / 0)")
+    assert project.bide("now", "job", expect=1).count("Traceback") == 1

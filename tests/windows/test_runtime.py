@@ -60,6 +60,17 @@ def test_a_notification_wakes_the_owner_and_a_worker_runs_the_job(project):
     assert endings(stopped) == ["cancelled"]
 
 
+def test_attempts_share_a_worker_and_commit_through_it(project):
+    jobs = project.write("""
+        @app.job(on_commit=lambda sql, batch: len(batch))
+        async def job(ctx, text: str) -> tuple[int, int]:
+            return os.getpid(), await ctx.commit_async(text)
+    """)
+    runs = jobs.job.enqueue_many([{"text": "x" * 100_000}] * 10)
+    project.bide("run", "--until-idle", "--concurrency", "10", "--processes", "1")
+    assert {run.result() for run in runs} == {(runs[0].result()[0], 100_000)}
+
+
 def test_a_dead_owners_tree_dies_and_the_one_standing_by_takes_over(project):
     jobs = project.write(JOBS)
     owner = start_owner(project, jobs.app)

@@ -30,9 +30,11 @@ class _JsonHandler(logging.StreamHandler):  # type: ignore[type-arg]
         return json.dumps(extras | line, default=str, skipkeys=True)
 
 
-def show_log(level: int, as_json: bool = False) -> None:
+def show_log(level: int, as_json: bool = False, endings: bool = True) -> None:
+    """Without `endings`, how attempts end is left for the command itself to say."""
     handler: logging.Handler = _JsonHandler() if as_json else logging.StreamHandler()
     handler.setFormatter(_TextFormatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    handler.addFilter(lambda record: endings or not hasattr(record, "run"))
     log.addHandler(handler)
     log.setLevel(level)
     log.propagate = False

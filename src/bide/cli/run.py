@@ -147,7 +147,7 @@ def now(target: Target, job: str, detach: bool, force: bool) -> None:
         if not owned:
             say_who_runs(target, "No owner is running, so it waits.", job)
         return
-    show_log(logging.ERROR)
+    show_log(logging.ERROR, endings=False)
     # An extension's output is not stored, so its author is shown it here.
     logging.getLogger("bide.extensions.output").setLevel(logging.DEBUG)
     interrupt_on_termination()
