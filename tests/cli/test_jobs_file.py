@@ -265,3 +265,11 @@ def test_on_a_shared_store_set_leaves_a_command_on_its_machine_and_add_moves_it(
         assert "other_device" in own.why("backup").codes
         cli("add backup --timeout 1h -- true")
         assert cli("now backup").startswith("Run 1 of backup succeeded")
+
+
+def test_show_takes_a_number_for_a_run_unless_a_job_has_that_name(cli):
+    cli("add backup -- true")
+    cli("now backup")
+    assert cli("show 1").startswith("Run 1 of backup is succeeded.")
+    cli("add 1 -- true")
+    assert (cli("show 1")[:9], cli("show --run 1")[:6]) == ("[jobs.1]\n", "Run 1 ")

@@ -84,12 +84,7 @@ def _as_text(target: Target, job: str | None, chosen: list[JobSpec], secrets: bo
     return writer.of_specs(chosen, config, target.app.time(), secrets)
 
 
-@click.command()
-@click.argument("job", required=False, shell_complete=complete_job)
-@click.option("--secrets", is_flag=True, help="Show variables' values and the addresses of pings.")
-@pass_target
-def show(target: Target, job: str | None, secrets: bool) -> None:
-    """Print a command job, or all of them, as a jobs file."""
+def show_jobs(target: Target, job: str | None, secrets: bool) -> None:
     _print(_as_text(target, job, _chosen(target, job), secrets) or "# There are no command jobs.\n")
 
 

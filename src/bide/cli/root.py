@@ -18,10 +18,11 @@ from bide.model.errors import MisspeltJob
 # A command's module is imported only when it is used.
 _COMMANDS = {
     **dict.fromkeys(("add", "set"), "add"),
-    **dict.fromkeys(("apply", "show", "edit", "crontab"), "apply"),
+    **dict.fromkeys(("apply", "edit", "crontab"), "apply"),
+    "show": "show",
     **dict.fromkeys(("run", "now"), "run"),
     **dict.fromkeys(("status", "why"), "status"),
-    **dict.fromkeys(("runs", "failures", "show", "retry", "cancel", "resolve"), "runs"),
+    **dict.fromkeys(("runs", "failures", "retry", "cancel", "resolve"), "runs"),
     "logs": "logs",
     **dict.fromkeys(("pause", "resume", "remove", "emit"), "control"),
     "notify": "notify",

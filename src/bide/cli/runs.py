@@ -135,11 +135,7 @@ def _group_row(group: bide.FailureGroup, now: datetime) -> Sequence[Cell]:
     return group.job, group.error or "-", state, f"{group.count:,}", f"{group.open:,}", *times
 
 
-@click.command()
-@click.argument("run_id", metavar="RUN", type=int)
-@json_option
-@pass_target
-def show(target: Target, run_id: int, as_json: bool) -> None:
+def show_run(target: Target, run_id: int, as_json: bool) -> None:
     """Show one run with its arguments, checkpoint and result, less what the app redacts."""
     run, now = target.app.run(run_id), target.app.time()
     info, details = run.info(), run.details()
