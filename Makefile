@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: docs demo test test-frozen test-plain test-lowest test-newest test-windows soak lint bench bench-postgres bench-usage bench-dashboard
+.PHONY: docs demo test test-frozen test-plain test-lowest test-newest test-windows soak chaos lint bench bench-postgres bench-usage bench-dashboard
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/outbox/demo.py
@@ -39,6 +39,13 @@ test-newest: $(VENV)/.dev
 
 soak: $(VENV)/.dev
 	cd tests && $(abspath $(BIN))/python -m support.world 1000000
+
+# It takes about an hour. On SQLite it has mounts of its own, so that it can fill a real disk.
+FAULTS ?= 5000
+
+chaos: $(VENV)/.dev
+	cd tests && unshare -Urm $(abspath $(BIN))/python -m chaos.run --store sqlite --own-mounts --faults $(FAULTS)
+	cd tests && $(abspath $(BIN))/python -m chaos.run --store postgres --faults $(FAULTS)
 
 # Under Wine a process takes seconds to start, so the tests that start hundreds are left to a real Windows.
 WINDOWS_TESTS ?= tests/windows tests/behaviour tests/model tests/store tests/services tests/usage \

@@ -138,7 +138,7 @@ class Connection(ABC):
         try:
             yield
         except BaseException:
-            if self.in_transaction():  # some errors take the whole transaction with them
+            if self.in_transaction():  # Some errors take the whole transaction with them.
                 self.run("ROLLBACK TO bide")
                 self.run("RELEASE bide")
             raise

@@ -185,7 +185,7 @@ class PostgresStore(Store):
             db.raw.close()
             if idle is None:
                 raise
-            self.close()  # the server has restarted or frozen since that one was used, so the others are no better
+            self.close()  # The server has restarted or frozen, so the other idle connections are no better.
             return self._begin(mode, ahead)
         return db
 
@@ -193,7 +193,7 @@ class PostgresStore(Store):
         db.begun(servers if self._clock is None else self._clock.wall())
 
     def _take_idle(self) -> OwnConnection | None:
-        if self._pid != os.getpid():  # they are the parent's, and psycopg lets them go without closing them
+        if self._pid != os.getpid():  # After a fork they are the parent's. psycopg drops them without closing them.
             self._idle, self._pid = [], os.getpid()
         try:
             return self._idle.pop()

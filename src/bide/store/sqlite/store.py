@@ -39,7 +39,7 @@ class SqliteStore(Store):
     def __init__(self, path: str, app: str, clock: Clock, patience: float) -> None:
         if sqlite3.sqlite_version_info < OLDEST_SQLITE:
             raise StoreError(f"Bide needs SQLite 3.34 or later, and this Python has {sqlite3.sqlite_version}")
-        self.location = os.path.realpath(path)  # two names for one file must meet at one lock
+        self.location = os.path.realpath(path)  # Two names for one file must meet at one lock.
         self._folder = f"{self.location}-bide"
         self._owner_listener = os.path.join(self._folder, OWNER_LISTENER)
         self._notices = notices_in(self._folder)
@@ -49,7 +49,7 @@ class SqliteStore(Store):
 
     def migrate(self) -> None:
         with self.read():
-            pass  # the first connection runs the migrations
+            pass  # The first connection runs the migrations.
 
     def read(self) -> AbstractContextManager[Connection]:
         return Transaction(self._database, None)
@@ -85,7 +85,7 @@ class SqliteStore(Store):
                 with db.savepoint():
                     if not begun_here and access != "read":
                         _take_write_lock(db)
-                    if not schema.is_current(db):  # here, since our own connection would wait for the caller's
+                    if not schema.is_current(db):  # A connection of our own would wait for the caller's.
                         schema.upgrade(db, "sqlite", self._app)
                     self._guard_callers_connection()
                     yield db
@@ -200,7 +200,7 @@ class SqliteStore(Store):
                     backups.write(db.raw, kept)
             except StoreBusy:
                 raise
-            except StoreError:  # it is damaged or too new, and so can only be kept as it lies
+            except StoreError:  # The store is damaged or too new, and so can only be kept as it lies.
                 self.close()
             else:
                 with closing(OwnConnection(self.location, self._clock, self._notify, self._patience)) as own:
@@ -232,12 +232,12 @@ class SqliteStore(Store):
     def _notify(self) -> None:
         if not listeners.notify(self._owner_listener, listeners.WRITTEN):
             listeners.leave_notice(self._notices)
-            self._database.after_commit = self._notify_followers  # no owner will
+            self._database.after_commit = self._notify_followers  # There is no owner to tell them.
         if self.on_notify:
             self.on_notify()
 
     def _notify_followers(self) -> None:
-        with suppress(OSError):  # the change is committed, whoever hears of it
+        with suppress(OSError):  # The change is committed, whoever hears of it.
             notify_all(followers_in(self._folder))
 
     def _make_listener_folder(self) -> None:
