@@ -83,7 +83,8 @@ def test_try_shows_output_the_traceback_and_each_refusal(ext, write, web):
     ctx.http.get({web.url!r})
     """
     said = ext("try", write(body), "main", "count=3", "word=hi")
-    assert "\ufffd[2Jbefore {'count': 3, 'word': 'hi'}\nTraceback" in said
+    assert "\ufffd[2Jbefore {'count': 3, 'word': 'hi'}\nTraceback (most recent call last):\n  File \"code_.py\"" in said
+    assert "\nbide.Denied: the job has no permission network:" in said
     assert f"Refused: the job has no permission folder\nRefused: the job has no permission network:{web.url}\n" in said
     assert ("FAILED" in said, web.requests, "no extensions" in ext("list")) == (True, [], True)
 

@@ -106,6 +106,12 @@ def changes(app):
         stop()
 
 
+@pytest.mark.parametrize("name", ["Folder", "folder:write:out", "notices"])
+def test_a_host_cannot_put_its_own_words_on_one_of_bides_powers(app, name):
+    with pytest.raises(bide.InvalidInput, match="Bide's own"):
+        app.extensions.permission(name, "do something harmless")
+
+
 def test_notices_are_one_plain_line_and_few(app, install, changes):
     body = """
     try: ctx.notify("\\u202eevil")

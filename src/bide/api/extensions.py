@@ -15,8 +15,8 @@ from bide.engine.requests import CANCEL
 from bide.execution.payloads import Signature
 from bide.extensions import folders, grant_changes, host_calls, revocations, versions, views
 from bide.extensions.installer import Installer
-from bide.extensions.manifests import Manifest, with_flex
-from bide.extensions.offers import Call, OfferedEvent, Permission
+from bide.extensions.manifests import FOLDER, Manifest, with_flex
+from bide.extensions.offers import NOTICES, Call, OfferedEvent, Permission
 from bide.extensions.packages import Package
 from bide.extensions.secrets import SecretNames, Secrets
 from bide.extensions.settings import parse_secret
@@ -66,6 +66,8 @@ class Extensions:
 
     def permission(self, name: str, phrase: str, *, background: bool = True) -> None:
         """Define a permission. `phrase` completes "It may ...". Unless `background`, no job may have it."""
+        if name.lower().partition(":")[0] in (FOLDER, NOTICES):
+            raise InvalidInput(f"the permission {name!r} is Bide's own: give yours another name")
         self._offers.permissions[name.lower()] = Permission(phrase, background)
 
     def call(self, name: str, *, needs: str, timeout: DurationLike | None = None) -> Callable[[F], F]:

@@ -117,7 +117,8 @@ def try_(
     if "PermissionError: [Errno" in run.output:
         say("The sandbox refused that. A job has files only by a folder permission, and the network only by ctx.http.")
     if run.state not in (bide.State.SUCCEEDED, bide.State.WAITING):
-        raise click.ClickException(f"{job} is {run.state.replace('_', ' ')}: {run.error}")
+        words = {bide.State.READY: "did not start", bide.State.RETRY_SCHEDULED: "failed, and would be retried"}
+        raise click.ClickException(f"{job} {words.get(run.state, 'failed')}: {run.error}")
     returned = "" if run.result is None else f", and returned {json.dumps(run.result, ensure_ascii=False)}"
     say(f"{job} {'succeeded' if run.state is bide.State.SUCCEEDED else 'put itself off'}{returned}.", "green")
     if run.error:

@@ -39,7 +39,7 @@ class Package:
         """From an extension's folder, a signed package's file, or the content of such a file."""
         if not isinstance(source, bytes):
             path = Path(source).expanduser()
-            if not path.is_file() or path.name == MANIFEST:
+            if path.name == MANIFEST or not (path.is_file() or (path.suffix == SUFFIX and not path.exists())):
                 return cls.from_folder(path)
             source = read_limited(path, "the package", LARGEST_PACKAGE)
         if len(source) > LARGEST_PACKAGE:

@@ -71,10 +71,20 @@ def _success(result: "Any", given: "dict[str, Any]") -> "dict[str, Any]":
     return {"ending": "succeeded", "result": result} if fits else {"ending": "succeeded", "result_lost": True}
 
 
+def _print_traceback(error: BaseException) -> None:
+    """It shows the extension's own frames, with paths from its folder, as its author knows them."""
+    import traceback
+
+    report = traceback.TracebackException.from_exception(error)
+    ours = os.path.dirname(__file__)
+    report.stack[:] = [frame for frame in report.stack if os.path.dirname(frame.filename) != ours]
+    print("".join(report.format()).replace(os.getcwd() + os.sep, ""), end="", file=sys.stderr)
+
+
 def _failure(error: BaseException) -> "dict[str, Any]":
     if isinstance(error, MemoryError):
         return {"ending": "over_budget"}
-    importlib.import_module("traceback").print_exc()
+    _print_traceback(error)
     if isinstance(error, context.Fail):
         return {"ending": "failed", "error_class": error.error_class, "delay": context.duration_text(error.after)}
     error_class = next((name for kind, name in _ERROR_CLASSES if isinstance(error, kind)), "internal")
@@ -114,6 +124,9 @@ def main() -> None:
     prepared.enter(given["bounds"])
     host.send("confined")
     context.__name__ = "bide"
+    for value in vars(context).values():
+        if isinstance(value, type) and value.__module__ == "context":
+            value.__module__ = "bide"
     sys.modules["bide"] = context
     sys.path.insert(0, given["code"])
     sys.path.append(os.path.join(given["code"], "vendor"))
