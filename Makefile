@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# An installed package has its bytecode. Without it, each process of a test or benchmark would compile Bide anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: docs demo test test-frozen test-plain test-lowest test-newest test-windows soak chaos lint bench bench-postgres bench-usage bench-dashboard
 

@@ -40,6 +40,7 @@ def test_importing_bide_loads_nothing_heavy():
     loaded = {
         name.partition(".")[0] for name in subprocess.check_output([sys.executable, "-c", code], text=True).split()
     }
+    assert loaded & {"hashlib", "socket", "difflib"} == set()
     assert loaded & {"asyncio", "click", "rich", "psutil", "watchdog", "jeepney", "psycopg", "cryptography"} == set()
 
 

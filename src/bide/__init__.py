@@ -1,5 +1,7 @@
 """Durable background jobs that wait for the right moment."""
 
+from typing import TYPE_CHECKING
+
 from bide.api.app import App
 from bide.api.job import Enqueuer, Job
 from bide.api.run import Run
@@ -8,7 +10,6 @@ from bide.api.workflow import Workflow
 from bide.execution.context import Context
 from bide.execution.middleware import Enqueue
 from bide.extensions.host_calls import HostCall
-from bide.extensions.sandbox.context import ExtensionContext
 from bide.frozen import freeze_support
 from bide.model import formats
 from bide.model.command import Command
@@ -93,6 +94,19 @@ from bide.rules.admission import Admission
 from bide.runtime.host_database import HostDatabase
 from bide.runtime.owners import Running
 from bide.store.base import HostSql
+
+if TYPE_CHECKING:
+    from bide.extensions.sandbox.context import ExtensionContext
+else:
+
+    def __getattr__(name: str) -> object:
+        """Only an extension's author needs this type, and it would cost every program the loading of sockets."""
+        if name != "ExtensionContext":
+            raise AttributeError(f"module 'bide' has no attribute {name!r}")
+        from bide.extensions.sandbox.context import ExtensionContext
+
+        return ExtensionContext
+
 
 __all__ = [
     "Activity",

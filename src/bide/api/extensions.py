@@ -11,7 +11,6 @@ import msgspec
 from msgspec.structs import replace
 
 from bide.api.async_forms import async_form
-from bide.engine.requests import CANCEL
 from bide.execution.payloads import Signature
 from bide.extensions import folders, grant_changes, host_calls, revocations, versions, views
 from bide.extensions.installer import Installer
@@ -30,6 +29,7 @@ from bide.model.triggers import Trigger
 from bide.model.units import Duration, DurationLike, did_you_mean, one_of
 from bide.runtime.owners import OwnerControl
 from bide.store import extensions, history, meta, retention
+from bide.store.meta import CANCEL
 
 F = TypeVar("F", bound=Callable[..., Any])
 Mode = Literal["pause", "cancel_pending", "stop_and_revoke"]

@@ -4,13 +4,13 @@ Each target is a job, so an alert that cannot be sent is kept and retried. Its a
 file that only this user can read, and never in the store.
 """
 
-import json
 import os
 import re
-import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
+
+import msgspec
 
 from bide.execution.context import Context
 from bide.model import extras
@@ -24,6 +24,7 @@ from bide.runtime import added_jobs
 from bide.runtime.client import Runtime
 from bide.runtime.output import private_folder
 from bide.store import jobs
+from bide.store.base import as_json
 from bide.system import apprise
 
 HANDLER = "bide.send_alert"
@@ -50,11 +51,11 @@ class Notifications:
         same = next((each for each, spec in known.items() if self._address(spec) == url), None)
         name = name or same or self._unused_name(url)
         old = known.get(name)
-        secret = f"{uuid.uuid4().hex}.url"
+        secret = f"{os.urandom(16).hex()}.url"
         spec = JobSpec(
             name,
             HANDLER,
-            payload=json.dumps({"secret": secret}),
+            payload=as_json({"secret": secret}),
             on=OnAlert(tuple(kinds), repeat=repeat),
             essential=True,
             idempotent=True,
@@ -147,5 +148,5 @@ class Notifications:
 
 
 def _secret_of(spec: JobSpec) -> str:
-    arguments: dict[str, Any] = json.loads(spec.payload)
+    arguments: dict[str, Any] = msgspec.json.decode(spec.payload)
     return str(arguments["secret"])

@@ -6,7 +6,6 @@ from typing import Any, Generic, Literal, TypeVar, cast
 import msgspec
 
 from bide.api.async_forms import async_form
-from bide.engine.requests import CANCEL
 from bide.model.errors import Conflict, InvalidInput, RunFailed
 from bide.model.output import Output
 from bide.model.search import RunDetails
@@ -20,6 +19,7 @@ from bide.runtime.details import details_of
 from bide.runtime.owners import OwnerControl
 from bide.store import extensions, flows, history, jobs, pending
 from bide.store.base import Connection
+from bide.store.meta import CANCEL
 from bide.workflows import decisions
 from bide.workflows.views import steps_of
 

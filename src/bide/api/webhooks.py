@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 from bide.execution.context import Context
-from bide.execution.http import retry_after
 from bide.model.errors import ErrorClass, InvalidInput, RouteDown
 from bide.model.retry import Defer, Exponential, Fail, Retry
 from bide.model.spec import JobOptions
@@ -46,6 +45,8 @@ def sender(secret: Secret, on_gone: Callable[[str], object] | None) -> Callable[
             if on_gone:
                 on_gone(url)
             raise Fail(problem)
+        from bide.execution.http import retry_after
+
         asked = retry_after(response.headers.get("retry-after", ""), now)
         after = None if asked is None else Duration(min(LONGEST_RETRY_AFTER, asked))
         if after is None and response.status in _OVERLOADED:

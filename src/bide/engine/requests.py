@@ -8,9 +8,9 @@ from bide.model.records import JobRecord
 from bide.model.states import PENDING, Ending, State
 from bide.model.units import Millis
 from bide.store import history, meta, pending
+from bide.store.meta import CANCEL, DRAIN
 from bide.store.pending import RunRef
 
-CANCEL, DRAIN = "cancel", "drain"
 PING = "ping"
 """Its data names an owner, which answers by removing it, and the time after which any other owner may."""
 REMOVED = "its job was removed"

@@ -1,9 +1,8 @@
 """What a host offers its extensions: permissions of its own, brokered calls and events."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from bide.execution.http import Response
 from bide.model.extension_views import ExtensionChange
 from bide.model.units import Millis
 
@@ -12,6 +11,9 @@ FOREGROUND = "foreground"
 NOTICES = "notices"
 IN_FOREGROUND = "in the foreground: "
 ANY_EVENT = "*"
+
+if TYPE_CHECKING:
+    from bide.execution.http import Response
 
 
 class Permission(NamedTuple):
@@ -40,7 +42,7 @@ class Bench(Protocol):
 
     def printed(self, text: str) -> None: ...
 
-    def answer(self, method: str, url: str, headers: dict[str, str], content: bytes) -> Response | None:
+    def answer(self, method: str, url: str, headers: dict[str, str], content: bytes) -> "Response | None":
         """An answer in place of the network's, or None to let the request out."""
 
 

@@ -1,6 +1,5 @@
 """Durations, instants and sizes: as people type them, and as Bide keeps them."""
 
-import difflib
 import re
 from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
@@ -154,5 +153,7 @@ def valid_name(given: str, what: str) -> str:
 
 
 def did_you_mean(given: str, known: Collection[str]) -> str:
+    import difflib
+
     close = difflib.get_close_matches(given, known, n=1)
     return f" (did you mean {close[0]!r}?)" if close else ""

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from bide.engine.ports import Purpose
-from bide.engine.requests import DRAIN
 from bide.model.errors import Conflict, StoreBusy
 from bide.model.limits import Workers
 from bide.model.states import ACTIVE, State
@@ -15,6 +14,7 @@ from bide.runtime.offload import async_caller
 from bide.runtime.status import Explainer
 from bide.store import flows, history, meta
 from bide.store.base import Connection
+from bide.store.meta import DRAIN
 from bide.system import greenlets
 
 if TYPE_CHECKING:

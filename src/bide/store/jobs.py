@@ -1,6 +1,5 @@
 """Job definitions and their switches."""
 
-import difflib
 from functools import lru_cache
 
 import msgspec
@@ -77,6 +76,8 @@ def missing(db: Connection, name: str) -> NotFound:
         return NotFound(
             f"the extension {grant.id} has no grant, and so no jobs: `bide ext enable {grant.id}` gives one"
         )
+    import difflib
+
     close = difflib.get_close_matches(name, names(db), n=1)
     message = f"there is no job named {name!r}{did_you_mean(name, close)}: `bide status` lists the jobs"
     if not close:

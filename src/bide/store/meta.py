@@ -11,6 +11,8 @@ from bide.model.settings import Override, Settings
 from bide.model.units import Millis
 from bide.store.base import Connection, Query, as_json
 
+CANCEL, DRAIN = "cancel", "drain"
+"""Kinds of request. The others are the verdicts on a run."""
 T = TypeVar("T", bound=msgspec.Struct)
 
 

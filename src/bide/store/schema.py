@@ -1,9 +1,10 @@
 """Numbered migrations, for Bide's tables and for a host's own."""
 
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
+
+import msgspec
 
 from bide.model.errors import StoreError
 from bide.store.base import Connection
@@ -20,7 +21,7 @@ def upgrade(db: Connection, dialect: str, app: str) -> None:
     db.exclusive()
     if 0 < applied(db, _OURS, VERSION) < VERSION and db.has_running_owner():
         # Its next statement would fail, and it would end with its attempts cut short.
-        owner = json.loads(db.value("SELECT info FROM bide_owners ORDER BY id DESC LIMIT 1") or "{}")
+        owner = msgspec.json.decode(db.value("SELECT info FROM bide_owners ORDER BY id DESC LIMIT 1") or "{}")
         raise StoreError(
             f"an owner of an earlier release of Bide is running (process {owner.get('pid')} on {owner.get('device')}), "
             "so the store cannot be upgraded: stop every owner, or its service, and try again"

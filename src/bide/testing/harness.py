@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 from bide.api.app import App
 from bide.api.job import Job
 from bide.api.run import Run
-from bide.engine.requests import CANCEL
 from bide.execution.context import Context
 from bide.model.errors import Conflict, InvalidInput
 from bide.model.retry import Defer
@@ -20,6 +19,7 @@ from bide.model.units import did_you_mean
 from bide.model.views import RunInfo
 from bide.store import history, meta
 from bide.store.callers import Caller, caller_of, caller_of_async, is_async
+from bide.store.meta import CANCEL
 from bide.system.relay import Wait, relay
 from bide.testing.inline import InlineTurn
 from bide.testing.lockstep import Turn

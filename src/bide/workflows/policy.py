@@ -9,7 +9,6 @@ import msgspec
 from bide.engine import alerts, completion
 from bide.engine.policies.limits import count_starts
 from bide.engine.policy import Policy
-from bide.engine.requests import CANCEL
 from bide.engine.work import BATCH, Work
 from bide.model.errors import BideError, InvalidInput, gist
 from bide.model.graphs import MAX_JOINED, Graph, Step
@@ -21,6 +20,7 @@ from bide.model.work import RESULT_NOT_KEPT, Attempt, NewRun
 from bide.store import claims, flows, pending
 from bide.store.base import Connection, as_json
 from bide.store.flows import Flow, Item
+from bide.store.meta import CANCEL
 from bide.store.pending import RunRef
 from bide.workflows import decisions, events
 from bide.workflows.step_runs import enqueue, values_of
