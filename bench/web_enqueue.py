@@ -1,6 +1,7 @@
 """An enqueue within a request's transaction, in Bide and in Procrastinate, on one PostgreSQL that syncs."""
 
 import asyncio
+import logging
 import statistics
 import sys
 import time
@@ -11,14 +12,14 @@ import psycopg
 from django.conf import settings
 from django.core.management import call_command
 from django.db import connection, transaction
-from harness import HERE, interleaved, run_parts, show_ratio
+from harness import HERE, run_parts, show_ratio
 
 sys.path.append(str(HERE.parent / "tests"))
 from support.postgres import PASSWORD, Postgres
 
 import bide
 
-REQUESTS = 500
+REQUESTS = 1000
 ORDER = "INSERT INTO orders DEFAULT VALUES"
 
 
@@ -30,22 +31,30 @@ def peers_confirm(order_id):
     pass
 
 
-def rates(begin, execute, enqueue):
-    """Of enqueues, by the median time that one takes, and of whole transactions that also store an order."""
-    took, began = [], time.perf_counter()
-    for number in range(REQUESTS):
+def request(begin, execute, enqueue):
+    """A transaction that stores an order and enqueues. It returns how long the enqueue took."""
+
+    def handle(number):
         with begin():
             execute(ORDER)
-            before = time.perf_counter()
+            began = time.perf_counter()
             enqueue(order_id=number)
-            took.append(time.perf_counter() - before)
-    return 1 / statistics.median(took), REQUESTS / (time.perf_counter() - began)
+            return time.perf_counter() - began
+
+    return handle
 
 
 def compare(name, ours, theirs):
-    for which, measure in enumerate(("an enqueue", "the whole transaction")):
-        figures = interleaved({"ours": lambda: ours()[which], "theirs": lambda: theirs()[which]})  # noqa: B023
-        show_ratio(f"{name}: {measure}", figures["ours"], figures["theirs"], "Procrastinate", None if which else 1)
+    """The two take turns request by request, so that both meet the same machine."""
+    enqueues, wholes = {ours: [], theirs: []}, {ours: [], theirs: []}
+    for number in range(REQUESTS):
+        for request in (ours, theirs):
+            began = time.perf_counter()
+            enqueues[request].append(request(number))
+            wholes[request].append(time.perf_counter() - began)
+    for measure, took, least in (("an enqueue", enqueues, 1), ("the whole transaction", wholes, None)):
+        rate, peers_rate = (1 / statistics.median(took[request]) for request in (ours, theirs))
+        show_ratio(f"{name}: {measure}", rate, peers_rate, "Procrastinate", least)
 
 
 def with_django():
@@ -62,8 +71,8 @@ def with_django():
     execute("CREATE TABLE orders (id serial PRIMARY KEY)")
     compare(
         "Django",
-        lambda: rates(transaction.atomic, execute, job.enqueue),
-        lambda: rates(transaction.atomic, execute, task.defer),
+        request(transaction.atomic, execute, job.enqueue),
+        request(transaction.atomic, execute, task.defer),
     )
 
 
@@ -83,8 +92,8 @@ def with_psycopg():
         peer.schema_manager.apply_schema()
         compare(
             "psycopg",
-            lambda: rates(db.transaction, db.execute, lambda **given: job.options(connection=db).enqueue(**given)),
-            lambda: rates(db.transaction, db.execute, lambda **given: task.configure(connection=db).defer(**given)),
+            request(db.transaction, db.execute, lambda **given: job.options(connection=db).enqueue(**given)),
+            request(db.transaction, db.execute, lambda **given: task.configure(connection=db).defer(**given)),
         )
 
 
@@ -93,30 +102,29 @@ def with_async_psycopg():
     peer = procrastinate.App(connector=procrastinate.PsycopgConnector(conninfo=url))
     job, task = app.job(confirm), peer.task(name="confirm")(peers_confirm)
 
-    async def rate(enqueue):
-        took = []
-        for number in range(REQUESTS):
+    def async_request(enqueue):
+        async def handle(number):
             async with db.transaction():
                 await db.execute(ORDER)
-                before = time.perf_counter()
+                began = time.perf_counter()
                 await enqueue(order_id=number)
-                took.append(time.perf_counter() - before)
-        return 1 / statistics.median(took)
+                return time.perf_counter() - began
+
+        return lambda number: loop.run(handle(number))
 
     with asyncio.Runner() as loop:
         db = loop.run(psycopg.AsyncConnection.connect(url, autocommit=True))
         loop.run(peer.open_async().__aenter__())
         loop.run(peer.schema_manager.apply_schema_async())
-        figures = interleaved(
-            {
-                "ours": lambda: loop.run(rate(lambda **given: job.options(connection=db).enqueue_async(**given))),
-                "theirs": lambda: loop.run(rate(lambda **given: task.configure(connection=db).defer_async(**given))),
-            }
+        compare(
+            "async psycopg",
+            async_request(lambda **given: job.options(connection=db).enqueue_async(**given)),
+            async_request(lambda **given: task.configure(connection=db).defer_async(**given)),
         )
-        show_ratio("async psycopg: an enqueue", figures["ours"], figures["theirs"], "Procrastinate", 1)
         loop.run(peer.close_async())
 
 
 if __name__ == "__main__":
+    logging.getLogger("procrastinate").setLevel(logging.ERROR)  # It warns of an app in the main script.
     with Postgres() as server:
         run_parts([with_django, with_psycopg, with_async_psycopg])

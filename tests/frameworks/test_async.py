@@ -66,6 +66,7 @@ def test_a_job_is_used_and_steered_from_a_loop(app):
             await later.result_async()
         (info,) = await app.finish_async([await double.now_async()])
         assert (info.state, (await double.info_async()).last.id) == ("succeeded", info.id)
+        assert await app.select("double", state="cancelled").count_async() == 1
         await app.tables.migrate_async("notes", ["CREATE TABLE notes (n integer)"])
         await app.tables.write_async(lambda sql: sql.execute("INSERT INTO notes VALUES (5)"))
         assert await app.tables.read_async(lambda sql: sql.execute("SELECT n FROM notes").fetchall()) == [(5,)]

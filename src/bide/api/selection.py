@@ -64,30 +64,31 @@ class Selection:
         self, control: OwnerControl, criteria: Criteria, test: str = "TRUE", snapshot: Mapping[int, int] | None = None
     ) -> None:
         self._control, self._criteria, self._test = control, criteria, test
+        self._runtime = control.runtime
         self._snapshot = snapshot  # How many attempts each run had had when the selection was frozen.
 
     def runs(self, limit: int = 50, before: int | None = None) -> list[RunInfo]:
         """Newest first. For the next page, pass the last id as `before`."""
         whole_number(limit, "limit")
-        with self._control.runtime.read_runs() as db:
+        with self._runtime.read_runs() as db:
             if self._snapshot is None:
                 ids = Search(db, self._criteria, self._test).newest(limit, before)
             else:
                 ids = sorted((id for id in self._snapshot if before is None or id < before), reverse=True)[:limit]
-            return listings.runs(self._control.runtime, db, ids)
+            return listings.runs(self._runtime, db, ids)
 
     def count(self, count_to: int | None = None) -> int:
         """How many match. The count stops at `count_to`, if that is given."""
         most = None if count_to is None else whole_number(count_to, "count_to")
         if self._snapshot is not None:
             return min(len(self._snapshot), most or len(self._snapshot))
-        with self._control.runtime.read_runs() as db:
+        with self._runtime.read_runs() as db:
             return len(Search(db, self._criteria, self._test).all(most))
 
     def failures(self, limit: int = 50) -> list[FailureGroup]:
         """The failed and unknown ones, by job and kind of error. The group that failed last comes first."""
         states = tuple(state for state in _FAILURES if state in self._criteria.states)
-        with self._control.runtime.read_runs() as db:
+        with self._runtime.read_runs() as db:
             return Search(db, replace(self._criteria, states=states), self._test).failures(whole_number(limit, "limit"))
 
     def suited_to(self, action: Action) -> "Selection":
@@ -133,7 +134,7 @@ class Selection:
     def _matching(self, criteria: Criteria, test: str) -> Mapping[int, int]:
         if self._snapshot is not None:
             return self._snapshot
-        with self._control.runtime.read_runs() as db:
+        with self._runtime.read_runs() as db:
             ids, snapshot = Search(db, criteria, test).all(), dict[int, int]()
             for start in range(0, len(ids), 20 * _BATCH):
                 snapshot |= bulk.attempts(db, ids[start : start + 20 * _BATCH])
@@ -141,7 +142,7 @@ class Selection:
 
     def _request_all(self, kind: str) -> BulkResult:
         """Each batch is one short transaction, and is seen done before the next, for as long as an owner answers."""
-        runtime, (criteria, test) = self._control.runtime, self._narrowed(kind)
+        runtime, (criteria, test) = self._runtime, self._narrowed(kind)
         snapshot = self._matching(criteria, test)
         # A cancel begins with the newest, so that it does not chase an owner that is starting the oldest.
         ids, requested, unanswered = sorted(snapshot, reverse=kind == "cancel"), 0, list[int]()
@@ -170,7 +171,7 @@ class Selection:
 
     def _check_room(self, db: Connection, runs: Collection[int]) -> None:
         """The app's limit is checked for the whole batch, and a job's own only if it could be passed."""
-        ended, admitter = bulk.ended_by_job(db, runs), self._control.runtime.admitter
+        ended, admitter = bulk.ended_by_job(db, runs), self._runtime.admitter
         total = sum(awaiting + others for _, awaiting, others in ended)
         for job, _, others in [each for each in ended if each[2]] or ended[:1]:
             admitter.check_room_for_retry(db, job, jobs.by_id(db, job).spec, total - others, others)

@@ -135,3 +135,16 @@ CREATE TABLE bide_totals (
     amount bigint NOT NULL,
     PRIMARY KEY (job, queue, name)
 );
+
+-- An enqueue in a caller's transaction checks with this what earlier ones found. It is a function so that its plans
+-- are kept, as they are not on Django's connections or behind a pooler. The SET clause restores the caller's path.
+CREATE OR REPLACE FUNCTION bide_may_enqueue(
+    its_schema text, job bigint, job_name text, room_below bigint, its_database text, server bigint
+) RETURNS boolean LANGUAGE plpgsql SET search_path = '' AS $$
+BEGIN
+    PERFORM set_config('search_path', its_schema, true);
+    RETURN EXISTS (SELECT FROM bide_jobs WHERE id = job AND name = job_name AND removal IS NULL)
+        AND (SELECT coalesce(max(id), 0) FROM bide_runs) < room_below
+        AND current_database() = its_database
+        AND (extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint = server;
+END $$;

@@ -95,7 +95,7 @@ class Joiner:
             return None
         marks = tuple(NOW if value is SERVERS_TIME else "NULL" if value is None else "?" for value in draft.row)
         values = [value for value, mark in zip(draft.row, marks, strict=True) if mark == "?"]
-        values += (draft.job, draft.name, draft.room_below, self._database, self._known_server)
+        values += (self._schema, draft.job, draft.name, draft.room_below, self._database, self._known_server)
         values.append(json.dumps(arrival).removeprefix("[0"))
         return _guarded(draft.insert, marks, self._schema, self._channel), tuple(values)
 
@@ -109,9 +109,7 @@ def _guarded(insert: str, marks: tuple[str, ...], schema: str, channel: str) -> 
     head, _, rest = insert.partition("VALUES (")
     listed, _, conflict_clause = rest.partition(")")
     guarded = f"""{head.replace("bide_runs", f"{schema}.bide_runs")} SELECT {listed.replace("?", "%s") % marks}
-        FROM {schema}.bide_jobs WHERE id = ? AND name = ? AND removal IS NULL
-            AND (SELECT coalesce(max(id), 0) FROM {schema}.bide_runs) < ?
-            AND current_database() = ? AND {_SERVER} = ?
+        WHERE {schema}.bide_may_enqueue(?, ?, ?, ?, ?, ?)
         {conflict_clause} RETURNING id, pg_notify('{channel}', '[' || id::text || ?::text)::text"""
     return render(guarded).decode()
 
