@@ -48,6 +48,7 @@ def test_a_step_that_completes_and_claims_takes_three_round_trips(
     app = bide.App("shop")
     job = app.job(name="job")(lambda ctx: result)
     sim = simulate(app, store=counting_link.reroute(postgres.new_store()))
+    job.enqueue()  # A job's first run, and the first step of a minute, have some chores besides.
     sim.run()
     monkeypatch.setattr(Engine, "step", counted)
     runs = job.enqueue_many([{}] * 40)

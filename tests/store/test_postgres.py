@@ -186,3 +186,16 @@ def test_a_command_that_is_offered_leaves_out_the_password_of_a_list_of_keys(pos
     ]
     project.bide("migrate")
     assert f"--store 'host=127.0.0.1  port={postgres.port} user=bide dbname={database}' run" in project.bide("status")
+
+
+@pytest.mark.parametrize("text", ["a\0b", "a\udcffb"], ids=["NUL", "lone surrogate"])
+def test_text_that_no_database_holds_does_not_end_the_owner(store_url, open_app, text):
+    app = open_app(store_url)
+
+    @app.job
+    def refuse(ctx):
+        ctx.progress(1, 2, text)
+        raise bide.Fail(text)
+
+    (info,) = app.finish([refuse.enqueue()])
+    assert (info.state, info.error[0], info.error[-1]) == ("failed", "a", "b")
