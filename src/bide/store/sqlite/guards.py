@@ -59,6 +59,7 @@ else:
             super().__init__(path)
             self._database = pins.Pin(path, pins.DATABASE_IS_OPEN)
             self._index: pins.Pin | None = None
+            self._index_path = f"{path}-shm"
             self._descriptor = self._inode = -1
 
         def in_wal_mode(self) -> bool:
@@ -70,9 +71,9 @@ else:
 
         def hold_log(self) -> bool:
             if self._index is None:
-                self._index = pins.Pin(f"{self._path}-shm", pins.INDEX_IS_OPEN)
+                self._index = pins.Pin(self._index_path, pins.INDEX_IS_OPEN)
                 self._descriptor = descriptors.own(os.open(self._log, os.O_RDWR))
-                self._inode = os.fstat(self._descriptor).st_ino
+                self._inode = os.stat(self._index_path).st_ino
             free = self._index.hold()
             self.pinned = self._database.holds and self._index.holds
             return free
@@ -90,11 +91,13 @@ else:
                 fcntl.flock(self._descriptor, fcntl.LOCK_UN)
 
         def log_size(self) -> int | None:
+            # The index comes and goes with the log, and stands in for it here. On Linux, a stat of the log would make
+            # the next write give it a new time, and so make each sync write its inode too.
             try:
-                status = os.stat(self._log)
+                is_ours = os.stat(self._index_path).st_ino == self._inode and os.access(self._log, os.F_OK)
             except FileNotFoundError:
                 return None
-            return status.st_size if status.st_ino == self._inode else None
+            return os.lseek(self._descriptor, 0, os.SEEK_END) if is_ours else None
 
         def release(self) -> None:
             self._database.release()
