@@ -46,6 +46,7 @@ class SqliteStore(Store):
         self._app, self._clock, self._patience = app, clock, patience
         self._database = Database(self.location, app, clock, patience, self._notify)
         self._callers_guard: Guard | None = None
+        self._has_folder = False
 
     def migrate(self) -> None:
         with self.read():
@@ -230,7 +231,10 @@ class SqliteStore(Store):
         listeners.notify(self._owner_listener, listeners.WAITING)
 
     def _notify(self) -> None:
-        if not listeners.notify(self._owner_listener, listeners.WRITTEN):
+        self._has_folder = self._has_folder or os.access(self._folder, os.F_OK)  # Nobody can listen without it.
+        if not self._has_folder:
+            self._database.after_commit = self._notify_followers  # One may come before the commit.
+        elif not listeners.notify(self._owner_listener, listeners.WRITTEN):
             listeners.leave_notice(self._notices)
             self._database.after_commit = self._notify_followers  # There is no owner to tell them.
         if self.on_notify:
