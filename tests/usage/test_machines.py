@@ -238,3 +238,23 @@ def test_the_commands(command, log, tmp_path):
     assert "1 new call from laptop" in command(*other, "sync", tmp_path / "shared").stdout
     (row,) = json.loads(command(*other, "total", "--by", "machine", "--json").stdout)["rows"]
     assert (row["machine"], row["calls"]) == ("laptop", 2)
+
+
+@pytest.mark.parametrize("in_a_chunk", [1, 1000])
+def test_a_folded_quarter_whose_calls_belong_to_two_machines_arrives_whole(machine, tmp_path, monkeypatch, in_a_chunk):
+    """A conversation that moves to another machine has calls of both in one quarter of an hour."""
+    monkeypatch.setattr("bide.usage.exchange.transfer._MOST_LABELS", in_a_chunk)
+    laptop, desk, third = machine("laptop"), machine("desk"), machine("third")
+    write(transcript(laptop.home), response("a", 1, at=OLD))
+    write(transcript(desk.home), response("b", 10, at=OLD))
+    send(desk, laptop, tmp_path / "file")
+    laptop.configure(retention="1d")
+    for other in (desk, third, desk):
+        send(laptop, other, tmp_path / "file")
+        send(other, laptop, tmp_path / "file")
+        assert by_machine(other) == by_machine(laptop) == {"laptop": 1, "desk": 10}
+
+
+def test_a_sync_folder_is_refused_if_the_folder_above_it_is_missing(collector, tmp_path):
+    with pytest.raises(bide.InvalidInput, match="Sync does not exist: make it, or mount it"):
+        collector.configure(sync_folder=tmp_path / "Sync" / "bide")

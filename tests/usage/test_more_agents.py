@@ -62,6 +62,18 @@ def test_a_copilot_session_that_three_generations_wrote_counts_each_call_once(co
     assert counted() == (4, 1111)
 
 
+@pytest.mark.parametrize("rows_come_late", [False, True])
+def test_a_copilot_run_counts_once_whether_or_not_its_rows_are_beside_it(collector, home, rows_come_late):
+    more.copilot_events(home, more.copilot_run(0, 2, 2, 11))
+    if rows_come_late:
+        assert collected(collector) == (2, 11)
+    rows = more.copilot_rows(home, more.copilot_row(0, 1), more.copilot_row(0, 10))
+    assert collected(collector) == (2, 11)
+    rows.unlink()
+    logs.forget_cursors(collector)
+    assert collected(collector) == (2, 11)
+
+
 def test_rows_that_take_the_place_of_deleted_ones_are_read(collector, home):
     path = more.copilot_rows(home, *(more.copilot_row(1, output) for output in range(1, 1201)))
     assert collected(collector) == (1200, 720_600)
@@ -238,6 +250,14 @@ def test_goose_counts_an_old_sessions_sums_once_though_it_is_resumed_and_importe
     assert counted() == (2, 110)
     days = [(row.labels["day"], row.output) for row in collector.report(tz="UTC").rows]
     assert (days, by(collector, "model")) == ([("2029-12-20", 10), ("2029-12-25", 100)], {"m": 110})
+
+
+def test_an_imported_goose_session_counts_nothing_though_its_original_grows_or_goes(collector, home):
+    sessions = [more.goose_session(3, 111), more.goose_session(2, 11, "imported", "2029-12-26")]
+    path = more.goose(home, sessions=sessions, usage_ledger=[more.goose_row(1, 10), more.goose_row(2, 100, 7)])
+    assert collected(collector) == (3, 111)
+    change(path, "DELETE FROM sessions WHERE id = 's'; DELETE FROM usage_ledger")
+    assert collected(collector) == (3, 111)
 
 
 @pytest.mark.parametrize(

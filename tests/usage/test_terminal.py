@@ -14,7 +14,7 @@ from support.mutating import mutations
 from usage import logs
 from usage.logs import append, response, transcript, write
 
-from bide.cli.usage import statusline, tables
+from bide.cli.usage import shared, statusline, tables
 from bide.usage import Limit
 
 
@@ -55,6 +55,14 @@ def test_shares_are_of_what_the_rows_are_sorted_by(command, home):
     done = command("usage", "conversations", "--sort", "Cost", "--limit", "1")
     assert [line.split()[0] for line in done.stdout.splitlines()] == ["CONVERSATION", "large", "Total"]
     assert ("$3.00  75% ████" in done.stdout, "$4.00" in done.stdout, "1 more row" in done.stderr) == (True, True, True)
+
+
+def test_a_note_is_broken_between_words_only_in_a_terminal(monkeypatch):
+    note = "The cost leaves out gpt-5.4-mini, which has no known price."
+    monkeypatch.setenv("COLUMNS", "28")
+    assert shared.lines_of(note) == [note]
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert shared.lines_of(note) == ["The cost leaves out", "  gpt-5.4-mini, which has no", "  known price."]
 
 
 def test_a_report_says_once_that_nothing_collects(command, log):

@@ -43,6 +43,23 @@ def test_rows_are_sorted_and_limited_but_the_totals_stay_whole(collector, home):
         costs(sort="colour")
 
 
+def test_a_limit_on_rows_in_time_keeps_whole_periods(collector, home):
+    calls = (dollars(f"{day}{cwd}", 1 + day, day * 1440, cwd=cwd) for day in range(3) for cwd in ("/a", "/b"))
+    write(transcript(home), *calls)
+    collector.collect()
+    assert [row.cost_usd for row in collector.report(by=["project"], limit=1).rows] == [3, 3]
+    assert [row.cost_usd for row in collector.report(by=["project"], limit=2, reverse=True).rows] == [3, 3, 2, 2]
+    assert [row.cost_usd for row in collector.report(by=["project"], limit=1, sort="cost").rows] == [3]
+
+
+def test_an_idle_conversations_reading_of_a_past_window_hides_no_current_one(collector, sim):
+    current = Limit("claude", "5h", 20, sim.now, sim.now + timedelta(hours=4), 300)
+    collector.status_line("busy", [current])
+    sim.advance("1m")
+    past = Limit("claude", "5h", 95, sim.now, sim.now - timedelta(hours=1), 300)
+    assert collector.status_line("idle", [past]).limits == collector.limits() == [current]
+
+
 def test_a_block_lasts_five_hours_from_its_first_calls_hour(collector, sim, home):
     minutes = (-24 * 60 - 50, -20 * 60 - 1, -20 * 60, -100, -40)
     write(transcript(home), *(dollars(str(at), 1 + number, at) for number, at in enumerate(minutes)))

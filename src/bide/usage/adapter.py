@@ -144,6 +144,11 @@ class Adapter(Protocol):
         """Add the file's calls. Files come in any order, and any of them may be read again from its start."""
 
 
+def withdrawn(reading: Call) -> Call:
+    """For a running sum that repeats other calls. It outranks the `reading`, even where those calls are not seen."""
+    return Call(reading.identity, reading.at, reading.model, calls=0, revision=reading.revision + 1, running=True)
+
+
 def version_of(text: str | None) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"[0-9]{1,9}", text or "")[:3]))
 

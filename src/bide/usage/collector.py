@@ -110,7 +110,7 @@ class Collector:
         """Sum what has been collected. `by` and `only` name labels: source, model, project, conversation or machine.
 
         `sort` is a column, or one of cost, total, calls, input, output, cache_read and cache_write, the largest first.
-        `limit` keeps so many rows: the first, or the latest of those that are left in the order of time.
+        `limit` keeps the first so many rows, or in the order of time all those of the latest so many periods.
         """
         from bide.usage.reports import periods
 

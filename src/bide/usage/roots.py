@@ -51,6 +51,8 @@ def sync_folder(given: str | os.PathLike[str]) -> str:
     path = Path(_resolved(given))
     try:
         path.mkdir(exist_ok=True)
+    except FileNotFoundError:
+        raise bide.InvalidInput(f"the folder {path.parent} does not exist: make it, or mount it") from None
     except OSError as error:
         raise bide.InvalidInput(f"{path} cannot be the sync folder: {error.strerror}") from None
     return str(path)

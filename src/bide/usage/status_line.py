@@ -26,6 +26,8 @@ _STILL_FRESH = timedelta(minutes=1)
 
 def status_line(config: Configuration, conversation: str | None, readings: Sequence[Limit]) -> StatusLine:
     app, tz = config.app, config.settings().tz
+    # An idle conversation goes on telling the last limits that it heard of.
+    readings = [reading for reading in readings if limits.ends_at(reading) > app.time()]
     behind = True
     with suppress(bide.StoreBusy):
         _save_limits(app, readings)

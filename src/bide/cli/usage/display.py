@@ -16,7 +16,6 @@ from bide.cli.output import say
 from bide.cli.target import Target, json_option
 from bide.cli.usage import shared
 from bide.usage import Source
-from bide.usage.reports.text import one_line
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 _CLEAR = "\x1b[H\x1b[2J"
@@ -75,20 +74,20 @@ def _with_warnings(target: Target, view: View, sources: list[Source]) -> View:
 def _print(view: View) -> None:
     click.echo(view.text)
     for note in view.notes:
-        say(one_line(note), "yellow", err=True)
+        shared.note(note)
 
 
 def _redraw(view: View) -> None:
     """In a terminal the view replaces the one before, and loses its oldest rows if it is too tall."""
     if sys.stdout.isatty():
         heading, *rows = view.text.splitlines()
-        room = max(1, shutil.get_terminal_size().lines - 2 * len(view.notes) - 2)
+        room = max(1, shutil.get_terminal_size().lines - sum(len(shared.lines_of(note)) for note in view.notes) - 2)
         view = view._replace(text="\n".join([_CLEAR + heading, *rows[-room:]]))
     _print(view)
 
 
 def _remind(target: Target) -> None:
-    say("Nothing collects usage automatically, and agents delete old logs. To keep it all:", "yellow", err=True)
+    say("Nothing collects usage automatically, and agents delete old logs. To keep it:", "yellow", err=True)
     say(f"  {target.hint('bide usage enable --service')}", "yellow", err=True)
 
 

@@ -75,7 +75,7 @@ def sync(target: Target, folder: str | None, off: bool, as_json: bool) -> None:
         news = f"{counted(arrived, 'new call')} from {others}" if others else "no other machine has written there yet"
         say(one_line(f"Synced {machines[0].name} through {collector.settings().sync_folder}: {news}."))
     for problem in transfer.problems:
-        say(one_line(problem), "yellow", err=True)
+        shared.note(problem)
     sys.exit(bool(transfer.problems))
 
 

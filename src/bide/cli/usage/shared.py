@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import re
+import shutil
 import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -54,7 +55,7 @@ label_options = _options(
 order_options = _options(
     click.option("--sort", metavar="COLUMN", help="By cost, total, calls or another count, largest first, or a label."),
     click.option("--reverse", is_flag=True, help="Turn the order round."),
-    click.option("--limit", metavar="N", type=int, help="Only the first N rows, or the latest N of those in time."),
+    click.option("--limit", metavar="N", type=int, help="Only the first N rows, or the latest N periods."),
     click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for spreadsheets."),
 )
 
@@ -118,7 +119,7 @@ def collect(target: Target, *, quick: bool) -> list[Source]:
 
 
 def _tell_of_wait(source: str, cause: str) -> None:
-    say(one_line(f"{source} waits: {cause}"), "yellow", err=True)
+    note(f"{source} waits: {cause}")
 
 
 @contextmanager
@@ -148,9 +149,23 @@ def _new_bars() -> "Progress":
     return Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
 
 
+def lines_of(text: str) -> list[str]:
+    """In a terminal a note is broken between words. Anywhere else it stays one line, for programs."""
+    if not sys.stderr.isatty():
+        return [one_line(text)]
+    import textwrap
+
+    room = shutil.get_terminal_size().columns
+    return textwrap.wrap(one_line(text), room, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
+
+
+def note(text: str) -> None:
+    say("\n".join(lines_of(text)), "yellow", err=True)
+
+
 def warn_of(target: Target, sources: list[Source]) -> None:
     for warning in warnings(target, sources):
-        say(one_line(warning), "yellow", err=True)
+        note(warning)
 
 
 def warnings(target: Target, sources: list[Source]) -> Iterator[str]:

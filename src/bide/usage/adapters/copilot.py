@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from bide import Watch
-from bide.usage.adapter import Call, Count, File, NotUnderstood, Visit, aware
+from bide.usage.adapter import Call, Count, File, NotUnderstood, Visit, aware, withdrawn
 from bide.usage.adapters import tables
 from bide.usage.adapters.locations import ROOTS
 from bide.usage.reader.log_files import open_database
@@ -74,10 +74,12 @@ class Copilot:
 
     def files(self, root: Path) -> Iterator[File]:
         yield tables.database(root / _DATABASE)
+        # A database that comes later, as in a copy of the folder, has the events read again beside its rows.
+        suffix = " with rows" if (root / _DATABASE).is_file() else ""
         if (root / "session-state").is_dir():
             for session in (root / "session-state").iterdir():
                 path = str(session if session.suffix == ".jsonl" else session / "events.jsonl")
-                yield File(path, path)
+                yield File(path, path + suffix)
 
     def watches(self, root: Path) -> Iterable[Watch]:
         return [Watch(root / "session-state"), Watch(root, recursive=False)]
@@ -163,12 +165,14 @@ class _Session:
         used = _used_in_run(sums, state.get("sums", {}), state.pop("messages", 0))
         began, since = state.get("ended_at", 0), state.pop("first_answer_at", at)
         state.update(sums=sums, ended_at=at.timestamp())
-        if state.pop("has_records", False) or any(began < time <= at.timestamp() for time, _ in self._rows):
+        if state.pop("has_records", False):
             return
+        has_rows = any(began < time <= at.timestamp() for time, _ in self._rows)
         for model, (calls, *parts) in used.items():
             call = _call(self._id, at, model, tuple(parts), state.get("project"))
-            call.calls, call.since = max(1, calls), since
-            self._visit.add(call)
+            call.calls, call.since, call.running = max(1, calls), since, True
+            if any(parts):
+                self._visit.add(withdrawn(call) if has_rows else call)
 
 
 def _used_in_run(sums: dict[str, list[int]], before: dict[str, list[int]], answers: int) -> dict[str, list[int]]:

@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from functools import reduce
+from itertools import accumulate
 from pathlib import Path
 
 import msgspec
 
 from bide import Watch
-from bide.usage.adapter import Call, Count, File, NotUnderstood, Seconds, Visit, aware, from_seconds
+from bide.usage.adapter import Call, Count, File, NotUnderstood, Seconds, Visit, aware, from_seconds, withdrawn
 from bide.usage.adapters import tables
 from bide.usage.adapters.locations import ROOTS
 
@@ -71,14 +73,14 @@ class Goose:
             if not tables.columns(db, "sessions") >= {"id", "accumulated_input_tokens"}:
                 raise NotUnderstood("its sessions are not in any table layout that the collector knows")
             sessions = {session.id: session for session in tables.all_rows(visit, db, "sessions", _Session)}
-            in_rows = defaultdict[str, Parts](lambda: _NOTHING)
+            rows = defaultdict[str, list[Parts]](list)
             for row in tables.all_rows(visit, db, "usage_ledger", _Row):
                 if resumed := sessions.get(row.session_id):
                     resumed.updated_at = None  # That is the time of its rows, and says nothing of its older sums.
                 if row.cost_source != "carried_forward":  # Such a row repeats an older session's sums, dated today.
-                    in_rows[row.session_id] = tuple(map(sum, zip(in_rows[row.session_id], row.parts(), strict=True)))
+                    rows[row.session_id].append(row.parts())
                     _add_row(visit, row, sessions.get(row.session_id))
-        _add_excesses(visit, sessions.values(), in_rows)
+        _add_excesses(visit, sessions.values(), rows)
 
 
 def _folders(root: Path) -> tuple[Path, Path]:
@@ -92,18 +94,23 @@ def _add_row(visit: Visit, row: _Row, session: _Session | None) -> None:
     visit.add(call)
 
 
-def _add_excesses(visit: Visit, sessions: Iterable[_Session], in_rows: dict[str, Parts]) -> None:
-    """What only a session's own sums hold. An imported session brings those of its original, and counts nothing."""
+def _add_excesses(visit: Visit, sessions: Iterable[_Session], rows: dict[str, list[Parts]]) -> None:
+    """What only a session's own sums hold. An imported session brings sums that its original once had."""
     earlier: set[Parts] = set()
     for session in sorted(sessions, key=lambda one: aware(one.created_at).timestamp() if one.created_at else 0):
-        excess = tuple(max(0, whole - part) for whole, part in zip(session.parts(), in_rows[session.id], strict=True))
-        if any(excess) and excess not in earlier:
+        in_rows = reduce(_added, rows[session.id], _NOTHING)
+        excess = tuple(max(0, whole - part) for whole, part in zip(session.parts(), in_rows, strict=True))
+        if any(excess):
             call = _call(f"rest of {session.id} {session.created_at}", excess, session)
             call.since, call.at = session.created_at, session.updated_at or session.created_at
             call.model, call.conversation = _model(session), session.id
             call.running, call.revision = True, sum(excess)
-            visit.add(call)
-        earlier.update((session.parts(), excess))
+            visit.add(withdrawn(call) if excess in earlier else call)
+        earlier.update(accumulate(rows[session.id], _added, initial=excess))
+
+
+def _added(one: Parts, other: Parts) -> Parts:
+    return tuple(map(sum, zip(one, other, strict=True)))
 
 
 def _model(session: _Session) -> str | None:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from typing import IO, TypeVar
 
 import bide
@@ -17,6 +17,8 @@ T = TypeVar("T")
 _IN_A_CHUNK = 8192
 _MOST_LABELS = 1000
 """A chunk ends early at so many, since each may be some kilobytes long."""
+_Shares = dict[int, tuple[int, ...]]
+"""The folded sums of one bucket, by machine."""
 
 
 def export_all(app: bide.App, given: str | os.PathLike[str]) -> Transfer:
@@ -61,7 +63,7 @@ def folded_chunks(sql: bide.HostSql) -> Iterator[Chunk]:
     for entries in _in_lists((entry for entry in _entries(sql, "folded") if entry.kind == FOLDED), _IN_A_CHUNK):
         yield Chunk(folded_entries=entries)
     query = f"""SELECT digest, quarter, band, span, machine, {", ".join(buckets.COUNTED)}
-        FROM usage_folded JOIN usage_labels ON id = label"""
+        FROM usage_folded JOIN usage_labels ON id = label ORDER BY label, quarter, band, span"""
     for rows in _in_lists(sql.execute(query), _MOST_LABELS):
         labels: dict[int, Labels] = {label: buckets.labels_of(sql, label) for label in {row[0] for row in rows}}
         sums = [
@@ -125,9 +127,7 @@ def _store(app: bide.App, raw: IO[bytes], name: str, calls: int) -> Transfer:
                 _store_header(sql, record)
             else:
                 # Folded ids take calls out of the sums, and folded sums put them back, so they share one transaction.
-                for chunk in chain([record], found if record.has_folded else ()):
-                    assert isinstance(chunk, Chunk)
-                    _store_chunk(sql, chunk)
+                _store_chunks(sql, chain([record], found if record.has_folded else ()))
             new_calls += total_calls(sql)
     with app.tables.read() as sql:
         names = machines.names(sql)
@@ -144,25 +144,36 @@ def _store_header(sql: bide.HostSql, found: Header) -> None:
     records.save_limits(sql, found.limits)
 
 
-def _store_chunk(sql: bide.HostSql, chunk: Chunk) -> None:
-    buckets.add_labels(sql, chunk.labels)
-    Ledger(sql).enter([*chunk.entries, *chunk.folded_entries], chunk.links)
-    changes = buckets.Changes()
-    for folded in chunk.folded_sums:
-        _merge_folded(sql, folded, changes)
+def _store_chunks(sql: bide.HostSql, chunks: Iterable[Header | Chunk]) -> None:
+    def folded_sums() -> Iterator[FoldedSums]:
+        for chunk in chunks:
+            assert isinstance(chunk, Chunk)
+            buckets.add_labels(sql, chunk.labels)
+            Ledger(sql).enter([*chunk.entries, *chunk.folded_entries], chunk.links)
+            yield from chunk.folded_sums
+
+    for bucket, parts in groupby(folded_sums(), lambda one: buckets.Key(one.label, one.quarter, one.band, one.span, 0)):
+        _merge_folded(sql, bucket, {part.machine: part.sums for part in parts})
+
+
+def _merge_folded(sql: bide.HostSql, bucket: buckets.Key, arrived: _Shares) -> None:
+    """Folded sums cannot be compared call by call. Those of one conversation and quarter of an hour come from one
+    log, whichever machines read it, so the fuller stands for both. Without a conversation, that holds for one machine.
+    """
+    held = buckets.folded_sums(sql, bucket)
+    if buckets.labels_of(sql, bucket.label)[-1] is None:
+        kept = {machine: max(held.get(machine, ()), arrived.get(machine, ())) for machine in held | arrived}
+    else:
+        kept = max(held, arrived, key=_fullness)
+    if kept != held:
+        changes = buckets.Changes()
+        for shares, sign in ((held, -1), (kept, 1)):
+            for machine, sums in shares.items():
+                changes.add_sums(bucket._replace(machine=machine), sums, sign)
         changes.save(sql, "usage_buckets", "usage_folded")
 
 
-def _merge_folded(sql: bide.HostSql, folded: FoldedSums, changes: buckets.Changes) -> None:
-    """Folded sums cannot be compared call by call. Those of one conversation and quarter of an hour come from one
-    log, whichever machine read it, so the fuller stands for both. Without a conversation, that holds for one machine.
-    """
-    key = buckets.Key(folded.label, folded.quarter, folded.band, folded.span, folded.machine)
-    rivals = buckets.folded_sums(sql, key)
-    if buckets.labels_of(sql, key.label)[-1] is None:
-        rivals = {machine: sums for machine, sums in rivals.items() if machine == key.machine}
-    held = tuple(map(sum, zip(*rivals.values(), strict=True)))
-    if (folded.sums, -key.machine) > (held, -min(rivals, default=0)):
-        for machine, sums in rivals.items():
-            changes.add_sums(key._replace(machine=machine), sums, -1)
-        changes.add_sums(key, folded.sums)
+def _fullness(shares: _Shares) -> tuple[object, ...]:
+    """A tie goes to the lowest machine, as it does for calls, so that all stores come to agree."""
+    whole = tuple(map(sum, zip(*shares.values(), strict=True)))
+    return whole, [(-machine, shares[machine]) for machine in sorted(shares)]

@@ -17,6 +17,7 @@ _PERIODS: dict[str, Callable[[datetime], str]] = {
     "week": lambda local: (local.date() - timedelta(days=local.weekday())).isoformat(),
     "month": lambda local: local.date().isoformat()[:7],
 }
+_TIMES = (*_PERIODS, "block")
 _MEASURES: dict[str, Callable[[Row], float]] = {
     "cost": lambda row: -1 if row.cost_usd is None else row.cost_usd,
     **{name: attrgetter(name) for name in ("total", "calls", "input", "output", "cache_read", "cache_write")},
@@ -51,7 +52,7 @@ def report(
 
 
 def arranged(whole: Report, sort: str | None, reverse: bool, limit: int | None) -> Report:
-    """A limit keeps the first rows in the order of `sort`. Of rows in the order of time, it keeps the latest."""
+    """A limit keeps the first rows in the order of `sort`. In the order of time, it keeps the latest periods."""
     if limit is not None and limit < 1:
         raise bide.InvalidInput(f"the limit is a number of rows from 1 up, not {limit}")
     rows = whole.rows
@@ -63,9 +64,11 @@ def arranged(whole: Report, sort: str | None, reverse: bool, limit: int | None) 
         raise bide.InvalidInput(f"rows are sorted by {', '.join([*_MEASURES, *whole.columns])}, not by {sort!r}")
     if reverse:
         rows = rows[::-1]
-    if limit:
-        ends_with_latest = sort is None and not reverse and not {*_PERIODS, "block"}.isdisjoint(whole.columns)
-        rows = rows[-limit:] if ends_with_latest else rows[:limit]
+    if limit and sort is None and (period := next((one for one in whole.columns if one in _TIMES), None)):
+        latest = set(sorted({row.labels[period] or "" for row in rows})[-limit:])
+        rows = [row for row in rows if row.labels[period] in latest]
+    elif limit:
+        rows = rows[:limit]
     return msgspec.structs.replace(whole, rows=rows, left_out=len(whole.rows) - len(rows))
 
 
