@@ -9,6 +9,7 @@ import pytest
 from released.program import HERE, declare
 from support.programs import unavailable
 
+import bide
 from bide.extensions.sandbox.confinement import obstacle
 
 RELEASED_FORMATS = (1,)
@@ -64,3 +65,14 @@ def test_its_extension_keeps_its_grant_code_and_storage(opened):
     app.get("counter/main").enqueue()
     sim.run()
     assert heard == [("count", 2)]
+
+
+def test_its_record_of_the_default_app_follows_the_move(stored):
+    is_sqlite = stored.startswith("sqlite")
+    with closing(sqlite3.connect(stored.removeprefix("sqlite:///")) if is_sqlite else psycopg.connect(stored)) as db:
+        db.execute("UPDATE bide_store SET import_path = 'bide.own_app:app'")
+        db.commit()
+    with closing(bide.App("another", store=stored)) as app:
+        app.migrate()
+        with pytest.raises(bide.Conflict, match=r"--app bide\.cli\.default_app:app"):
+            app.drain()

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 from django.contrib.auth.models import User
@@ -73,6 +74,17 @@ class WithHarness(TestCase):
         result.refresh()
         (error,) = result.errors
         assert (result.status, error.exception_class, "no such key" in error.traceback) == ("FAILED", KeyError, True)
+
+    def test_a_task_that_this_code_lacks_is_held_until_it_has_it(self):
+        result = chores.add.enqueue(1)
+        with mock.patch.object(chores, "add", None):
+            self.jobs.drain()
+        result.refresh()
+        assert (result.status, result.attempts) == ("READY", 0)
+        self.jobs.advance("1m")
+        self.jobs.drain()
+        result.refresh()
+        assert (result.return_value, result.attempts) == (1, 1)
 
     def test_priorities_and_delays(self):
         chores.order.clear()
