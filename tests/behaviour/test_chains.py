@@ -124,3 +124,10 @@ def test_many_commands_catch_up_one_after_another(app, sim):
     sim.set(online=True)
     sim.run()
     assert [run.state for run in app.runs()] == ["succeeded"] * 5
+
+
+def test_an_added_job_cannot_give_a_shared_partition_another_size(app):
+    template = app.job(name="template", template=True)(lambda ctx, key=1: None)
+    app.add("one", template, partition=bide.Partition("key", name="shared", concurrency=1))
+    with pytest.raises(bide.Conflict, match="give both the same"):
+        app.add("two", template, partition=bide.Partition("key", name="shared", concurrency=2))

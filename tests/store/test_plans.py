@@ -85,10 +85,11 @@ def instructions(monkeypatch):
     "options",
     [
         {"when": bide.Mains()},
+        {"when": bide.Mains(), "stale": "7d"},
         {"pool": bide.Pool("full", concurrency=1)},
         {"partition": bide.Partition("key", name="full")},
     ],
-    ids=["held", "in a full pool", "in a full partition"],
+    ids=["held", "watched for success", "in a full pool", "in a full partition"],
 )
 def test_a_run_and_an_add_do_the_same_work_however_many_jobs_wait(app, simulate, instructions, monkeypatch, options):
     decisions, decide = [], decision.reasons

@@ -11,6 +11,7 @@ from bide.model.spec import JobSpec
 from bide.model.triggers import After, OnAlert, Once, Trigger
 from bide.model.units import did_you_mean
 from bide.runtime.client import Runtime
+from bide.runtime.registry import shared_by
 from bide.store import jobs, meta, timers
 from bide.store.base import Connection
 
@@ -70,7 +71,7 @@ def store(db: Connection, runtime: Runtime, plan: Plan) -> None:
 
 def _check(db: Connection, runtime: Runtime, changes: list[Change]) -> None:
     declared = runtime.registry.declared
-    final = {job.spec.name: job.spec for job in jobs.current(db)}
+    final = _concerned(db, declared, changes)
     for old, new in changes:
         for name in {spec.name for spec in (old, new) if spec}:
             stored = final.pop(name, None)
@@ -90,17 +91,40 @@ def _check(db: Connection, runtime: Runtime, changes: list[Change]) -> None:
     final = {**declared, **final}
     if renamed:
         final = {name: _relinked(spec, renamed) for name, spec in final.items()}
-    _check_links(final, changes)
+    _check_links(db, final, changes)
     for _, new in changes:
-        if new and (new.pool or new.group or new.breaker):
+        if new:
             _refuse_other_sizes(new, final)
 
 
-def _check_links(final: Mapping[str, JobSpec], changes: list[Change]) -> None:
+def _concerned(db: Connection, declared: Mapping[str, JobSpec], changes: list[Change]) -> dict[str, JobSpec]:
+    """The stored jobs that bear on the changes. Adding or changing one job costs the same however many there are."""
+    if not changes:
+        return {}
+    old, new = changes[0]
+    if len(changes) > 1 or new is None or (old and old.name != new.name):
+        return {job.spec.name: job.spec for job in jobs.current(db)}
+    found = {}
+    for kind, shared in shared_by(new):
+        if other := jobs.another_sharing(db, kind, shared, new.name):
+            found[other.spec.name] = other.spec
+    names, seen = [new.name, *followed_by(new)], set()
+    for name in names:  # It grows by the jobs that these run after, where a cycle would close.
+        if name not in seen:
+            seen.add(name)
+            if job := jobs.find(db, name):
+                found[name] = job.spec
+            if name != new.name and (spec := found.get(name) or declared.get(name)):
+                names += followed_by(spec)
+    return found
+
+
+def _check_links(db: Connection, final: Mapping[str, JobSpec], changes: list[Change]) -> None:
     for old, new in changes:
         for name in set(followed_by(new)).difference(followed_by(old) if old else (), final) if new else ():
             assert new is not None
-            raise _BadLink(new.name, "after", f"there is no job named {name!r}{did_you_mean(name, final)} to run after")
+            meant = did_you_mean(name, {*final, *jobs.names(db)} - {name})
+            raise _BadLink(new.name, "after", f"there is no job named {name!r}{meant} to run after")
         for follower in final.values() if old and not new else ():
             if old and old.name in followed_by(follower):
                 raise _Clash(follower.name, "after", f"{follower.name} runs after {old.name}, which is to be removed")
@@ -111,12 +135,11 @@ def _check_links(final: Mapping[str, JobSpec], changes: list[Change]) -> None:
 
 
 def _refuse_other_sizes(spec: JobSpec, final: Mapping[str, JobSpec]) -> None:
-    for other in final.values():
-        for setting in ("pool", "group", "breaker"):
-            mine, its = getattr(spec, setting), getattr(other, setting)
-            if mine and its and its.name == mine.name and its != mine:
-                message = f"job {other.name!r} has {its!r}, and this one {mine!r}: give both the same"
-                raise _Clash(spec.name, setting, message)
+    for (kind, name), ours in shared_by(spec).items():
+        for other in final.values():
+            if getattr(other, kind) and (theirs := shared_by(other).get((kind, name), ours)) != ours:
+                message = f"job {other.name!r} has {theirs!r}, and this one {ours!r}: give both the same"
+                raise _Clash(spec.name, kind, message)
 
 
 def _put(db: Connection, runtime: Runtime, old: JobSpec | None, new: JobSpec, moves: bool) -> None:

@@ -1,5 +1,6 @@
 """The alerts about how a job has been faring: an attempt is slow, there has been no success, or it has recovered."""
 
+import heapq
 import logging
 from collections.abc import Sequence
 from functools import partial
@@ -39,15 +40,18 @@ class HealthPolicy(Policy):
         self._may_go_stale: dict[int, JobRecord] = {}
         self._may_be_slow: set[int] = set()
         self._recovery_is_heard = False
-        self._look_at: Millis | None = None
+        self._look_at: dict[int, Millis] = {}  # When each of the jobs that may go stale is next looked at.
+        self._looks: list[tuple[Millis, int]] = []  # The same as a heap, which also holds times that were replaced.
         self._slow_slots: set[int] = set()
 
     def on_reload(self, db: Connection, catalog: Catalog, changed: Sequence[JobRecord]) -> bool:
         for job in changed:
             self._may_go_stale.pop(job.id, None)
+            self._look_at.pop(job.id, None)
             self._may_be_slow.discard(job.id)
             if job.spec.stale and not job.removal:
-                self._may_go_stale[job.id], self._look_at = job, 0
+                self._may_go_stale[job.id] = job
+                self._look(job.id, 0)
             if job.spec.slow:
                 self._may_be_slow.add(job.id)
         self._recovery_is_heard = any("recovered" in trigger.kinds for _, trigger in alerts.listeners(catalog))
@@ -80,10 +84,20 @@ class HealthPolicy(Policy):
     def on_step(self, work: Work, slots: Slots, awake: Millis) -> None:
         if self._may_be_slow:
             self._alert_slow(work, slots, awake)
-        if self._look_at is not None and self._look_at <= work.now:
-            work.db.exclusive()
-            self._look_at = min((self._alert_stale(work, job) for job in self._may_go_stale.values()), default=None)
-        work.wake_by(self._look_at)
+        while self._looks:
+            at, job = self._looks[0]
+            is_current = self._look_at.get(job) == at
+            if is_current and at > work.now:
+                work.wake_by(at)
+                break
+            heapq.heappop(self._looks)
+            if is_current:
+                work.db.exclusive()
+                self._look(job, self._alert_stale(work, self._may_go_stale[job]))
+
+    def _look(self, job: int, at: Millis) -> None:
+        self._look_at[job] = at
+        heapq.heappush(self._looks, (at, job))
 
     def _alert_slow(self, work: Work, slots: Slots, awake: Millis) -> None:
         self._slow_slots &= slots.active.keys()
