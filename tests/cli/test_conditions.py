@@ -96,3 +96,31 @@ def test_an_extension_cannot_probe_for_disks_or_vpns(cli, project, condition):
     manifest = f'id = "spy"\nversion = "1"\n[jobs.a]\nhandler = "main:a"\nwhen = ["{condition}"]'
     (project.folder / "bide-extension.toml").write_text(manifest)
     assert "an extension cannot wait for" in cli("ext install . --yes", expect=2)
+
+
+def test_a_discreet_explanation_leaves_out_what_a_check_printed(cli, own):
+    cli("add job --daily 2:30 --env WORD=hunter2 --if 'echo $WORD; false' -- true")
+    assert "(hunter2)" in cli("now job", expect=75)
+    assert "check" in own.why("job", discreet=True).codes
+    assert "hunter2" not in repr([own.why("job", discreet=True), own.get("job").info().held])
+
+
+@pytest.mark.parametrize(("stage", "state"), [("check", "succeeded"), ("command", "unknown")])
+def test_a_crash_spoils_a_run_only_once_its_checks_have_passed(cli, own, project, stage, state):
+    lines = {"check": "true", "command": "true", stage: "test -e notes || { echo $$ > notes; exec sleep 600; }"}
+    cli("add job --shell --if", lines["check"], "--", lines["command"])
+    owner = project.start_owner()
+    eventually(project.notes)
+    owner.kill()
+    owner.wait()
+    own.drain()
+    assert [run.state for run in own.runs()] == [state]
+
+
+def test_a_simulated_function_with_a_check_is_cut_short_like_any_other(app, simulate):
+    sim = simulate(app)
+    run = app.job(name="job", when=bide.Check("true"))(lambda ctx: ctx.sleep("1h")).enqueue()
+    sim.advance("1m")
+    sim.restart()
+    sim.run()
+    assert run.state == "unknown"

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from bide.engine import completion
 from bide.engine.work import Work
 from bide.model.states import Ending
-from bide.model.work import Outcome
+from bide.model.work import NOT_BEGUN, Outcome
 from bide.store import claims, meta
 
 
@@ -14,6 +14,9 @@ def recover(work: Work, dead: Collection[int]) -> None:
     for owner in dead:
         for lane, attempt in claims.held_by(work.db, owner):
             outcome = Outcome(attempt.run, Ending.INTERRUPTED, error=cause)
+            if attempt.commits == NOT_BEGUN:
+                # Releasing it would hand its fencing token out again, and that owner may only be frozen.
+                outcome = Outcome(attempt.run, Ending.DEFERRED, error="its owner was lost before it had begun")
             completion.complete(work, work.job(lane.job_id), lane, attempt, outcome)
         meta.remove_owner(work.db, owner)
         work.db.notify_others()

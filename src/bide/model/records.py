@@ -157,3 +157,4 @@ class Reason(msgspec.Struct, frozen=True, omit_defaults=True):
     limit: str | None = None
     forcible: bool = False
     behind: int | None = None  # The run waits for this ready one, and so for whatever holds that.
+    output: str | None = None  # What a program printed about it, which a discreet explanation leaves out.

@@ -55,6 +55,10 @@ class NewRun(msgspec.Struct, gc=False):
     tags: tuple[str, ...] = ()  # Those that its enqueue gave.
 
 
+NOT_BEGUN = -1
+"""The count of commits of a claim that has yet to pass its checks. A commit numbered 0 lets its handler begin."""
+
+
 class Attempt(msgspec.Struct, array_like=True, gc=False):
     """A claimed run. `number` grows with each execution, so it is also the fencing token."""
 
@@ -163,6 +167,11 @@ class Commit(msgspec.Struct):
     changes: Changes
     batch: bytes | None
     effects: list[str]
+
+    @classmethod
+    def of_beginning(cls, batch: Batch) -> "Commit":
+        """Once this is stored, a crash counts as one in mid-attempt."""
+        return cls(batch.slot, batch.attempts[0].run, NOT_BEGUN + 1, Changes(), None, [])
 
 
 class Committed(msgspec.Struct):

@@ -103,7 +103,7 @@ class Explainer(HoldFinder):
         reasons = [
             Why(
                 r.code,
-                r.message,
+                f"{r.message} ({r.output})" if r.output and not discreet else r.message,
                 r.release,
                 optional_datetime(r.since),
                 optional_datetime(r.until),

@@ -73,7 +73,7 @@ def release(db: Connection, attempt: Attempt, owner: int) -> None:
             )
     db.run(
         f"""UPDATE bide_runs SET state = 'ready', attempts = attempts - 1, owner = NULL, {lanes.readied(db)},
-            started_at = CASE WHEN attempts > 1 THEN started_at END
+            commits = 0, started_at = CASE WHEN attempts > 1 THEN started_at END
         WHERE {_HELD} AND owner = ?""",
         attempt.run,
         attempt.number,

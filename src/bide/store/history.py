@@ -152,7 +152,7 @@ def receipts(db: Connection, id: int) -> list[Receipt]:
             error,
             error_class and ErrorClass(error_class),
             output,
-            commits,
+            max(0, commits),
             msgspec.json.decode(effects or "[]"),
         )
         for number, ending, started_at, finished_at, error, error_class, output, commits, effects in rows

@@ -11,6 +11,7 @@ from bide.execution.runners.handlers import Brief, Handler
 from bide.execution.runners.router import Router
 from bide.execution.runners.shifts import Shift
 from bide.model.clock import Clock
+from bide.model.conditions import Check
 from bide.model.errors import Cancelled
 from bide.model.states import Ending
 from bide.model.units import Millis
@@ -185,6 +186,8 @@ class LockstepRunner:
         if not isinstance(batch.spec.handler, str):  # a real program or sandbox, which takes no simulated time
             self._all.append(relay := Relay(report))
             return self._real.start(batch, relay.reports.put)
+        if any(isinstance(condition, Check) for condition in batch.spec.when):  # A function's checks count as passed.
+            report(CommitRequest(Commit.of_beginning(batch), lambda answer: None))
         in_worker = self._workers or batch.alone or batch.spec.needs_worker
         handler = self._handlers[str(batch.spec.handler)]
         # What an async lifespan yields is bound to its loop, and each async turn has a loop of its own.

@@ -15,16 +15,17 @@ from bide.model.records import JobRecord, Lane, Reason
 from bide.model.spec import JobSpec
 from bide.model.states import Ending, Origin
 from bide.model.units import Millis
-from bide.model.work import NewRun
+from bide.model.work import NOT_BEGUN, Attempt, NewRun
 from bide.rules.conditions import forcing
 from bide.rules.facts import Facts
-from bide.store import documents, jobs, meta
+from bide.store import claims, documents, jobs, meta
 from bide.store.base import Connection
 
 
 class _Refusal(msgspec.Struct):
     command: str = ""
     said: str = ""
+    last_line: str | None = None
     at: Millis = 0
 
 
@@ -40,11 +41,15 @@ class CheckPolicy(Policy):
     def is_limited(self, spec: JobSpec) -> bool:
         return bool(spec.when and _checks(spec))
 
+    def on_claim(self, work: Work, job: JobRecord, lane: Lane, attempts: list[Attempt]) -> None:
+        if self.is_limited(job.spec) and not lane.origin.forced:
+            claims.count_commit(work.db, attempts[0], NOT_BEGUN)
+
     def on_step(self, work: Work, slots: Slots, awake: Millis) -> None:
         for finished in slots.finished:
             for outcome in finished.outcomes[:1]:
                 if outcome.ending is Ending.RELEASED and outcome.refused_by is not None:
-                    refusal = _Refusal(outcome.refused_by, outcome.error or "", work.now)
+                    refusal = _Refusal(outcome.refused_by, outcome.error or "", outcome.output, work.now)
                     work.db.exclusive()
                     meta.save_document(work.db, _name(finished.lane.job_id), refusal)
                     work.changed_jobs.add(finished.lane.job_id)
@@ -57,7 +62,10 @@ class CheckPolicy(Policy):
             if refusal.command == check.command and refusal.at <= facts.now < refusal.at + check.every:
                 message = f"waiting for {check.describe()}: it {refusal.said}"
                 release, until = f"the check passing; it is asked every {check.every}", refusal.at + check.every
-                yield Reason(check.word, message, release, None, until, forcing(job.spec, lane), forcible=True)
+                override = forcing(job.spec, lane)
+                yield Reason(
+                    check.word, message, release, None, until, override, forcible=True, output=refusal.last_line
+                )
 
     def on_admit(self, db: Connection, job: int, spec: JobSpec, runs: Sequence[NewRun], bounded: bool) -> None:
         """Someone who starts the job by hand has the check asked again at once."""

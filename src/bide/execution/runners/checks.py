@@ -3,6 +3,8 @@
 import subprocess
 import threading
 from collections.abc import Callable
+from queue import SimpleQueue
+from typing import NamedTuple
 
 from bide.execution.runners.commands import environment_of
 from bide.execution.runners.programs import arguments, native
@@ -13,7 +15,12 @@ from bide.model.conditions import Check
 from bide.model.output import cleaned
 from bide.model.states import Ending
 from bide.model.units import SECOND, Millis
-from bide.model.work import Batch, Ended, Execution, Outcome, Reporter
+from bide.model.work import Batch, Commit, CommitRequest, Committed, Ended, Execution, Outcome, Reporter
+
+
+class _No(NamedTuple):
+    said: str
+    last_line: str | None = None
 
 
 class Checked:
@@ -47,30 +54,34 @@ class Checked:
         return self._execution.kill() if self._execution else True
 
     def _run(self) -> None:
-        refused_by = said = None
+        outcome = Outcome(self._batch.attempts[0].run, Ending.RELEASED)
         for check in self._batch.spec.when:
-            if isinstance(check, Check) and (said := self._ask(check)):
-                refused_by = check.command
+            if isinstance(check, Check) and (no := self._ask(check)):
+                if not self._stopping:
+                    outcome.refused_by, outcome.error, outcome.output = check.command, no.said, no.last_line
                 break
-        with self._guard:
-            if refused_by is None and not self._stopping:
-                self._execution = self._start(self._batch, self._report)
+        else:
+            if self._begin():
                 return
-        if self._stopping:
-            refused_by = said = None
-        outcomes = [
-            Outcome(attempt.run, Ending.RELEASED, error=said, refused_by=refused_by) for attempt in self._batch.attempts
-        ]
-        self._report(Ended(self._batch.slot, outcomes, last=True))
+        self._report(Ended(self._batch.slot, [outcome], last=True))
 
-    def _ask(self, check: Check) -> str | None:
+    def _begin(self) -> bool:
+        answers: SimpleQueue[Committed] = SimpleQueue()
+        self._report(CommitRequest(Commit.of_beginning(self._batch), answers.put))
+        is_stored = answers.get().error is None
+        with self._guard:
+            if is_stored and not self._stopping:
+                self._execution = self._start(self._batch, self._report)
+        return self._execution is not None
+
+    def _ask(self, check: Check) -> _No | None:
         """What the check did, unless it passed. It has the folder and the variables of the job's command."""
         line = (self._batch.spec.command or Command("check")).replace(argv=check.command, shell=True)
         try:
             env = {native(name): native(value) for name, value in environment_of(line).items()}
             with self._guard:
                 if self._stopping:
-                    return "was not asked"
+                    return _No("was not asked")
                 self._tree = tree = Tree(
                     self._guardian,
                     arguments(line, env),
@@ -81,11 +92,11 @@ class Checked:
                     bufsize=0,
                 )
         except (ValueError, OSError) as error:
-            return f"could not start ({error})"
+            return _No(f"could not start ({error})")
         return _verdict(tree, check)
 
 
-def _verdict(tree: Tree, check: Check) -> str | None:
+def _verdict(tree: Tree, check: Check) -> _No | None:
     tail = Tail()
 
     def read() -> None:
@@ -101,8 +112,8 @@ def _verdict(tree: Tree, check: Check) -> str | None:
     except subprocess.TimeoutExpired:
         tree.kill()
         tree.end()
-        return f"gave no answer within {check.timeout}"
+        return _No(f"gave no answer within {check.timeout}")
     code = tree.end()
     reader.join(1)
     last_line = cleaned(tail.text() or "").strip().rpartition("\n")[2][-200:]
-    return describe_exit(code) + (f" ({last_line})" if last_line else "") if code else None
+    return _No(describe_exit(code), last_line or None) if code else None
