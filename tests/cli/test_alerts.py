@@ -1,3 +1,4 @@
+import base64
 import io
 import re
 from pathlib import Path
@@ -76,3 +77,29 @@ def test_a_ping_that_fails_fails_no_job(cli, own, receiver, caplog):
     assert own.finish([own.get("job").now()])[0].state == "succeeded"
     eventually(lambda: "its ping was not delivered (HTTP 500)" in caplog.text)
     assert "hunter2" not in caplog.text
+
+
+def test_a_ping_gives_the_name_and_password_in_its_address(cli, receiver):
+    cli(f"add job --ping http://me:p%40ss@{receiver.address}/id -- true")
+    cli("now job")
+    eventually(lambda: len(receiver.paths) == 2)
+    assert receiver.credentials == {f"Basic {base64.b64encode(b'me:p@ss').decode()}"}
+
+
+@pytest.mark.parametrize("redact", [True, ["card"]])
+def test_a_target_gets_neither_the_error_nor_the_output_of_a_redacted_job(cli, own, receiver, redact):
+    cli(f"notify add json://{receiver.address}/")
+    own.job(name="pay", redact=redact)(lambda ctx, card: int(card)).enqueue(card="hunter2")
+    own.drain()
+    (alert,) = receiver.bodies
+    assert "pay: run 1: failed" in alert["message"]
+    assert "hunter2" not in str(alert)
+
+
+def test_a_listener_about_a_job_that_does_not_exist_is_pointed_out(cli, project):
+    cli("add backup -- true")
+    warning = "pager hears alerts about 'bakup', but no job has that name (did you mean 'backup'?)"
+    assert warning in cli("add pager --on-alert --about bakup -- true")
+    assert "no job has" not in cli("set pager --about backup")
+    (project.folder / "jobs.toml").write_text('jobs.pager = { command = "true", on-alert = true, about = "bakup" }')
+    assert warning in cli("apply jobs.toml --replace")

@@ -1,6 +1,7 @@
 import os
 import random
 import re
+import subprocess
 import sys
 import tomllib
 
@@ -220,6 +221,11 @@ def test_a_damaged_jobs_file_is_previewed_or_refused_in_one_line(cli, jobs_file)
         ("add b --daily 2:30 tar -czf b.tgz notes", "add b --daily 2:30 -- tar -czf b.tgz notes"),
         ("add b -- echo 'a b' | wc -l", """add b --shell -- 'echo '"'"'a b'"'"' | wc -l'"""),
         ("add b -- date >> log", "add b --shell -- 'date >> log'"),
+        ("add b -- date >/dev/null", "add b --shell -- 'date >/dev/null'"),
+        ("add b -- LEVEL=3 date", "add b --shell -- 'LEVEL=3 date'"),
+        ("add b -- source a.txt", "add b --shell -- 'source a.txt'"),
+        ("add --daily 2:30 -- nice date", "add nice --daily 2:30 -- nice date"),
+        ("add --on-alert -- ./tool", "add tool --on-alert -- ./tool"),
         ("add b -- 'date | wc'", "add b --shell -- 'date | wc'"),
         ("add b --cron 30 2 a.txt tool a.txt tool 1-5 -- true", "add b --cron '30 2 * * 1-5' -- true"),
         ("add b --cron */5 a.txt tool a.txt tool a.txt tool a.txt tool true", "add b --cron '*/5 * * * *' -- true"),
@@ -273,3 +279,27 @@ def test_show_takes_a_number_for_a_run_unless_a_job_has_that_name(cli):
     assert cli("show 1").startswith("Run 1 of backup is succeeded.")
     cli("add 1 -- true")
     assert (cli("show 1")[:9], cli("show --run 1")[:6]) == ("[jobs.1]\n", "Run 1 ")
+
+
+def test_an_option_of_the_root_is_refused_twice(cli):
+    assert "--data-dir is given 2 times" in cli("--data-dir a --data-dir=b status", expect=2)
+
+
+def test_a_cycle_is_found_however_far_away_it_closes(cli):
+    for words in ("a", "b --after a", "c --after b", "d --after c"):
+        cli(f"add {words} -- true")
+    assert "set each other off for ever" in cli("set a --after d", expect=2)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it is about a file's mode")
+@pytest.mark.parametrize(
+    ("words", "mode"), [("crontab tab", 0o600), ("show --secrets", 0o600), ("show", 0o644)], ids=str
+)
+def test_a_file_that_is_given_secrets_becomes_private(cli, project, words, mode):
+    cli("add job --env PASSWORD=hunter2 -- true")
+    (project.folder / "tab").write_text("PASSWORD=hunter2\n@daily true\n")
+    (saved := project.folder / "saved.toml").touch()
+    saved.chmod(0o644)
+    with saved.open("w") as file:
+        subprocess.run([sys.executable, "-m", "bide", *words.split()], stdout=file, check=True)
+    assert (saved.stat().st_mode & 0o777, "hunter2" in saved.read_text()) == (mode, mode == 0o600)

@@ -13,12 +13,14 @@ class Receiver(ThreadingHTTPServer):
         self.status = 200
         self.paths = []
         self.bodies = []
+        self.credentials = set()
 
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         body, status = self.rfile.read(int(self.headers.get("Content-Length", 0))), self.server.status
         if status == 200:
+            self.server.credentials.add(self.headers["Authorization"])
             self.server.paths.append(self.path)
             self.server.bodies += [json.loads(body)] if body else []
         self.send_response(status)

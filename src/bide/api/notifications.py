@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from bide.execution.context import Context
 from bide.model import extras
@@ -22,8 +23,9 @@ from bide.model.triggers import ALERT_KINDS, OnAlert
 from bide.model.units import DurationLike, did_you_mean
 from bide.runtime import added_jobs
 from bide.runtime.client import Runtime
+from bide.runtime.details import redacted
 from bide.runtime.output import private_folder
-from bide.store import jobs
+from bide.store import history, jobs
 from bide.store.base import as_json
 from bide.system import apprise
 
@@ -100,8 +102,19 @@ class Notifications:
             raise Fail("only an alert starts this job: to try it, use `bide notify test`")
         if self._runtime.settings().anonymous:
             raise Defer("10m")
-        if problem := self._deliver(secret, ctx.alert):
+        if problem := self._deliver(secret, self._redacted(ctx.alert)):
             raise Fail(problem, "transport")
+
+    def _redacted(self, alert: Alert) -> Alert:
+        """An error or the output may quote the arguments that a job has asked to be hidden."""
+        if alert.run is None:
+            return alert
+        with self._runtime.read() as db:
+            job, runs = jobs.find(db, alert.job), history.runs(db, [alert.run])
+            is_redacted = (job and job.spec.redact) or any(redacted(db, run.id, run.parent) for run in runs)
+        if not is_redacted:
+            return alert
+        return replace(alert, message=f"{alert.job}: run {alert.run}: {alert.kind}. The rest is redacted.", output=None)
 
     def _deliver(self, secret: str, alert: Alert) -> str | None:
         try:

@@ -100,6 +100,17 @@ def _check(ctx: click.Context, spec: JobSpec, old: JobSpec | None, given: Given)
         raise
 
 
+def warn_of_unknown_subjects(target: Target, changed: list[JobSpec]) -> None:
+    """A listener about a misspelt job would never be heard from. It is no error, since that job may be added next."""
+    subjects = [
+        (spec.name, job) for spec in changed for each in spec.on if isinstance(each, bide.OnAlert) for job in each.jobs
+    ]
+    names = {spec.name for spec in target.app.definitions()} if subjects else set()
+    for listener, job in subjects:
+        if job not in names:
+            say(f"{listener} hears alerts about {job!r}, but no job has that name{did_you_mean(job, names)}.", "yellow")
+
+
 def _describe(target: Target, verb: str, name: str) -> None:
     job, now = target.app.get(name).info(), target.app.time()
     spec, command = job.spec, job.spec.command
@@ -118,6 +129,7 @@ def _describe(target: Target, verb: str, name: str) -> None:
     ):
         for index, line in enumerate(lines):
             say(f"  {'' if index else label:<10} {line}")
+    warn_of_unknown_subjects(target, [spec])
     status = target.app.status(only=())
     unowned = spec.on and not status.owned
     say_who_runs(target, "No owner is running, so nothing will run it." if unowned else None, job.name)

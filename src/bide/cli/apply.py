@@ -2,13 +2,16 @@
 
 import os
 import shlex
+import stat
 import sys
 import tempfile
+from contextlib import suppress
 
 import click
 
 import bide
 from bide.cli import specs
+from bide.cli.add import warn_of_unknown_subjects
 from bide.cli.jobs_file import crontabs, differences, reader, writer
 from bide.cli.output import counted, say
 from bide.cli.service import say_who_runs
@@ -69,6 +72,8 @@ def _carry_out(target: Target, plan: Plan, document: reader.JobsFile, dry_run: b
     for line, colour in lines:
         say(line, colour)
     say("Nothing was changed, since this is a dry run." if dry_run else "Applied.")
+    if not dry_run:
+        warn_of_unknown_subjects(target, [new for _, new in plan.changes if new])
     if not dry_run and any(new and new.on for _, new in plan.changes) and not target.app.status(only=()).owned:
         say_who_runs(target, "No owner is running, so nothing starts.")
 
@@ -85,12 +90,17 @@ def _as_text(target: Target, job: str | None, chosen: list[JobSpec], secrets: bo
 
 
 def show_jobs(target: Target, job: str | None, secrets: bool) -> None:
-    _print(_as_text(target, job, _chosen(target, job), secrets) or "# There are no command jobs.\n")
+    _print(_as_text(target, job, _chosen(target, job), secrets) or "# There are no command jobs.\n", secrets)
 
 
-def _print(toml: str) -> None:
-    """TOML is UTF-8, whatever the locale."""
-    click.echo(toml.encode(), nl=False)
+def _print(toml: str, secrets: bool) -> None:
+    if secrets and sys.platform != "win32":
+        # A crontab and the store are private, but the file that a shell makes for `>` is not.
+        with suppress(OSError):
+            mode = os.fstat(sys.stdout.fileno()).st_mode
+            if stat.S_ISREG(mode):
+                os.fchmod(sys.stdout.fileno(), mode & stat.S_IRWXU)
+    click.echo(toml.encode(), nl=False)  # TOML is UTF-8, whatever the locale.
 
 
 @click.command()
@@ -147,8 +157,9 @@ def _edits(app: bide.App, document: reader.JobsFile, stored: dict[str, JobSpec])
 def crontab(file: str | None, system: bool, user: str | None) -> None:
     """Print a jobs file for a crontab, or for your own. Exits with 1 if a line could not be carried over."""
     converted = crontabs.convert(file, system, user)
-    _print(converted.text)
+    _print(converted.text, secrets=True)
     for problem in converted.problems:
         say(f"bide: {problem}", "yellow", err=True)
-    say(f"{counted(converted.jobs, 'job')}. The crontab is as it was: empty it once they are applied.", err=True)
+    then = "remove all but the lines above" if converted.problems else "empty it"
+    say(f"{counted(converted.jobs, 'job')}. The crontab is as it was: {then} once they are applied.", err=True)
     sys.exit(1 if converted.problems else 0)

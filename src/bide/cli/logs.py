@@ -161,6 +161,13 @@ def _follow(app: bide.App, job: str | None, runs: list[bide.Run[object]]) -> Non
                 )
                 del followers[id]
         time.sleep(LOOK_EVERY_SECONDS)
-        for run in takewhile(lambda run: run.id > newest, _every_run(app, job)) if job else ():  # noqa: B023
-            followers.setdefault(run.id, Follower(app.run(run.id), headings=True))
-        newest = max([newest, *followers])
+        for id in _later_than(app, job, newest) if job else ():
+            followers.setdefault(id, Follower(app.run(id), headings=True))
+            newest = max(newest, id)
+
+
+def _later_than(app: bide.App, job: str, newest: int) -> list[int]:
+    """It is asked ten times a second, so it reads one run unless there is news."""
+    if all(run.id <= newest for run in app.runs(job, limit=1)):
+        return []
+    return [run.id for run in takewhile(lambda run: run.id > newest, _every_run(app, job))]

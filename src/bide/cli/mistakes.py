@@ -17,6 +17,9 @@ from bide.cli.target import Target
 
 _WORDS = "bide.words"
 _OPERATORS = {"|", "||", "&&", ">", ">>", "<", "2>", "2>>", "&>", "2>&1", "&"}
+_REDIRECTION = r"[12&]?>>?([\w~.-]*/[\w./-]+|[\w-]+\.[a-z]+)"  # It must look like a file, as `>5` does not.
+_ASSIGNMENT = r"[A-Za-z_]\w*="
+_BUILT_IN = ("cd", "source", ".", "export")
 _MOST_WORDS = {"--cron": 5, "--every": 2, "--weekly": 2, "--daily": 2, "--at": 2}
 _SECOND_WORD = r"[0-9]+:[0-9:]+|[0-9.]+[a-z]{1,3}|[ap]m|(sec|second|min|minute|hour|day|week)s?"
 _USUAL_FOLDERS = ("~/.local/bin", "~/bin", "/usr/local/bin", "/usr/local/sbin", "/usr/sbin", "/sbin")
@@ -29,6 +32,9 @@ class JobCommand(click.Command):
         ctx.meta[_WORDS] = words = list(args)
         if ctx.resilient_parsing:
             return super().parse_args(ctx, args)
+        if ctx.info_name == "add" and "--" in words[:-1] and not _has_name(words):
+            program = os.path.basename(words[words.index("--") + 1].partition(" ")[0])
+            _refuse(ctx, "the job's name comes first", [os.path.splitext(program)[0], *words])
         if meant := _with_rule_quoted(words):
             _refuse(ctx, "a rule of several words needs quotes", meant)
         try:
@@ -43,6 +49,13 @@ class JobCommand(click.Command):
 def _refuse(ctx: click.Context, problem: str, meant: Sequence[str]) -> NoReturn:
     target: Target = ctx.obj
     raise InvalidInput(f"{problem}. Did you mean: {target.hint(shlex.join(['bide', str(ctx.info_name), *meant]))}")
+
+
+def _has_name(words: list[str]) -> bool:
+    """Without one, the program would be taken for the name, and its first argument would be run."""
+    before = words[: words.index("--")]
+    # After a name, one more word would start the program.
+    return "--help" in before or "-h" in before or _program_start([*before, "--replace", "word"]) <= len(before) + 1
 
 
 def _program_start(words: Sequence[str]) -> int:
@@ -108,12 +121,23 @@ def refuse_shell_syntax(ctx: click.Context, program: Sequence[str]) -> None:
         return
     if len(program) == 1 and " " in program[0].strip() and not os.path.exists(program[0]):
         _refuse(ctx, "that is a line of shell, so use --shell", [*before, "--shell", "--", program[0]])
+    if not shutil.which(program[0]) and (program[0] in _BUILT_IN or re.match(_ASSIGNMENT, program[0])):
+        problem = f"only a shell understands {program[0].partition('=')[0]}{'=' * ('=' in program[0])}, so use --shell"
+        _refuse(ctx, problem, [*before, "--shell", "--", _as_line(program)])
     for place, word in enumerate(program[1:], 1):
         is_value = program[place - 1] in ("-d", "-F", "-t", "-s", "-e")  # As in `cut -d '|'`.
-        if word in _OPERATORS and not is_value and (place < len(program) - 1 or word in ("&", "2>&1")):
-            line = " ".join(each if each in _OPERATORS else shlex.quote(each) for each in program)
+        is_operator = word in _OPERATORS and (place < len(program) - 1 or word in ("&", "2>&1"))
+        if not is_value and (is_operator or re.fullmatch(_REDIRECTION, word)):
             problem = f"only a shell understands {word}, so use --shell (or --no-shell, if it is an argument)"
-            _refuse(ctx, problem, [*before, "--shell", "--", line])
+            _refuse(ctx, problem, [*before, "--shell", "--", _as_line(program)])
+
+
+def _as_line(program: Sequence[str]) -> str:
+    words = [word if word in _OPERATORS or re.fullmatch(_REDIRECTION, word) else shlex.quote(word) for word in program]
+    if re.match(_ASSIGNMENT, program[0]):  # A shell takes it for a program if the name is quoted too.
+        name, _, value = program[0].partition("=")
+        words[0] = f"{name}={shlex.quote(value)}"
+    return " ".join(words)
 
 
 def suggest_program(ctx: click.Context, program: Sequence[str], problem: str) -> None:

@@ -5,7 +5,7 @@ from collections import Counter
 import click
 
 
-def refuse_repeats(parent: click.Context, name: str, command: click.Command, words: list[str]) -> None:
+def refuse_repeats(parent: click.Context | None, name: str | None, command: click.Command, words: list[str]) -> None:
     ctx = click.Context(command, parent, name, resilient_parsing=True)
     _, rest, given = command.make_parser(ctx).parse_args(list(words))
     for option, times in Counter(given).items():

@@ -54,6 +54,11 @@ class _Commands(click.Group):
         )
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing:
+            refuse_repeats(None, ctx.info_name, self, args)
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
@@ -70,8 +75,6 @@ class _Commands(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name, command, words = super().resolve_command(ctx, args)
         ctx.meta[_WORDS] = [name, *words]
-        if name and command and not ctx.resilient_parsing:
-            refuse_repeats(ctx, name, command, words)
         return name, command, words
 
 

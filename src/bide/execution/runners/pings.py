@@ -63,6 +63,8 @@ class Pings:
             # A transport, unlike a client, neither logs the address nor reads proxy variables.
             with httpx.HTTPTransport() as transport:
                 request = httpx.Request("GET", url, extensions={"timeout": httpx.Timeout(_TIMEOUT_SECONDS).as_dict()})
+                if request.url.userinfo:
+                    request = next(httpx.BasicAuth(request.url.username, request.url.password).auth_flow(request))
                 status = transport.handle_request(request).status_code
         except Exception as error:  # Whatever it is, it must not reach the job.
             return type(error).__name__
