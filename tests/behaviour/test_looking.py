@@ -52,6 +52,7 @@ def test_a_look_shows_the_stored_rule_and_jobs_that_are_only_declared(store_url)
     new.drain()
     backup, dropped = old.status().jobs
     assert (f"{backup.next_times[0]:%H:%M}", dropped.name) == ("03:30", "dropped")
+    assert (old.runs("dropped"), old.select("dropped").count()) == ([], 0)
     assert [job.name for job in new.status().jobs] == ["backup"]
     new.close()
     old.close()

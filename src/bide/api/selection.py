@@ -70,7 +70,7 @@ class Selection:
     def runs(self, limit: int = 50, before: int | None = None) -> list[RunInfo]:
         """Newest first. For the next page, pass the last id as `before`."""
         whole_number(limit, "limit")
-        with self._runtime.read_runs() as db:
+        with self._runtime.read_runs(self._criteria.job) as db:
             if self._snapshot is None:
                 ids = Search(db, self._criteria, self._test).newest(limit, before)
             else:
@@ -82,13 +82,13 @@ class Selection:
         most = None if count_to is None else whole_number(count_to, "count_to")
         if self._snapshot is not None:
             return min(len(self._snapshot), most or len(self._snapshot))
-        with self._runtime.read_runs() as db:
+        with self._runtime.read_runs(self._criteria.job) as db:
             return len(Search(db, self._criteria, self._test).all(most))
 
     def failures(self, limit: int = 50) -> list[FailureGroup]:
         """The failed and unknown ones, by job and kind of error. The group that failed last comes first."""
         states = tuple(state for state in _FAILURES if state in self._criteria.states)
-        with self._runtime.read_runs() as db:
+        with self._runtime.read_runs(self._criteria.job) as db:
             return Search(db, replace(self._criteria, states=states), self._test).failures(whole_number(limit, "limit"))
 
     def suited_to(self, action: Action) -> "Selection":
@@ -134,7 +134,7 @@ class Selection:
     def _matching(self, criteria: Criteria, test: str) -> Mapping[int, int]:
         if self._snapshot is not None:
             return self._snapshot
-        with self._runtime.read_runs() as db:
+        with self._runtime.read_runs(self._criteria.job) as db:
             ids, snapshot = Search(db, criteria, test).all(), dict[int, int]()
             for start in range(0, len(ids), 20 * _BATCH):
                 snapshot |= bulk.attempts(db, ids[start : start + 20 * _BATCH])

@@ -176,8 +176,13 @@ class Runtime:
         database = self.database
         return database.connection() if database and self.in_hosts_transaction() and database.holds_store() else None
 
-    def read_runs(self) -> AbstractContextManager[Connection]:
+    def read_runs(self, job: str | None = None) -> AbstractContextManager[Connection]:
         """A look at runs, which also sees those that the calling code has enqueued and not yet committed."""
+        if job is not None and self.registry.declares(job):
+            with self.store.read() as db:
+                is_stored = jobs.find(db, job) is not None
+            if not is_stored:  # Only `read` knows of a job that is merely declared.
+                return self.read()
         connection = self._hosts_connection()
         return self.store.read() if connection is None else self.store.joined(caller_of(connection), "read")
 
