@@ -88,6 +88,7 @@ def test_running_sums_that_two_machines_read_at_different_times_count_once(machi
         one.add_source("hermes", logs.database(one.home / ".hermes" / "state.db", sessions=[session]).parent)
     send(*pair, tmp_path / "file")
     assert collected(pair[1]) == (3, 110)
+    assert [send(pair[1], pair[0], tmp_path / "file").calls for _ in range(2)] == [3, 3]
 
 
 def test_an_export_holds_no_text_and_no_path_of_a_log_and_replaces_only_an_export(pair, tmp_path):

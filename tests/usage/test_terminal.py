@@ -95,6 +95,11 @@ def test_the_status_line_reads_what_is_new_and_starts_no_run(collector, command,
     assert (len(collector.app.runs()), logs.collected(collector)[0]) == (1, 3)
 
 
+def test_the_status_line_gives_no_cost_for_a_conversation_that_it_was_not_told(command, home):
+    write(transcript(home, "s"), just_now("a", 1))
+    assert "unknown conversation | $1.00 today" in command("usage", "statusline", given="{").stdout
+
+
 def test_the_status_line_gives_what_is_stored_while_the_store_is_locked(collector, home, tmp_path):
     path = write(transcript(home, "s"), just_now("a", 1))
     collector.collect()

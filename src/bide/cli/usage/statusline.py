@@ -94,7 +94,9 @@ def _costs(given: _Input, found: StatusLine) -> list[str]:
     claimed: float | None = given.get("cost.total_cost_usd", _Amount)
     if claimed and not found.conversation.cost_usd:
         own = formats.dollars(claimed)
-    parts = [f"{own} conversation", f"{amounts.cost(found.day)} today", "no active block"]
+    is_known = claimed or given.get("session_id", str)
+    parts = [f"{own} conversation" if is_known else "unknown conversation", f"{amounts.cost(found.day)} today"]
+    parts.append("no active block")
     if block := found.block:
         left = f"{amounts.time_left(timedelta(seconds=block.seconds_left or 0))} left"
         hourly = block.pace and block.pace.cost_usd_per_hour

@@ -9,7 +9,7 @@ import bide
 from bide.usage.exchange import export_file
 from bide.usage.exchange.export_file import Chunk, FoldedSums, Header, Machine
 from bide.usage.storage import buckets, machines, pages, records
-from bide.usage.storage.entries import CALL, FOLDED, Entry, Labels
+from bide.usage.storage.entries import CALL, FOLDED, READING, Counters, Entry, Labels
 from bide.usage.storage.ledger import Ledger
 from bide.usage.views import Transfer
 
@@ -103,18 +103,21 @@ def import_file(app: bide.App, given: str | os.PathLike[str]) -> Transfer:
         raise bide.InvalidInput(f"{name} is not a file: name one that `bide usage export` wrote")
     try:
         with open(path, "rb") as raw:
-            calls = sum(map(_calls_in, export_file.read(raw, name)))
+            calls = _calls_in(export_file.read(raw, name))
             return _store(app, raw, name, calls)
     except OSError as error:
         raise bide.InvalidInput(f"{name} cannot be read: {error.strerror}") from None
 
 
-def _calls_in(record: Header | Chunk) -> int:
-    """Running sums are left out, since their readings overlap."""
-    if isinstance(record, Header):
-        return 0
-    detailed = sum(entry.counters[2] for entry in record.entries if entry.kind == CALL)
-    return detailed + sum(folded.sums[0] for folded in record.folded_sums)
+def _calls_in(found: Iterable[Header | Chunk]) -> int:
+    """The readings of a running sum overlap, so only the newest counts."""
+    calls, newest = 0, dict[int, Counters]()
+    for chunk in (record for record in found if isinstance(record, Chunk)):
+        calls += sum(entry.counters[2] for entry in chunk.entries if entry.kind == CALL)
+        calls += sum(folded.sums[0] for folded in chunk.folded_sums)
+        for reading in (entry for entry in chunk.entries if entry.kind == READING):
+            newest[reading.id] = max(reading.counters, newest.get(reading.id, reading.counters))
+    return calls + sum(counters[2] for counters in newest.values())
 
 
 def _store(app: bide.App, raw: IO[bytes], name: str, calls: int) -> Transfer:
@@ -131,7 +134,7 @@ def _store(app: bide.App, raw: IO[bytes], name: str, calls: int) -> Transfer:
             new_calls += total_calls(sql)
     with app.tables.read() as sql:
         names = machines.names(sql)
-    return Transfer(max(calls, new_calls), new_calls, sorted(names[machine] for machine in senders))
+    return Transfer(calls, new_calls, sorted(names[machine] for machine in senders))
 
 
 def _store_header(sql: bide.HostSql, found: Header) -> None:
