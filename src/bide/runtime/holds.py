@@ -27,12 +27,15 @@ class HoldFinder:
     """Each transaction begins with `_load`. Unless `whole`, no job is read but those that are asked about."""
 
     def __init__(self, runtime: Runtime, whole: bool = False) -> None:
-        from bide.runtime.policies import new_policies  # Importing Bide does not load them.
-
-        self._runtime = runtime
-        self._catalog = Catalog(runtime.device, new_policies(runtime.witness), whole)
+        self._runtime, self._whole = runtime, whole
         self._began = runtime.clock.wall()
         self._busy: Mapping[int, Counter[str]] | None = None
+
+    @cached_property
+    def _catalog(self) -> Catalog:
+        from bide.runtime.policies import new_policies  # They are slow to load, and not every question needs them.
+
+        return Catalog(self._runtime.device, new_policies(self._runtime.witness), self._whole)
 
     @cached_property
     def _readings(self) -> Readings:

@@ -1,5 +1,6 @@
 """`bide usage`."""
 
+import gc
 import importlib
 
 import click
@@ -28,6 +29,7 @@ class _Commands(click.Group):
         name = _SYNONYMS.get(name, name)
         if name not in _MODULES:
             return None
+        gc.set_threshold(100_000)  # Loading modules and storing batches make many values, and next to no garbage.
         commands: list[click.Command] = importlib.import_module(f"{__name__}.{_MODULES[name]}").COMMANDS
         return next(command for command in commands if command.name == name)
 

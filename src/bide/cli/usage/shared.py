@@ -1,6 +1,5 @@
 """What several of the usage commands need."""
 
-import gc
 import logging
 import os
 import re
@@ -112,7 +111,6 @@ def parse_day(given: str, what: str, today: date, *, last: bool = False) -> date
 def collect(target: Target, *, quick: bool) -> list[Source]:
     """With a progress bar, if there is a terminal and it takes long enough to need one."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    gc.set_threshold(100_000)  # Storing a batch makes many small values and no cycles.
     logging.getLogger("bide").setLevel(logging.CRITICAL)  # A source's failure is told afterwards, with its cause.
     with _progress_bars() as show:
         return collector_of(target).collect(quick=quick, workers=True, on_progress=show, on_wait=_tell_of_wait)

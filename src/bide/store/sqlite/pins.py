@@ -12,7 +12,8 @@ import struct
 import sys
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
+
+import msgspec
 
 from bide.system import descriptors
 
@@ -32,8 +33,7 @@ _DESCRIPTORS = "/dev/fd" if _DARWIN else "/proc/self/fd"
 Identity = tuple[int, int]
 
 
-@dataclass
-class _OpenFile:
+class _OpenFile(msgspec.Struct):
     descriptor: int
     pins: int = 0
 

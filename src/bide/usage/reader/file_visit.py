@@ -2,9 +2,9 @@
 
 import os
 import sqlite3
+from _blake2 import blake2b  # This is hashlib's own, without the time that hashlib takes to load OpenSSL.
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from hashlib import blake2b
 from itertools import chain
 from typing import Any, Protocol, TypeVar
 

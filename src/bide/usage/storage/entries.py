@@ -1,6 +1,6 @@
 """A call as the store keeps it: digests and numbers, with no text."""
 
-from hashlib import blake2s
+from _blake2 import blake2s  # This is hashlib's own, without the time that hashlib takes to load OpenSSL.
 from typing import Literal
 
 import msgspec
