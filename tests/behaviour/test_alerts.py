@@ -89,3 +89,21 @@ def test_a_listener_and_its_failing_follower_do_not_keep_each_other_going(sim, d
     declare("job", lambda ctx: 1 / 0).now()
     sim.advance("1h")
     assert [alert.job for alert in heard] == ["job"]
+
+
+def test_a_warning_is_raised_once_with_the_checkpoint_and_fails_nothing(app, declare, sim, listen):
+    heard = listen()
+
+    def measure(ctx):
+        if ctx.attempt == 1:
+            ctx.warn("committed")
+            ctx.commit()
+            ctx.commit()
+            ctx.warn("dropped with its attempt")
+            raise bide.Retry
+        ctx.warn("the disk is 90% full")
+
+    run = declare("measure", measure, idempotent=True, retry=bide.Delays(["1m"])).now()
+    sim.advance("5m")
+    assert (kinds(heard), run.info().state) == ([("warning", 1)] * 2, "succeeded")
+    assert [alert.text.splitlines()[0] for alert in heard] == ["measure: committed", "measure: the disk is 90% full"]

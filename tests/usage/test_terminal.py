@@ -156,3 +156,17 @@ def test_a_collection_does_not_wake_the_watcher_that_asked_for_it(collector, hom
     with collector.watch() as watcher:
         collector.collect()
         assert watcher.wait(0.2) in ("store", None)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only on Linux is a backlog read outside a job")
+@pytest.mark.parametrize("name", ["collect", "daily", "statusline"])
+def test_reading_and_reporting_load_neither_the_engine_nor_openssl(command, home, name):
+    """A first collection of a large backlog is the case for `collect`."""
+    write(transcript(home), just_now("a", 1), *[logs.prompt(2**20)] * 17)
+    if name != "collect":
+        command("usage", "total", "--json")
+    code = "import atexit, sys, bide.cli; atexit.register(lambda: print(*sys.modules)); bide.cli.main()"
+    done = subprocess.run([sys.executable, "-c", code, "usage", name], input="", capture_output=True, text=True)
+    loaded = set(done.stdout.split())
+    assert (done.returncode, "bide.usage" in loaded) == (0, True)
+    assert loaded & {"bide.runtime.policies", "rich", "genai_prices", "_hashlib"} == set()

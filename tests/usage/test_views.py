@@ -132,6 +132,7 @@ def test_a_cost_budget_alerts_once_in_each_period(collector, alerts, sim, home, 
 
     assert [alerts_after(), alerts_after(dollars("b", 1)), alerts_after(dollars("c", 5))] == [0, 1, 1]
     assert "the budget mine has been crossed: $10.00 of $10.00" in alerts[0]
+    assert [run.state for run in collector.app.runs("usage-budget/mine")] == ["succeeded"]
     sim.suspend(f"{days * 24 - 1}h")
     assert alerts_after() == 1
     sim.advance("1h")

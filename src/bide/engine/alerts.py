@@ -95,7 +95,7 @@ def _with_details(work: Work, about: JobRecord, alert: Alert) -> Alert:
     bide = ["bide"] if app == "bide" or not import_path else ["bide", "--app", import_path]
     alert = replace(alert, command=shlex.join([*bide, "why", alert.job]))
     receipts = history.receipts(work.db, alert.run) if alert.run and not about.spec.extension else []
-    if not receipts:
+    if not receipts or alert.kind == "warning":  # A warning is about what the run found, not how it went.
         return alert
     last = receipts[-1]
     exit = _EXIT.search(last.error or "") if about.spec.command else None

@@ -12,6 +12,8 @@ from bide.model.errors import Conflict, InvalidInput
 from bide.model.units import format_size
 from bide.model.work import MAX_BATCH, MAX_CHILDREN, MAX_EFFECTS, Attempt, Changes, Commit, Committed, NewRun
 
+_MOST_WARNINGS = 100
+
 
 class AttemptState:
     # Most handlers use none of these, so each attempt starts with the class's values.
@@ -19,6 +21,7 @@ class AttemptState:
     job_state: dict[str, Any] | None = None
     children: tuple[()] | list[NewRun] = ()
     effects: tuple[()] | list[str] = ()
+    warnings: tuple[()] | list[str] = ()
     cleanups: Sequence[Callable[[], object]] = ()
     saw_stop = False
     over = False
@@ -47,13 +50,19 @@ class AttemptState:
     def add_effect(self, reference: str) -> None:
         self.effects = [*self.effects[1 - MAX_EFFECTS :], reference]
 
+    def add_warning(self, message: str) -> None:
+        if len(self.warnings) >= _MOST_WARNINGS:
+            raise InvalidInput(f"one commit may hold {_MOST_WARNINGS} warnings: call ctx.commit() on the way")
+        self.warnings = [*self.warnings, message]
+
     def changes(self) -> Changes | None:
-        if self.checkpoint is None and self.job_state is None and not self.children:
+        if self.checkpoint is None and self.job_state is None and not self.children and not self.warnings:
             return None
         return Changes(
             _if_changed(self.checkpoint, self.attempt.checkpoint, "ctx.state"),
             _if_changed(self.job_state, self.attempt.job_state, "ctx.job_state"),
             list(self.children),
+            warnings=list(self.warnings),
         )
 
     def next_commit(self, batch: object) -> Commit:
@@ -75,6 +84,7 @@ class AttemptState:
         self._commits += 1
         self.children = list(self.children[len(commit.changes.children) :])
         self._child_bytes = sum(map(_size_of, self.children))
+        self.warnings = list(self.warnings[len(commit.changes.warnings) :])
         self.effects = list(self.effects[len(commit.effects) :])
         self.attempt.checkpoint = commit.changes.checkpoint or self.attempt.checkpoint
         self.attempt.job_state = commit.changes.job_state or self.attempt.job_state

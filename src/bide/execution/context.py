@@ -180,6 +180,10 @@ class Context:
         """Note on the receipt something that has happened outside the store, whatever becomes of the attempt."""
         self._gathered.add_effect(storable(str(reference)[:_LONGEST_NOTE]))
 
+    def warn(self, message: str) -> None:
+        """Raise an alert of the kind "warning" without failing. It is stored exactly once, with the checkpoint."""
+        self._gathered.add_warning(storable(str(message)[:_LONGEST_NOTE]))
+
     def cleanup(self, action: _Cleanup) -> _Cleanup:
         """Call `action` when the handler ends, however it ends. The last one registered goes first."""
         self._gathered.cleanups = [*self._gathered.cleanups, action]

@@ -16,7 +16,7 @@ from bide.model.zones import find_zone, local_zone
 Missed = Literal["merge", "skip"]
 Missing = Literal["next", "skip"]
 SCHEDULES = ("every", "daily", "weekly", "cron")
-TROUBLES = ("failed", "unknown", "quarantined", "overdue", "expired", "slow", "stale")
+TROUBLES = ("failed", "unknown", "quarantined", "overdue", "expired", "slow", "stale", "warning")
 ALERT_KINDS = (*TROUBLES, "recovered")
 ENDINGS = ("succeeded", "failed", "either")
 

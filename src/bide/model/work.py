@@ -94,6 +94,7 @@ class Changes(msgspec.Struct, omit_defaults=True):
     children: list[NewRun] = []
     storage: dict[str, str | None] = {}
     delivered: int | None = None  # The attempt has dealt with its job's events up to this position.
+    warnings: list[str] = []
 
 
 class Outcome(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):

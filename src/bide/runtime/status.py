@@ -31,13 +31,14 @@ class Explainer(HoldFinder):
 
     def status(self, only: Collection[str] | None = None) -> Status:
         with self._runtime.read() as db:
-            self._load(db)
             owners = self._runtime.owners(db)
             chosen = jobs.current(db) if only is None else [job for name in set(only) if (job := jobs.find(db, name))]
+            if chosen:
+                self._load(db)
             return Status(
                 app=meta.identity(db)[0],
                 store=self._runtime.store.location,
-                paused=self._catalog.settings.paused_at is not None,
+                paused=meta.settings(db, self._runtime.device).paused_at is not None,
                 owners=_owners(db, owners),
                 jobs=[self._info(db, job, owners) for job in sorted(chosen, key=lambda job: job.spec.name)],
                 queues=queues.describe(db, residents(owners), self._count_to) if only is None else [],

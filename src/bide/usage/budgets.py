@@ -1,4 +1,4 @@
-"""Budgets. Each has a job, whose run fails once in a period to raise an ordinary alert."""
+"""Budgets. Each has a job, which raises an ordinary alert once in a period."""
 
 import re
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ def save(app: bide.App, given: Budget) -> None:
             raise bide.InvalidInput(f"there may be {MOST_BUDGETS} budgets: remove one first")
         sql.execute(
             """INSERT INTO usage_budgets (name, budget) VALUES (?, ?) ON CONFLICT (name) DO UPDATE
-            SET budget = excluded.budget, quiet_until = NULL, alerted_by = NULL WHERE budget != excluded.budget""",
+            SET budget = excluded.budget, quiet_until = NULL WHERE budget != excluded.budget""",
             (budget.name, msgspec.json.encode(budget).decode()),
         )
 
@@ -118,7 +118,7 @@ def _limit_status(app: bide.App, budget: Budget, name: str) -> BudgetStatus:
 
 def jobs_due(app: bide.App) -> Iterator[str]:
     """Those of the budgets that have been crossed, and have not yet raised their alert for it."""
-    for budget in _awake(app, run=None):
+    for budget in _awake(app):
         try:
             crossed = _status(app, budget).crossed
         except bide.Conflict:  # The price list is not installed. Reports say so, and collection must go on.
@@ -127,18 +127,15 @@ def jobs_due(app: bide.App) -> Iterator[str]:
             yield job_of(budget.name)
 
 
-def _awake(app: bide.App, run: int | None) -> list[Budget]:
-    query = "SELECT budget FROM usage_budgets WHERE coalesce(quiet_until, 0) <= ? OR alerted_by = ?"
-    now = records.millis(app.time())
+def _awake(app: bide.App) -> list[Budget]:
+    query, now = "SELECT budget FROM usage_budgets WHERE coalesce(quiet_until, 0) <= ?", records.millis(app.time())
     with app.tables.read() as sql:
-        return [msgspec.json.decode(budget, type=Budget) for (budget,) in sql.execute(query, (now, run))]
+        return [msgspec.json.decode(budget, type=Budget) for (budget,) in sql.execute(query, (now,))]
 
 
 def alert(app: bide.App, ctx: bide.Context, name: str) -> None:
-    """If this run is cut short between its note and its failure, the note lets its next attempt raise the alert."""
-    for budget in _awake(app, ctx.run_id):
+    """The alert is stored in one transaction with the note that keeps the budget quiet."""
+    for budget in _awake(app):
         if budget.name == name and (status := _status(app, budget)).crossed and status.resets_at:
-            with app.tables.write() as sql:
-                note = (records.millis(status.resets_at), ctx.run_id, name)
-                sql.execute("UPDATE usage_budgets SET quiet_until = ?, alerted_by = ? WHERE name = ?", note)
-            raise bide.Fail(f"the budget {name} has been crossed: {status.summary}")
+            ctx.warn(f"the budget {name} has been crossed: {status.summary}")
+            ctx.commit((name, records.millis(status.resets_at)))

@@ -51,7 +51,7 @@ def declare(app: bide.App, config: Callable[[], "Configuration"]) -> Templates:
 
         return jobs.sync(config(), ctx)
 
-    @app.job(name="usage.alert", **usual)
+    @app.job(name="usage.alert", on_commit=_keep_budget_quiet, **usual)
     def alert(ctx: bide.Context, name: str) -> None:
         from bide.usage import budgets
 
@@ -70,3 +70,8 @@ def _accept_upkeep(sql: bide.HostSql, step: Upkeep) -> int | None:
     from bide.usage.jobs import accept_upkeep
 
     return accept_upkeep(sql, step)
+
+
+def _keep_budget_quiet(sql: bide.HostSql, note: tuple[str, int]) -> None:
+    name, until = note
+    sql.execute("UPDATE usage_budgets SET quiet_until = ? WHERE name = ?", (until, name))

@@ -103,8 +103,9 @@ def set_(
     shared.collect(target, quick=True)
     (status,) = (status for status in collector.budgets() if status.budget.name == name.strip().lower())
     say(one_line(f"Set the budget {status.budget.name}: {status.summary}."))
-    if not any(isinstance(trigger, bide.OnAlert) for job in target.app.definitions() for trigger in job.on):
-        say(f"Nothing shows alerts yet. For the desktop: {target.hint('bide notify on')}", "yellow")
+    triggers = (trigger for job in target.app.definitions() for trigger in job.on)
+    if not any(isinstance(trigger, bide.OnAlert) and "warning" in trigger.kinds for trigger in triggers):
+        say(f"Nothing shows its alert yet. For the desktop: {target.hint('bide notify on')}", "yellow")
     if collector.is_unattended():
         say(f"It is checked only when something collects: {target.hint('bide usage enable --service')}", "yellow")
 

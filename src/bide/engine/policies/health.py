@@ -1,4 +1,4 @@
-"""The alerts about how a job has been faring: an attempt is slow, there has been no success, or it has recovered."""
+"""The alerts about how a job has been faring: it warns, is slow, has had no success, or has recovered."""
 
 import heapq
 import logging
@@ -16,7 +16,7 @@ from bide.engine.work import Work
 from bide.model.records import JobRecord, Lane
 from bide.model.states import State
 from bide.model.units import Millis, roughly, to_millis
-from bide.model.work import Attempt
+from bide.model.work import Attempt, Changes
 from bide.store import documents, history, meta
 from bide.store.base import Connection
 from bide.store.pending import RunRef
@@ -76,6 +76,10 @@ class HealthPolicy(Policy):
         if before.troubled and not after.troubled:
             message = f"{job.spec.name} has recovered: run {run.id} succeeded"
             alerts.raise_alert(work, "recovered", job, message, run.id)
+
+    def on_commit(self, work: Work, job: JobRecord, attempt: Attempt, changes: Changes) -> None:
+        for warning in changes.warnings:
+            _warn(work, "warning", job, f"{job.spec.name}: {warning}", attempt.run)
 
     def on_claim(self, work: Work, job: JobRecord, lane: Lane, attempts: list[Attempt]) -> None:
         if job.spec.slow:

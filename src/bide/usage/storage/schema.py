@@ -142,8 +142,8 @@ _SCRIPTS = [
         agent TEXT NOT NULL, name TEXT NOT NULL, read_at INTEGER NOT NULL, reading TEXT NOT NULL,
         PRIMARY KEY (agent, name)
     );
-    -- A budget that has raised its alert is quiet until its period ends. `alerted_by` is the run that raised it.
-    CREATE TABLE usage_budgets (name TEXT PRIMARY KEY, budget TEXT NOT NULL, quiet_until INTEGER, alerted_by INTEGER);
+    -- A budget that has raised its alert is quiet until its period ends.
+    CREATE TABLE usage_budgets (name TEXT PRIMARY KEY, budget TEXT NOT NULL, quiet_until INTEGER);
     -- What each file of the sync folder was like when it was last written or imported.
     CREATE TABLE usage_synced (path BLOB PRIMARY KEY, fingerprint TEXT NOT NULL, problem TEXT);
     """,
