@@ -64,13 +64,17 @@ class Answer(msgspec.Struct):
 
 
 class Dismissal(msgspec.Struct):
-    """End the lifespan and close the channel. Then exit, or wait to be killed together with any children."""
+    """End the lifespan and say farewell. Then exit, or wait to be killed together with any children."""
 
     to_be_killed: bool
 
 
+class Farewell(msgspec.Struct):
+    """Closing the channel would not say this, since on Windows a virtual environment's launcher holds it open too."""
+
+
 ToWorker = Load | Assignment | Order | Answer | Dismissal
-ToOwner = Loaded | Began | Ended | Cleaning | Progressed | Question | Logged
+ToOwner = Loaded | Began | Ended | Cleaning | Progressed | Question | Logged | Farewell
 Frame = ToWorker | ToOwner
 
 _KINDS: tuple[type, ...] = Frame.__args__

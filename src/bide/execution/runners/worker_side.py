@@ -20,6 +20,7 @@ from bide.execution.runners.frames import (
     Began,
     Channel,
     Dismissal,
+    Farewell,
     Load,
     Loaded,
     Order,
@@ -125,7 +126,7 @@ class Server:
                 self.send(self._load(frame))
             elif isinstance(frame, Dismissal):
                 self._runner.end_lifespan_here()
-                self._channel.close()
+                self.send(Farewell())
                 if frame.to_be_killed:  # Until then, the owner can find this process's children by their parent.
                     threading.Event().wait()
                 return

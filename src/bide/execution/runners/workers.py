@@ -210,7 +210,7 @@ class Worker:
         """Other threads send assignments meanwhile, so a worker that could miss one is looked at now and then."""
         if self._metered:
             return SAMPLE_EVERY
-        longest = self._linger if self.isolated and not self._loading else _LOOK_EVERY
+        longest = self._linger if self.isolated and self.accepting and not self._loading else _LOOK_EVERY
         if self._unreported or (self._pace < _QUICK and now < self._idle_since + _ALERT):
             longest = RESERVATION / 1000
         if not self._watched:
@@ -274,7 +274,7 @@ class Worker:
                 answer(Committed(error="Cancelled"))
         elif isinstance(frame, Loaded):
             self._take_loaded(frame)
-        elif not isinstance(frame, logs.Logged):
+        elif not isinstance(frame, logs.Logged):  # It is a farewell, or makes no sense.
             raise EOFError
 
     def _take_news(
