@@ -194,7 +194,8 @@ def live(options, seed, wanted):
             assert settled, f"work is stuck: {[(run, trial.app.why(run.job).reasons) for run in stuck]}"
             endings = trial.check()
             assert not owners.crashes, f"owners ended by themselves: {owners.crashes}"
-            assert "the owner has stopped" not in owners.log.read_text(), "an error ended a running owner"
+            errors = [line for line in owners.log.read_text().splitlines() if "the owner has stopped" in line]
+            assert not errors, f"errors ended running owners: {errors}"
         except AssertionError as failure:
             lines = owners.log.read_text().splitlines()
             print(*[line for line in lines if "succeeded" not in line][-60:], sep="\n", file=sys.stderr)
