@@ -148,3 +148,18 @@ def test_a_commit_that_waits_for_a_lock_holds_up_nothing(url):
         connection.rollback()
         assert run.wait("30s").state == "succeeded"
         assert connection.execute("SELECT n FROM seen").fetchall() == [(1,)]
+
+
+def test_an_owner_that_has_waited_for_the_store_also_waits_out_a_full_disk(url, caplog):
+    app = bide.App("shop", store=url)
+    run = app.job(name="job")(lambda ctx: 7).enqueue()
+    with closing(app), psycopg.connect(url, autocommit=True) as connection:
+        connection.execute("""CREATE SEQUENCE tries;
+            CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN
+                CASE nextval(''tries'') WHEN 1 THEN RAISE deadlock_detected; WHEN 2 THEN RAISE disk_full; ELSE END CASE;
+                RETURN NULL;
+            END';
+            CREATE TRIGGER refuse BEFORE INSERT ON bide_owners EXECUTE FUNCTION refuse()""")
+        with app.running():
+            assert run.result("10s") == 7
+    assert ["disk is full" in message for message in caplog.messages] == [True, False]

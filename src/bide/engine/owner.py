@@ -77,7 +77,7 @@ class Owner:
         self._thread = threading.Thread(target=self._run, name="bide-owner", daemon=True)
         self._stopping = self._hurried = False
         self._grace: Millis | None = None
-        self._stepped, self._pid = False, os.getpid()
+        self._pid = os.getpid()
         self._error: BaseException | None = None
         self._done = InterruptibleEvent()
         self._started = threading.Event()
@@ -187,7 +187,6 @@ class Owner:
 
     def _loop(self, engine: Engine, told_of_sleep: bool) -> None:
         while step := self._step_patiently(engine):
-            self._stepped = True
             self._started.set()
             self._ownership.notify_followers()
             if engine.stopping and not engine.slots.active and not engine.slots.finished:
@@ -226,7 +225,7 @@ class Owner:
                 step = engine.step()
             except StoreError as error:
                 busy, now = isinstance(error, StoreBusy), time.monotonic()
-                if not busy and (self._goal or not self._stepped):
+                if not busy and (self._goal or not self._started.is_set()):  # A caller is still there to be told.
                     raise
                 if complaint is None and (not busy or now - began > _SILENT_PATIENCE):
                     log.warning("waiting for the store: %s", complaint := str(error))
