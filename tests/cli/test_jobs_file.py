@@ -106,13 +106,15 @@ def test_only_the_files_own_jobs_are_removed_or_replaced_and_only_when_told(cli,
         ('"1MiB"', '"1"', "line 3, settings.log-size: log-size '1' is not a size"),
         ('"hunter2"', '"<hidden>"', "line 13, jobs.backup.env: it has <hidden> for a value"),
         ("[jobs.tick]", "[tick]", "line 21, tick: a jobs file has only"),
-        ('every = "1h"', "every = 1h", "(at line 24, column"),
+        ('every = "1h"', "every = 1h", "(at line 24, column 10): put the value of every in straight quotes"),
+        ('every = "1h"', "every = “1h”", "put the value of every in straight quotes"),
+        ("'a b'", "'a b'#1 # Why", "line 16, jobs.prune.command: only a shell understands its '#'"),
         ("[settings]", "#" * 2**20, "the limit is 1,024 KiB"),
     ],
     ids=lambda text: text[:20],
 )
 def test_an_error_names_its_line_and_key_and_nothing_changes(cli, own, jobs_file, old, new, message):
-    jobs_file.write_text(JOBS.replace(old, new))
+    jobs_file.write_text(JOBS.replace(old, new), encoding="utf-8")
     (line,) = cli("apply", jobs_file, expect=2).splitlines()
     assert message in line
     assert (specs(own), "concurrency=default" in cli("config")) == ({}, True)
@@ -303,3 +305,12 @@ def test_a_file_that_is_given_secrets_becomes_private(cli, project, words, mode)
     with saved.open("w") as file:
         subprocess.run([sys.executable, "-m", "bide", *words.split()], stdout=file, check=True)
     assert (saved.stat().st_mode & 0o777, "hunter2" in saved.read_text()) == (mode, mode == 0o600)
+
+
+def test_a_path_that_nothing_will_expand_is_pointed_out(cli, project):
+    lines = (
+        f'jobs.{name} = {{ command = "true", shell = true, env.PATH = "{path}" }}'
+        for name, path in {"a": "/opt/bin:$PATH", "b": "~/bin:~/tools", "c": "~/bin:/bin"}.items()
+    )
+    (project.folder / "jobs.toml").write_text("\n".join(lines))
+    assert "in the PATH of a, b: write its folders out" in cli("apply jobs.toml")

@@ -1,5 +1,6 @@
 """`bide add` and `bide set`."""
 
+import re
 import shlex
 import sys
 from typing import Any
@@ -100,7 +101,15 @@ def _check(ctx: click.Context, spec: JobSpec, old: JobSpec | None, given: Given)
         raise
 
 
-def warn_of_unknown_subjects(target: Target, changed: list[JobSpec]) -> None:
+def warn_of_slips(target: Target, changed: list[JobSpec]) -> None:
+    _warn_of_unknown_subjects(target, changed)
+    # It is no error, since a crontab may well have such a PATH, and cron does not expand it either.
+    paths = {spec.name: spec.command.env.get("PATH", "") for spec in changed if spec.command}
+    if names := [name for name, path in paths.items() if re.search(r"(^|:)[$~]", path)]:
+        say(f"Nothing expands the $ or ~ in the PATH of {', '.join(names)}: write its folders out.", "yellow")
+
+
+def _warn_of_unknown_subjects(target: Target, changed: list[JobSpec]) -> None:
     """A listener about a misspelt job would never be heard from. It is no error, since that job may be added next."""
     subjects = [
         (spec.name, job) for spec in changed for each in spec.on if isinstance(each, bide.OnAlert) for job in each.jobs
@@ -129,7 +138,7 @@ def _describe(target: Target, verb: str, name: str) -> None:
     ):
         for index, line in enumerate(lines):
             say(f"  {'' if index else label:<10} {line}")
-    warn_of_unknown_subjects(target, [spec])
+    warn_of_slips(target, [spec])
     status = target.app.status(only=())
     unowned = spec.on and not status.owned
     say_who_runs(target, "No owner is running, so nothing will run it." if unowned else None, job.name)

@@ -11,7 +11,7 @@ import click
 
 import bide
 from bide.cli import specs
-from bide.cli.add import warn_of_unknown_subjects
+from bide.cli.add import warn_of_slips
 from bide.cli.jobs_file import crontabs, differences, reader, writer
 from bide.cli.output import counted, say
 from bide.cli.service import say_who_runs
@@ -73,7 +73,7 @@ def _carry_out(target: Target, plan: Plan, document: reader.JobsFile, dry_run: b
         say(line, colour)
     say("Nothing was changed, since this is a dry run." if dry_run else "Applied.")
     if not dry_run:
-        warn_of_unknown_subjects(target, [new for _, new in plan.changes if new])
+        warn_of_slips(target, [new for _, new in plan.changes if new])
     if not dry_run and any(new and new.on for _, new in plan.changes) and not target.app.status(only=()).owned:
         say_who_runs(target, "No owner is running, so nothing starts.")
 

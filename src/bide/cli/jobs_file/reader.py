@@ -36,7 +36,7 @@ class JobsFile:
     def __init__(self, file: str, content: bytes, folder: str | None) -> None:
         self.path = os.path.realpath(os.path.expanduser(file))
         self._file, self._folder = file, folder or os.path.dirname(self.path)
-        document = parse_toml(content, file)
+        document = _parsed(content, file)
         self._text = content.decode("utf-8-sig")
         for key in document:
             if key not in _TABLES:
@@ -139,6 +139,18 @@ class _Located(InvalidInput):
     """Its message names its line already."""
 
 
+def _parsed(content: bytes, file: str) -> dict[str, Any]:
+    """The parser names only the line. Its text is not quoted, since it may hold a secret."""
+    try:
+        return parse_toml(content, file)
+    except InvalidInput as error:
+        place = re.search(r"at line ([0-9]+), column", str(error))
+        line = content.decode("utf-8-sig").split("\n")[int(place[1]) - 1] if place else ""
+        if unquoted := re.match(r"""\s*([\w-]{1,60})\s*=\s*(?!true\b|false\b|[0-9]+\s*$)[^\s"'[{]""", line):
+            raise InvalidInput(f'{error}: put the value of {unquoted[1]} in straight quotes, "like this"') from None
+        raise
+
+
 def _spelling(key: str) -> str:
     return key.lower().replace("_", "-")
 
@@ -195,8 +207,8 @@ def _words(command: str | list[str], shell: bool) -> list[str]:
         return [command] if isinstance(command, str) else command
     if isinstance(command, list):
         return [*map(with_home, command)]
-    unquoted = re.sub(r"""'[^']*'|"[^"$`]*"|\\.""", "", command)
-    if special := re.search(r"[|&;<>$`*\n]", unquoted.strip()):
+    unquoted = re.sub(r"""'[^']*'|"[^"$`]*"|\\.""", "_", command)
+    if special := re.search(r"[|&;<>$`*\n]|(?<!\S)#", unquoted.strip()):
         raise InvalidInput(f"only a shell understands its {special[0]!r}: add shell = true, or give a list of words")
     try:
         return [*map(with_home, shlex.split(command, posix=os.name == "posix"))]
