@@ -124,3 +124,18 @@ def test_a_simulated_function_with_a_check_is_cut_short_like_any_other(app, simu
     sim.restart()
     sim.run()
     assert run.state == "unknown"
+
+
+def test_a_checked_run_counts_its_own_commits_on_each_store(store_url, tmp_path):
+    app = bide.App("test", store=store_url)
+    app.migrate()
+
+    @app.job(when=bide.Check(f"test -e {tmp_path}/ready || ! touch {tmp_path}/ready", every="1s"))
+    def job(ctx):
+        ctx.commit()
+
+    run = job.enqueue()
+    with app.running():
+        assert run.wait("20s").state == "succeeded"
+    assert [(receipt.attempt, receipt.commits) for receipt in run.receipts()] == [(1, 1)]
+    app.close()
