@@ -137,7 +137,7 @@ def test_the_command_gives_the_hosts_tables_to_the_store_that_it_is_told_of(proj
     (project.folder / "shop.py").write_text(
         "import bide; app = bide.App('shop'); app.tables.migrate('own', ['CREATE TABLE products (id INTEGER)'])"
     )
-    project.bide("--app", "shop:app", "--data-dir", "other", "status")
+    project.bide("--app", "shop:app", "--data-dir", "other", "run", "--until-idle")
     with closing(bide.App("shop", data_dir=project.folder / "other")) as app, app.tables.read() as sql:
         assert sql.execute("SELECT count(*) FROM products").fetchone() == (0,)
     assert not os.path.exists(os.path.join(os.environ["BIDE_HOME"], "shop"))

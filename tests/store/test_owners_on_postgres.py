@@ -45,6 +45,8 @@ def test_a_step_that_completes_and_claims_takes_three_round_trips(
         trips.append(counting_link.round_trips - before)
         return outcome
 
+    # The listener's own queries would be counted too.
+    monkeypatch.setattr("bide.store.postgres.wakeups.Wakeups.hear", lambda wakeups, payloads: None)
     app = bide.App("shop")
     job = app.job(name="job")(lambda ctx: result)
     sim = simulate(app, store=counting_link.reroute(postgres.new_store()))
