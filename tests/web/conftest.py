@@ -1,15 +1,19 @@
 import os
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import pytest
-from support.programs import unavailable
+from playwright.sync_api import expect, sync_playwright
+from support.programs import require, unavailable
 
 import bide
 from bide.extensions.sandbox.confinement import obstacle
 from bide.usage import Collector
 from bide.web import Server
+
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(autouse=True)
@@ -62,10 +66,10 @@ def extension(tmp_path):
     if obstacle():
         unavailable(f"extensions cannot be confined here: {obstacle()}")
 
-    def write(version="1.0.0", permissions=(), body="pass"):
+    def write(version="1.0.0", permissions=(), body="pass", more=""):
         (folder := tmp_path / "feeds").mkdir(exist_ok=True)
         job = f'[jobs.refresh]\nhandler = "feeds:refresh"\npermissions = {list(permissions)}\n'
-        (folder / "bide-extension.toml").write_text(f'id = "feeds"\nversion = "{version}"\n{job}')
+        (folder / "bide-extension.toml").write_text(f'id = "feeds"\nversion = "{version}"\n{job}{more}')
         (folder / "feeds.py").write_text(f"def refresh(ctx, **given):\n    {body}\n")
         return folder
 
@@ -94,3 +98,29 @@ def web_page():
         threading.Thread(target=site.serve_forever, args=(0.02,), daemon=True).start()
         yield site
         site.shutdown()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = require("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+
+
+@pytest.fixture
+def page(browser, server):
+    """Signed in. It must meet no error in a script, and load nothing from anywhere else."""
+    faults = []
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.on("console", lambda line: faults.extend([line.text] * ("Content Security Policy" in line.text)))
+        page.on(
+            "request", lambda sent: faults.extend([sent.url] * (not re.match(r"file:|http://127\.0\.0\.1:", sent.url)))
+        )
+        page.on("dialog", lambda dialog: dialog.accept())
+        page.goto(server.token_file.with_suffix(".html").as_uri(), wait_until="commit")
+        expect(page.get_by_role("heading", name="Overview")).to_be_visible()
+        page.root = page.url
+        yield page
+    assert faults == []

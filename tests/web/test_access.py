@@ -75,7 +75,7 @@ def test_bad_requests_are_told_the_cause(app, backup, collector, client):
         ("/runs/" + "9" * 30, 400, "number"),
         ("/runs?state=<b>", 400, "&lt;b&gt;"),
         ("/runs?before=x", 400, "number"),
-        ("/usage?by=conversation", 400, "source, model, project"),
+        ("/usage?by=colour", 400, "source, model, project"),
         ("/nowhere", 404, "no such page"),
     ):
         answer = client.get(path)
@@ -145,7 +145,7 @@ def test_pages_do_not_offer_or_claim_what_will_not_happen(app, collector, client
     for job in app.status().jobs:
         app.pause(job.name)
     assert "paused or quarantined" in client.get("/settings").text
-    assert "if its job were resumed" in client.get("/usage").text
+    assert "as things stand it will not start" in client.get("/usage?view=sources").text
     run = app.add("gone", bide.Command("false")).now()
     app.drain()
     assert ">Retry<" in client.get(f"/runs/{run.id}").text

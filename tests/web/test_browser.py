@@ -5,46 +5,14 @@ import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
-from support.programs import require
+from playwright.sync_api import expect
 from support.project import eventually
 from usage.logs import response, transcript, write
+from web.tasks import SETTINGS, press
 
 import bide
 
-PAGES = ("", "jobs", "runs", "extensions", "usage", "settings")
 HOSTILE = """</pre></title><img src=x onerror="document.title='run'"><script>document.title='run'</script>"""
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = require("chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
-
-
-@pytest.fixture
-def page(browser, server):
-    """Signed in. It must meet no error in a script, and load nothing from anywhere else."""
-    faults = []
-    with browser.new_context() as context:
-        page = context.new_page()
-        page.on("pageerror", lambda error: faults.append(str(error)))
-        page.on("console", lambda line: faults.extend([line.text] * ("Content Security Policy" in line.text)))
-        page.on(
-            "request", lambda sent: faults.extend([sent.url] * (not re.match(r"file:|http://127\.0\.0\.1:", sent.url)))
-        )
-        page.on("dialog", lambda dialog: dialog.accept())
-        page.goto(server.token_file.with_suffix(".html").as_uri(), wait_until="commit")
-        expect(page.get_by_role("heading", name="Overview")).to_be_visible()
-        page.root = page.url
-        yield page
-    assert faults == []
-
-
-def press(scope, name):
-    scope.get_by_role("button", name=name, exact=True).click()
 
 
 def test_from_a_held_job_to_its_output(on_each_store, app, page):
@@ -190,15 +158,47 @@ def test_reviewing_disabling_and_revoking_an_extension(app, page, extension):
     page.get_by_text("Disable or revoke").click()
     expect(page.locator(".ways p")).to_have_text(list(app.extensions.CONSEQUENCES.values()))
     press(page, "Pause all its jobs")
-    expect(page.locator("h2")).to_contain_text("disabled")
+    expect(page.locator("#extension-feeds h2")).to_contain_text("disabled")
     assert waiting.state == "waiting"
     press(page, "Enable")
-    expect(page.locator("h2")).to_contain_text("enabled")
+    expect(page.locator("#extension-feeds h2")).to_contain_text("enabled")
     press(page, "Cancel pending runs")
     expect(page.locator("tbody")).to_contain_text("cancelled recently")
     press(page, "Stop and revoke")
     expect(page.locator(".review")).to_contain_text("It runs only with your consent")
     assert [(each.version, each.standing) for each in app.extensions.list()] == [("2.0.0", "revoked")]
+
+
+def test_an_extensions_first_consent_its_settings_and_its_schedule(app, page, extension):
+    folder = extension(permissions=["network:{address}"], more=SETTINGS)
+    page.goto(f"{page.root}extensions")
+    page.get_by_label("folder or package").fill(f'"{folder}"')
+    press(page, "Review")
+    expect(page.locator("#offered")).to_contain_text("It is not signed")
+    assert app.extensions.list() == []
+    press(page, "Allow version 1.0.0")
+    expect(page.locator("#extension-feeds h2")).to_contain_text("enabled")
+
+    page.locator("#settings-feeds summary").click()
+    page.get_by_label("Address", exact=True).fill("https://example.org/feed")
+    page.get_by_label("Items").fill("7")
+    page.get_by_label("Pictures").uncheck()
+    press(page, "Save settings")
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("Nothing was saved.*example.org"))
+    page.get_by_label("Let it contact the server").check()
+    press(page, "Save settings")
+    expect(page.get_by_role("alert")).to_contain_text("are saved")
+    values = {setting.name: setting.value for setting in app.extensions.get("feeds").settings}
+    assert values == {"address": "https://example.org/feed", "items": 7, "pictures": False}
+
+    page.get_by_text("Change a schedule").click()
+    page.get_by_label("Schedule").select_option("every")
+    page.get_by_label("When").fill("1m")
+    press(page, "Save schedule")
+    expect(page.locator("#toast")).to_have_class("failed")
+    page.get_by_label("When").fill("2h")
+    press(page, "Save schedule")
+    expect(page.locator("tbody")).to_contain_text(re.compile(r"every 2h.*set by you"))
 
 
 def test_collecting_usage_and_changing_settings(app, collector, page, home):
@@ -209,9 +209,10 @@ def test_collecting_usage_and_changing_settings(app, collector, page, home):
     expect(page.locator("#report tbody")).to_contain_text("1,235")
     page.get_by_role("link", name="Model").click()
     expect(page.locator("#report tbody tr")).to_contain_text(["1,001", HOSTILE])
-    taller, lower = (bar.bounding_box()["height"] for bar in page.locator(".chart rect").all())
+    taller, lower = (bar.bounding_box()["height"] for bar in page.locator("#report .chart rect").all())
     assert taller / lower == pytest.approx(1001 / 234, rel=0.01)
 
+    page.get_by_role("link", name="Sources and machines").click()
     page.locator("#source-claude summary").click()
     page.get_by_label("Schedule").select_option("weekly")
     page.get_by_label("Zone").fill("Asia/Tokyo")
@@ -233,18 +234,6 @@ def test_collecting_usage_and_changing_settings(app, collector, page, home):
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_contain_text("was not saved, and the old setting stands")
     expect(page.get_by_label("Interval")).to_have_value("2s")
-
-
-def test_every_page_fits_a_phone_and_follows_the_dark(app, collector, page):
-    job = app.add("w" * 200, bide.Command(["echo", "x" * 500]), on=bide.Every("1m"))
-    (run,) = app.finish([job.now()])
-    page.set_viewport_size({"width": 360, "height": 700})
-    page.emulate_media(color_scheme="dark")
-    for path in (*PAGES, f"jobs/{job.name}", f"runs/{run.id}"):
-        assert page.goto(page.root + path).status == 200
-        assert page.evaluate("document.documentElement.scrollWidth") == 360, path
-    background = page.evaluate("getComputedStyle(document.documentElement).backgroundColor")
-    assert max(map(int, re.findall(r"\d+", background))) < 50
 
 
 def test_a_page_asks_for_nothing_while_nothing_changes(app, backup, page):

@@ -26,7 +26,11 @@ def crawl(client):
             links = (
                 answer.url.join(html.unescape(link)) for link in re.findall(r'<a [^>]*href="([^"#]+)', answer.text)
             )
-            queue += (link.raw_path.decode() for link in links if len([*filter(None, link.params.values())]) <= 1)
+            queue += (
+                link.raw_path.decode()
+                for link in links
+                if len([*filter(None, link.params.values())]) <= 1 and "month" not in link.params
+            )
     return pages
 
 
@@ -93,14 +97,23 @@ def test_no_marker_reaches_a_page_a_metric_a_log_or_the_bundle(
         pages = crawl(client)
         write_bundle(app, bundle := tmp_path / "bundle.json")
 
-    steps = [run for run in app.runs("refuses") if run.step]
-    assert {path: markers(text) for path, text in pages.items() if markers(text)} == {
-        f"/runs/{run.id}": {"MARKER_own"} for run in (*speaking, *steps)
+    def where(marker):
+        return {path for path, text in pages.items() if marker in markers(text)}
+
+    assert set().union(*map(markers, pages.values())) - {"MARKER_conversation"} == {
+        "MARKER_own",
+        "MARKER_payload",
+        "MARKER_pending",
     }
+    assert where("MARKER_payload") == {"/runs/1?data=1"}  # A run's data is shown only on request.
+    assert where("MARKER_pending") == {"/runs/2?data=1"}
+    assert where("MARKER_own") >= {"/runs", *(f"/runs/{run.id}" for run in speaking)}
+    assert all("by=conversation" in path for path in where("MARKER_conversation"))
+    assert markers(pages["/metrics"]) == set()
     assert "raises: run 3 will be retried" in caplog.text
-    assert markers(caplog.text) == markers(bundle.read_text()) == set()
+    assert (markers(caplog.text), markers(bundle.read_text())) == ({"MARKER_own"}, set())
     assert str(tmp_path) not in bundle.read_text()
-    assert not re.search(r"feeds|keeps|program", pages["/metrics"])
+    assert not re.search(r"feeds|refresh", pages["/metrics"])
     facts = json.loads(bundle.read_text())
     assert (
         next(job for job in facts["jobs"] if job["name"] == "raises")["runs"][0]["receipts"][0]["error"] == "ValueError"
@@ -112,7 +125,12 @@ def test_no_marker_reaches_a_page_a_metric_a_log_or_the_bundle(
     assert "<time" not in pages["/extensions"]
     for path in (f"/runs/{theirs.id}", "/jobs/feeds/refresh"):
         assert client.get(path).headers["location"] == "/extensions#extension-feeds"
-    assert "<time" not in client.get("/runs?job=feeds/refresh").text
+    for path in ("/runs", "/failures", "/bulk"):
+        assert client.get(f"{path}?job=feeds/refresh").headers["location"] == "/extensions#extension-feeds"
+    assert "<time" not in client.get(f"/runs?id={theirs.id}").text
+    assert client.get(f"/runs/{theirs.id}/output").status_code == 409
+    with pytest.raises(bide.Denied):
+        theirs.details()
 
 
 def test_doctor_bundles_even_a_damaged_store_and_overwrites_nothing(project, tmp_path):

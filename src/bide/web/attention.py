@@ -7,6 +7,7 @@ import bide
 from bide import State
 from bide.web.formats import counted, extension_path, job_path
 
+_LONGEST_CAUSE = 160
 _ORDER = ("unknown", "quarantined", "failed", "interrupted", "overdue", "needs_review")
 
 
@@ -17,11 +18,12 @@ class Concern(NamedTuple):
     message: str
     run: bide.RunInfo | None = None
     resumable: bool = False
+    several: bool = False
 
 
-def concerns(app: bide.App, status: bide.Status, extensions: list[bide.ExtensionInfo]) -> list[Concern]:
-    found = [concern for job in status.jobs if not job.spec.extension for concern in _of_job(app, job)]
-    found += (concern for extension in extensions for concern in _of_extension(extension, status))
+def concerns(app: bide.App, jobs: list[bide.JobInfo], extensions: list[bide.ExtensionInfo]) -> list[Concern]:
+    found = [concern for job in jobs if not job.spec.extension for concern in _of_job(app, job)]
+    found += (concern for extension in extensions for concern in _of_extension(extension, jobs))
     return sorted(found, key=lambda concern: _ORDER.index(concern.kind))
 
 
@@ -30,18 +32,27 @@ def awaiting(app: bide.App, job: str, state: State) -> bide.RunInfo | None:
     return next((run for run in app.runs(job, state=state, limit=5) if run.needs_attention), None)
 
 
+def _cause(run: bide.RunInfo) -> str:
+    cause = run.summary or "no cause is known"
+    return f"{cause[:_LONGEST_CAUSE]}…" if len(cause) > _LONGEST_CAUSE else cause.removesuffix(".")
+
+
+def _is_open_failure(run: bide.RunInfo) -> bool:
+    return run.state is State.FAILED and not run.resolved
+
+
 def _of_job(app: bide.App, job: bide.JobInfo) -> Iterator[Concern]:
     about, last = (job.name, job_path(job.name)), job.last
     for state, words in ((State.UNKNOWN, "may or may not have had its effect"), (State.FAILED, "failed")):
         if amount := job.counts.get(state):
             run = awaiting(app, job.name, state)
-            message = f"Run {run.id} {words}: {run.gist or 'no cause is known'}." if run else ""
+            message = f"Run {run.id} {words}: {_cause(run)}." if run else ""
             if amount > 1 or not run:
                 message += f" {counted(amount, 'run')} {'await' if amount > 1 else 'awaits'} your decision."
-            yield Concern(state, *about, message, run)
+            yield Concern(state, *about, message, run, several=amount > 1)
     # An enqueued run is counted above until it is dealt with, and a step's failure is its workflow's.
-    if last and last.state is State.FAILED and last.origin != "enqueue" and not job.counts.get(State.FAILED):
-        yield Concern("failed", *about, f"Its latest run failed: {last.gist or 'resolved as failed'}.", last)
+    if last and _is_open_failure(last) and last.origin != "enqueue" and not job.counts.get(State.FAILED):
+        yield Concern("failed", *about, f"Its latest run failed: {_cause(app.run(last.id).info())}.", last)
     if job.quarantined:
         yield Concern("quarantined", *about, "A run keeps killing its process, so nothing starts.", resumable=True)
     if job.interrupted:
@@ -52,14 +63,14 @@ def _of_job(app: bide.App, job: bide.JobInfo) -> Iterator[Concern]:
         yield Concern("needs_review", *about, "It was imported or recovered, and runs only once it is approved.")
 
 
-def _of_extension(extension: bide.ExtensionInfo, status: bide.Status) -> Iterator[Concern]:
+def _of_extension(extension: bide.ExtensionInfo, all_jobs: list[bide.JobInfo]) -> Iterator[Concern]:
     about = extension.id, extension_path(extension.id)
-    jobs = [job for job in status.jobs if job.spec.extension == extension.id]
+    jobs = [job for job in all_jobs if job.spec.extension == extension.id]
     if any(job.counts.get(State.UNKNOWN) for job in jobs):
         yield Concern("unknown", *about, "A run of this extension may or may not have had its effect.")
     if extension.standing == "quarantined" or any(job.quarantined for job in jobs):
         yield Concern("quarantined", *about, "This extension kept overrunning its limits, and is held.")
-    if any(job.last and job.last.state is State.FAILED for job in jobs):
+    if any(job.last and _is_open_failure(job.last) for job in jobs):
         yield Concern("failed", *about, "The latest run of one of this extension's jobs failed.")
     if any(job.overdue for job in jobs) and extension.standing == "enabled":
         yield Concern("overdue", *about, "A job of this extension has been held for long.")

@@ -19,19 +19,24 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import Message, Receive, Scope, Send
 
 import bide
-from bide.web import actions, formats, pages, settings, usage
+from bide.web import actions, extensions, fleet, formats, pages, search, settings, usage
 from bide.web.guards import HEADERS, is_foreign
 from bide.web.live import Changes
 from bide.web.metrics import Metrics
-from bide.web.site import Elsewhere, Given, Page, Site, log
+from bide.web.site import Done, Elsewhere, Given, Page, Site, log
 
 _PAGES: dict[str, Callable[[Site, Given], Page]] = {
     "/": pages.overview,
     "/jobs": pages.jobs,
     "/jobs/{name:path}": pages.job,
-    "/runs": pages.runs,
+    "/runs": search.runs,
+    "/failures": search.failures,
+    "/bulk": search.bulk,
+    "/queues": fleet.queues,
+    "/queues/{name:path}": fleet.queue,
+    "/owners": fleet.owners,
     "/runs/{run}": pages.run,
-    "/extensions": pages.extensions,
+    "/extensions": extensions.extensions,
     "/usage": usage.usage,
     "/settings": settings.settings,
 }
@@ -76,6 +81,8 @@ class Dashboard:
             routes=[
                 *(Route(path, partial(self._show, page)) for path, page in _PAGES.items()),
                 Route("/do/{action}", self._act, methods=["POST"]),
+                Route("/runs/{run}/output", self._send_output),
+                Route("/usage.csv", self._download_usage),
                 Route("/changes", self._stream),
                 Route("/metrics", self._measure),
                 Mount("/static", StaticFiles(packages=[("bide.web", "static")])),
@@ -107,15 +114,29 @@ class Dashboard:
         return bool(await answer if inspect.isawaitable(answer) else answer)
 
     def _render(self, request: Request, name: str, page: Page, status: int = 200) -> Response:
-        shared = {"root": _root(request), "app_name": self.site.app.name, "now": datetime.now(UTC), "stale_at": None}
+        shared = {
+            "root": _root(request),
+            "app_name": self.site.app.name,
+            "now": datetime.now(UTC),
+            "stale_at": None,
+            "still": False,
+        }
         return HTMLResponse(self._templates.get_template(f"{name}.html").render(shared | page), status)
 
     def _show(self, page: Callable[[Site, Given], Page], request: Request) -> Response:
         try:
-            found = page(self.site, {**request.query_params, **request.path_params})
+            found = page(self.site, _given(request))
         except Elsewhere as elsewhere:
             return RedirectResponse(_root(request) + elsewhere.path, 303)
-        return self._render(request, page.__name__, {"now": self.site.app.time()} | found)
+        status = _refusal(found["refusal"])[0] if found.get("refusal") else 200
+        return self._render(request, page.__name__, {"now": self.site.app.time()} | found, status)
+
+    def _send_output(self, request: Request) -> Response:
+        return StreamingResponse(pages.output(self.site, _given(request)), media_type="text/plain")
+
+    def _download_usage(self, request: Request) -> Response:
+        headers = {"Content-Disposition": 'attachment; filename="usage.csv"'}
+        return Response(usage.as_csv(self.site, _given(request)), media_type="text/csv", headers=headers)
 
     async def _act(self, request: Request) -> Response:
         name, body = request.path_params["action"], b""
@@ -124,17 +145,20 @@ class Dashboard:
         async for chunk in request.stream():
             if len(body := body + chunk) > _LONGEST_FORM:
                 raise bide.InvalidInput("the form is too long: shorten what you typed")
-        form = dict(parse_qsl(body.decode(errors="replace")))
-        done = await run_in_threadpool(actions.ACTIONS[name], self.site, form)
+        form = Given(parse_qsl(body.decode(errors="replace")))
+        try:
+            done = await run_in_threadpool(actions.ACTIONS[name], self.site, form)
+        except Elsewhere:
+            raise bide.Denied("an extension's runs are steered from its own page") from None
         log.info("from the dashboard: %s", done.message)
         self.changes.announce()  # not every setting is one that owners hear of
-        return self._render(request, "outcome", {"title": "Done", "message": done.message, "link": done.link})
+        return self._render(request, "outcome", {"title": "Done", **done._asdict()})
 
     def _refuse(self, request: Request, error: Exception) -> Response:
         if isinstance(error, HTTPException):
             error = bide.NotFound("there is no such page")
-        status, title = next((status, title) for kind, status, title in _REFUSALS if isinstance(error, kind))
-        return self._render(request, "outcome", {"title": title, "message": str(error), "link": None}, status)
+        status, title = _refusal(error)
+        return self._render(request, "outcome", {"title": title, **Done(str(error))._asdict()}, status)
 
     async def _stream(self, request: Request) -> Response:
         events = self.changes.events(partial(self._allows, request))
@@ -143,6 +167,14 @@ class Dashboard:
     def _measure(self, request: Request) -> Response:
         encode, content_type = exposition.choose_encoder(request.headers.get("accept", ""))
         return Response(encode(self._registry), headers={"Content-Type": content_type})
+
+
+def _refusal(error: Exception) -> tuple[int, str]:
+    return next((status, title) for kind, status, title in _REFUSALS if isinstance(error, kind))
+
+
+def _given(request: Request) -> Given:
+    return Given([*request.query_params.multi_items(), *request.path_params.items()])
 
 
 def _root(request: Request) -> str:

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 from urllib.parse import quote
 
+import bide
 from bide.web.site import COUNT_TO
 
 _UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
@@ -43,22 +44,12 @@ def counted(amount: int, noun: str) -> str:
     return f"{count(amount)} {noun}{'s' * (amount != 1)}"
 
 
-def compact(amount: float) -> str:
-    for letter, size in (("T", 1e12), ("B", 1e9), ("M", 1e6), ("k", 1e3)):
-        if amount >= size * 0.9995:
-            return f"{amount / size:.3g}{letter}"
-    return f"{amount:.3g}"
+def seconds(amount: float) -> str:
+    return f"{amount:.2g}s" if 1 <= amount < 10 or not amount else span(timedelta(seconds=amount))
 
 
 def dollars(amount: float | None) -> str:
-    return "no price" if amount is None else "<$0.01" if 0 < amount < 0.005 else f"${amount:,.2f}"
-
-
-def size(amount: int) -> str:
-    for unit, length in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
-        if amount >= length:
-            return f"{round(amount / length, 1):g} {unit}"
-    return f"{amount} B"
+    return "no price" if amount is None else bide.formats.dollars(amount)
 
 
 def sentence(text: str) -> str:
@@ -69,13 +60,20 @@ def job_path(name: str) -> str:
     return f"/jobs/{quote(name, safe='')}"  # or a browser would resolve a name such as a/../b
 
 
+def queue_path(name: str) -> str:
+    return f"/queues/{quote(name, safe='')}"
+
+
 def extension_path(id: str) -> str:
     return f"/extensions#{quote(f'extension-{id}')}"
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    **{each.__name__: each for each in (span, relative, clock, count, counted, compact, dollars, size, sentence)},
+    **{each.__name__: each for each in (span, relative, clock, count, counted, dollars, sentence)},
+    "compact": bide.formats.compact,
+    "size": bide.formats.size,
     "job_path": job_path,
+    "queue_path": queue_path,
     "extension_path": extension_path,
     "words": lambda name: str(name).replace("_", " "),
     "grouped": lambda amount: f"{amount:,.12g}",

@@ -48,7 +48,11 @@ def _plan(step: bide.Step) -> str:
 def _standing(step: bide.StepInfo) -> tuple[str, str]:
     if step.awaits and step.state == "running":
         return "waiting", f"awaits {step.awaits}"
+    if step.run and step.run.interrupted:
+        return "interrupted", "interrupted"
     state = str(step.run.state if step.run and step.state == "running" else step.state)
+    if step.total > 1 and step.failed:
+        return state, f"{step.failed:,} of {step.total:,} failed"
     items = f", {step.total - step.open:,} of {step.total:,}" if step.total > 1 else ""
     return state, state.replace("_", " ") + items
 

@@ -1,16 +1,19 @@
-"""Prometheus metrics. A label is only ever one of a few fixed words, never the name of a job or an extension."""
+"""Prometheus metrics. Labels name the host's jobs and queues, up to a bound, and never anything of an extension's."""
 
 from collections import Counter
 from collections.abc import Iterator
+from datetime import datetime
 
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 import bide
 from bide import Ending, State
 
 _KINDS = ("host", "extension")
 _OPEN = (State.WAITING, State.READY, State.RETRY_SCHEDULED, State.RUNNING, State.FAILED, State.UNKNOWN)
+_OTHER, _MOST_GAUGES = "(other)", 300
 _FLAGS = ("paused", "quarantined", "overdue", "held", "needs_review")
 
 
@@ -32,6 +35,10 @@ class Metrics(Collector):
         yield GaugeMetricFamily("bide_queue_wait_seconds", "The longest wait at the head of a queue.", max(lag, 0))
         yield from _of_jobs(status.jobs)
         yield _attempts(totals)
+        by_job = self._app.job_totals()
+        yield from _of_totals(by_job)
+        yield _runs_by_job(status.jobs, by_job)
+        yield from _of_queues(status.queues, self._app.time())
         for name, meaning, value in (
             ("retries", "Retries that were scheduled.", totals.retries),
             ("wakeups", "Steps in which a trigger or a delayed run fell due.", totals.wakeups),
@@ -64,3 +71,50 @@ def _attempts(totals: bide.Counters) -> Metric:
     for (kind, ending, error_class), count in (zeros | totals.attempts).items():
         family.add_metric([kind, ending, error_class or ""], count)
     return family
+
+
+def _of_totals(totals: list[bide.JobTotals]) -> Iterator[Metric]:
+    labels = ["job", "queue"]
+    attempts = CounterMetricFamily(
+        "bide_job_attempts", "The host's attempts that have ended.", labels=[*labels, "ending"]
+    )
+    waits = HistogramMetricFamily("bide_attempt_wait_seconds", "From falling due to starting.", labels=labels)
+    durations = HistogramMetricFamily("bide_attempt_duration_seconds", "From starting to ending.", labels=labels)
+    for each in totals:
+        for ending, count in ({Ending.SUCCEEDED: 0, Ending.FAILED: 0} | each.attempts).items():
+            attempts.add_metric([each.job, each.queue, ending], count)
+        for family, histogram in ((waits, each.waits), (durations, each.durations)):
+            buckets = [(floatToGoString(bound), count) for bound, count in histogram.at_most.items()]  # type: ignore[no-untyped-call]
+            family.add_metric([each.job, each.queue], buckets, histogram.seconds)
+    yield from (attempts, waits, durations)
+
+
+def _runs_by_job(jobs: list[bide.JobInfo], totals: list[bide.JobTotals]) -> Metric:
+    """The jobs that have counters of their own come first, and then those that the code declares."""
+    counted, sums = {each.job for each in totals}, Counter[tuple[str, str, str]]()
+    hosts = [job for job in jobs if not job.spec.extension]
+    for rank, job in enumerate(sorted(hosts, key=lambda job: (job.name not in counted, not job.spec.declared))):
+        label = (job.name, job.spec.queue or "default") if rank < _MOST_GAUGES else (_OTHER, _OTHER)
+        sums.update({(*label, state.value): job.counts.get(state, 0) for state in _OPEN})
+    family = GaugeMetricFamily(
+        "bide_job_runs", "The host's runs that are active or await a person.", labels=["job", "queue", "state"]
+    )
+    for labels, count in sums.items():
+        family.add_metric(labels, count)
+    return family
+
+
+def _of_queues(queues: list[bide.QueueInfo], now: datetime) -> Iterator[Metric]:
+    depths, waits = Counter[str](), dict[str, float]()
+    for rank, queue in enumerate(queues):
+        name = queue.name if rank < _MOST_GAUGES else _OTHER
+        depths[name] += queue.depth
+        waits[name] = max(waits.get(name, 0), (now - (queue.waiting_since or now)).total_seconds())
+    for name, meaning, values in (
+        ("bide_queue_depth", "Runs that are due.", depths),
+        ("bide_queue_oldest_wait_seconds", "The longest wait among the runs that are due.", waits),
+    ):
+        family = GaugeMetricFamily(name, meaning, labels=["queue"])
+        for queue_name, value in values.items():
+            family.add_metric([queue_name], value)
+        yield family

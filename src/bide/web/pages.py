@@ -1,8 +1,9 @@
-"""What the pages about jobs, runs and extensions show. Each has a template of its name.
+"""What the pages about jobs and runs show. Each has a template of its name.
 
 An extension's runs are never listed, timed or drawn: its page gives only their coarse status.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from urllib.parse import urlencode
@@ -10,56 +11,63 @@ from urllib.parse import urlencode
 import bide
 from bide import State
 from bide.web import graphs
-from bide.web.attention import awaiting, concerns
+from bide.web.activity import charts
+from bide.web.attention import concerns
 from bide.web.formats import extension_path
 from bide.web.site import COUNT_TO, Elsewhere, Given, Page, Site, choice, field, number
-from bide.web.timeline import timeline
+from bide.web.timeline import LENGTH, MOST_LANES, timeline
 
-_RUNS_A_PAGE, _RECENT = 50, 10
-_JOB_FILTERS = {
-    "all": lambda job: True,
-    "scheduled": lambda job: bool(job.next_times),
-    "running": lambda job: State.RUNNING in job.counts,
-    "held": lambda job: bool(job.held),
-    "paused": lambda job: job.paused or job.quarantined,
-}
+_RECENT, _JOBS_A_PAGE, _JOBS_OF_A_KIND = 10, 25, 8
+_PIECE = 2**20
+_STANDINGS = dict.fromkeys(("all", "scheduled", "running", "due", "paused", "troubled"))
 
 
 def overview(site: Site, given: Given) -> Page:
-    app, status = site.app, site.status()
-    jobs, now = _hosts(status), app.time()
-    coming = timeline(app, jobs, now)
-    busy = [job.name for job in jobs if State.RUNNING in job.counts]
+    """It looks at the first few jobs of each kind, so that it is as quick with ten thousand as with ten."""
+    app, now, installed = site.app, site.app.time(), site.app.extensions.list()
+    troubled, due = (app.find_jobs(that=that, limit=_JOBS_OF_A_KIND + 1) for that in ("troubled", "due"))
+    coming, running = app.upcoming(LENGTH, limit=MOST_LANES + 1), app.select(state="running").runs(_RECENT)
+    names = {*troubled[:_JOBS_OF_A_KIND], *due[:_JOBS_OF_A_KIND], *(each.job for each in coming)}
+    names |= {run.job for run in running if run.interrupted} | {job.name for each in installed for job in each.jobs}
+    status = site.status(names)
+    jobs = _hosts(status)
+    lanes = timeline(coming, jobs, now)
     return {
         "status": status,
-        "jobs": jobs,
-        "extensions": len({job.spec.extension for job in status.jobs} - {None}),
-        "concerns": concerns(app, status, app.extensions.list()),
-        "running": [run for name in busy[:_RECENT] for run in app.runs(name, state=State.RUNNING, limit=3)],
+        "has_jobs": bool(jobs or app.find_jobs(limit=1)),
+        "extensions": sum(bool(each.jobs) for each in installed),
+        "concerns": concerns(app, status.jobs, installed),
+        "more_concerns": len(troubled) > _JOBS_OF_A_KIND,
+        "running": running,
         "held": [job for job in jobs if job.held],
+        "more_due": len(due) > _JOBS_OF_A_KIND,
         "totals": {
-            "running": _total(jobs, State.RUNNING),
-            "due": _total(jobs, State.READY),
-            "later": _total(jobs, State.WAITING, State.RETRY_SCHEDULED),
+            "running": app.select(state="running").count(COUNT_TO) - sum(job.interrupted for job in jobs),
+            "due": app.select(state="ready").count(COUNT_TO),
+            "later": app.select(state=["waiting", "retry_scheduled"]).count(COUNT_TO),
         },
-        "timeline": coming,
+        "timeline": lanes,
+        "activity": charts(app, given),
         "device": app.device.read(),
         "service": app.service.status() if app.service.desired() else None,
-        "stale_at": _first([lane.first for lane in coming.lanes]),
+        "stale_at": _first([*(lane.first for lane in lanes.lanes), *site.next_look(running)]),
     }
 
 
 def jobs(site: Site, given: Given) -> Page:
-    status, show, sought = site.status(), choice(given, "show", _JOB_FILTERS), given.get("q", "").strip()
-    matching = [job for job in _hosts(status) if sought.casefold() in job.name.casefold()]
-    groups = {name: list(filter(test, matching)) for name, test in _JOB_FILTERS.items()}
+    show, sought = choice(given, "show", _STANDINGS), given.get("q", "").strip()
+    queue, after = (field(given, key) if given.get(key) else None for key in ("queue", "after"))
+    names = site.app.find_jobs(sought, that=show, queue=queue, after=after, limit=_JOBS_A_PAGE + 1)
+    status = site.status(names[:_JOBS_A_PAGE])
     return {
         "status": status,
         "on_demand": "on-demand" in site.app.service.desired(),
-        "groups": groups,
-        "show": show,
-        "sought": sought,
-        "stale_at": _first([time for job in matching for time in job.next_times]),
+        "standings": _STANDINGS,
+        "chosen": {"show": show, "q": sought, "queue": queue or ""},
+        "after": after,
+        "next": names[_JOBS_A_PAGE - 1] if names[_JOBS_A_PAGE:] else None,
+        "has_jobs": bool(names or site.app.find_jobs(limit=1)),
+        "stale_at": _first([time for job in status.jobs for time in (*job.next_times, *site.next_look(job))]),
     }
 
 
@@ -75,30 +83,9 @@ def job(site: Site, given: Given) -> Page:
         "job": info,
         "why": app.why(name, count_to=COUNT_TO, discreet=True),
         "runs": app.runs(name, limit=_RECENT),
+        "activity": charts(app, given, job=name),
         "graph": graphs.of_definition(info.spec.graph.steps) if info.spec.graph else None,
-        "stale_at": _first(info.next_times),
-    }
-
-
-def runs(site: Site, given: Given) -> Page:
-    name, state = (field(given, key) if given.get(key) else None for key in ("job", "state"))
-    before = number(given, "before") if given.get("before") else None
-    found, cursor = list[bide.RunInfo](), before
-    while len(found) <= _RUNS_A_PAGE and (batch := site.app.runs(name, state=state, limit=64, before=cursor)):
-        found += (run for run in batch if not run.extension)
-        cursor = batch[-1].id
-        if len(batch) < 64:
-            break
-    return {
-        "runs": found[:_RUNS_A_PAGE],
-        "older": found[_RUNS_A_PAGE - 1].id if len(found) > _RUNS_A_PAGE else None,
-        "before": before,
-        "job": name,
-        "state": state,
-        "states": list(State),
-        "names": sorted(
-            {spec.name for spec in site.app.definitions() if not spec.extension} | ({name} if name else set())
-        ),
+        "stale_at": _first([*info.next_times, *site.next_look(info)]),
     }
 
 
@@ -112,7 +99,11 @@ def run(site: Site, given: Given) -> Page:
             reasons = site.app.why(info.job, count_to=COUNT_TO, discreet=True).reasons
     if awaited := f"run {info.id}" in site.errands:  # this process is about to be its owner
         reasons = [reason for reason in reasons if reason.code != "no_owner"]
-    steps = handle.steps()
+    steps, details, withheld = handle.steps(), None, None
+    try:
+        details = handle.details() if given.get("data") else None
+    except bide.Denied as error:
+        withheld = str(error)
     return {
         "run": info,
         "reasons": reasons,
@@ -121,35 +112,29 @@ def run(site: Site, given: Given) -> Page:
         "job_removed": not site.status([info.job]).jobs,
         "receipts": handle.receipts()[::-1],
         "graph": graphs.of_run(steps) if steps else None,
-        "stale_at": info.due_at,
+        "failed_steps": [step for step in steps if step.failed],
+        "details": details,
+        "withheld": withheld,
+        "stale_at": info.due_at or _first(site.next_look([info])),
     }
 
 
-def extensions(site: Site, given: Given) -> Page:
-    app = site.app
-    named = {job.name: job for job in site.status([spec.name for spec in app.definitions() if spec.extension]).jobs}
-    return {
-        "extensions": [(info, *_review(app, info.id)) for info in app.extensions.list()],
-        "jobs": named,
-        "unknown": {name: awaiting(app, name, State.UNKNOWN) for name in named if State.UNKNOWN in named[name].counts},
-        "consequences": app.extensions.CONSEQUENCES,
-    }
+def output(site: Site, given: Given) -> Iterator[str]:
+    """An attempt's whole output, a piece at a time. What can be refused is, before the first piece is asked for."""
+    handle, attempt = site.app.run(number(given, "run")), number(given, "attempt") if given.get("attempt") else None
+    if handle.info().extension:
+        raise bide.Denied("an extension's output is never shown")
 
+    def pieces(piece: bide.Output, start: int) -> Iterator[str]:
+        while piece.end > start:
+            yield piece.text
+            start, piece = piece.end, handle.output(attempt, start=piece.end, limit=_PIECE)
 
-def _review(app: bide.App, id: str) -> tuple[bide.Review | None, str | None]:
-    """What awaits consent, or why it cannot have it."""
-    try:
-        return app.extensions.pending(id), None
-    except (bide.Denied, bide.InvalidInput) as error:
-        return None, str(error)
+    return pieces(handle.output(attempt, limit=_PIECE), 0)
 
 
 def _hosts(status: bide.Status) -> list[bide.JobInfo]:
     return [job for job in status.jobs if not job.spec.extension]
-
-
-def _total(jobs: list[bide.JobInfo], *states: State) -> int:
-    return sum(job.counts.get(state, 0) for job in jobs for state in states)
 
 
 def _first(times: list[datetime]) -> datetime | None:

@@ -118,7 +118,7 @@ _SWITCHES = {
     "automation": Switch(
         "Automation",
         "Start jobs when they fall due. While this is off, runs wait and are not lost.",
-        lambda site: not site.status(only=()).paused,
+        lambda site: not site.status(()).paused,
         _automation,
         lambda site, on: site.app.resume() if on else site.app.pause(),
     ),

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import bide
 
-_LENGTH, _QUARTER = timedelta(hours=24), timedelta(minutes=15)
-_MOST_LANES = 20
+LENGTH, _QUARTER = timedelta(hours=24), timedelta(minutes=15)
+MOST_LANES = 12
 
 
 class Lane(NamedTuple):
@@ -19,15 +19,15 @@ class Lane(NamedTuple):
 class Timeline(NamedTuple):
     ticks: list[tuple[float, str]]
     lanes: list[Lane]
-    left_out: int
+    more: bool
 
 
-def timeline(app: bide.App, jobs: list[bide.JobInfo], now: datetime) -> Timeline:
+def timeline(coming: list[bide.Upcoming], jobs: list[bide.JobInfo], now: datetime) -> Timeline:
     def place(time: datetime) -> float:
-        return round(100 * max((time - now) / _LENGTH, 0), 2)
+        return round(100 * max((time - now) / LENGTH, 0), 2)
 
     named, lanes = {job.name: job for job in jobs}, []
-    for each in app.upcoming(_LENGTH):
+    for each in coming:
         if each.job in named:
             marks = ([(place(time), time) for time in times] for times in (each.triggers, each.runs))
             lanes.append(Lane(named[each.job], min(each.triggers + each.runs), *marks))
@@ -39,4 +39,4 @@ def timeline(app: bide.App, jobs: list[bide.JobInfo], now: datetime) -> Timeline
         for time in quarters
         if time.minute == 0 and time.hour % 3 == 0 and 2 < place(time) < 98
     ]
-    return Timeline(ticks, lanes[:_MOST_LANES], len(lanes[_MOST_LANES:]))
+    return Timeline(ticks, lanes[:MOST_LANES], len(coming) > MOST_LANES)

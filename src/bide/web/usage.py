@@ -1,169 +1,255 @@
-"""The page about agents' token usage."""
+"""The page about agents' token usage. It shows the report that `bide usage` gives for the same range and zone."""
 
-import math
+import shlex
 from collections import defaultdict
 from collections.abc import Callable
-from datetime import date, datetime, timedelta
-from typing import Literal, NamedTuple
+from datetime import date, timedelta
+from typing import NamedTuple, cast
+from urllib.parse import urlencode
 
 import bide
-from bide.usage import Collector, Row, Rule, Source
-from bide.web.formats import compact, dollars
+from bide.usage import Collector, Period, Report, Row
+from bide.web.charts import Chart, Part, stacked
+from bide.web.formats import dollars
 from bide.web.site import Given, Page, Site, choice, field
 
 COLLECTING = "the collection"
+LABELS = ("source", "model", "project", "conversation", "machine")
+_RANGES = {"7d": "7 days", "30d": "30 days", "90d": "90 days", "12m": "12 months"}
 _CHOICES = {
-    "range": {"7d": "7 days", "30d": "30 days", "90d": "90 days", "12m": "12 months"},
-    "by": {"source": "Source", "model": "Model", "project": "Project"},
+    "view": {"report": "Report", "blocks": "Blocks", "limits": "Limits and budgets", "sources": "Sources and machines"},
+    "by": {label: label.capitalize() for label in LABELS},
     "in": {"tokens": "Tokens", "cost": "Cost"},
 }
-_COLOURS, _MOST_SHARES, _TICKS = 6, 50, 6
+_COMMANDS = {"hour": "hourly", "day": "daily", "week": "weekly", "month": "monthly"}
+_NEXT_LABEL = {"machine": "source", "source": "model", "model": "project", "project": "conversation"}
+_COLOURS, _MOST_ROWS, _MOST_PERIODS = 6, 50, 1200
 
 Measure = Callable[[Row], float]
 
 
 class Share(NamedTuple):
+    """The rows that have one label or one period. `link` drills down into them."""
+
     name: str
-    colour: int
     calls: int
     tokens: int
     cost: float | None
     fraction: float
+    link: str | None
+    colour: int = _COLOURS
 
 
-class Bar(NamedTuple):
-    """In percent of the chart, from its top left."""
+class Query(NamedTuple):
+    """What the address asks for. `typed` is as it was given."""
 
-    x: float
-    y: float
-    width: float
-    height: float
-    colour: int
-    title: str
+    typed: dict[str, str]
+    since: date
+    until: date
+    period: Period
+    by: str
+    only: dict[str, str]
+    zone: str
+
+    def link(self, **changes: object) -> str:
+        return "?" + urlencode({name: value for name, value in (self.typed | changes).items() if value})
+
+    def between(self, since: date, until: date, **changes: object) -> str:
+        return self.link(since=since, until=until, range="", month="", per="", **changes)
+
+    def report(self, collector: Collector) -> Report:
+        return collector.report(
+            self.period, by=[self.by], since=self.since, until=self.until, only=self.only, tz=self.zone
+        )
+
+    def command(self) -> str:
+        options = {"by": self.by, "since": self.since, "until": self.until, "tz": self.zone, **self.only}
+        return shlex.join(
+            ["bide", "usage", _COMMANDS[self.period], *(f"--{name}={value}" for name, value in options.items())]
+        )
 
 
-class Chart(NamedTuple):
-    bars: list[Bar]
-    levels: list[tuple[float, str]]
-    ticks: list[tuple[float, str]]
+def _query(site: Site, given: Given) -> Query:
+    names = ("range", "month", "since", "until", "per", "tz", *_CHOICES, *LABELS)
+    typed = {name: field(given, name) for name in names if given.get(name, "").strip()}
+    zone = bide.find_zone(name) if (name := typed.get("tz") or site.collector.settings().tz) else bide.local_zone()
+    since, until = _days(typed, site.app.time().astimezone(zone).date())
+    days = (until - since).days + 1
+    usual = "hour" if days == 1 else "day" if days <= 100 else "month"
+    period = cast(Period, choice({"per": usual} | typed, "per", _COMMANDS))
+    if days / {"hour": 1 / 24, "day": 1, "week": 7, "month": 30}[period] > _MOST_PERIODS:
+        raise bide.InvalidInput(
+            f"that range has over {_MOST_PERIODS:,} {period}s: shorten it, or choose a longer period"
+        )
+    only = {label: typed[label] for label in LABELS if label in typed}
+    return Query(typed, since, until, period, choice(typed, "by", _CHOICES["by"]), only, zone.key)
+
+
+def _days(typed: dict[str, str], today: date) -> tuple[date, date]:
+    if "month" in typed:
+        first = _day(f"{typed['month']}-01", "the month is given as YYYY-MM")
+        return first, _last_day(first, "month")
+    if "since" in typed or "until" in typed:
+        until = _day(typed.get("until", str(today)), "the last day is given as YYYY-MM-DD")
+        return _day(typed.get("since", str(until - timedelta(days=29))), "the first day is given as YYYY-MM-DD"), until
+    extent = choice({"range": "30d"} | typed, "range", _RANGES)
+    if extent.endswith("d"):
+        return today - timedelta(days=int(extent[:-1]) - 1), today
+    year, month = divmod(today.year * 12 + today.month - int(extent[:-1]), 12)
+    return date(year, month + 1, 1), today
+
+
+def _day(text: str, form: str) -> date:
+    try:
+        day = date.fromisoformat(text)
+    except ValueError:
+        raise bide.InvalidInput(f"{text!r:.30} is no date: {form}") from None
+    if not 1999 < day.year < 3000:
+        raise bide.InvalidInput(f"{day} is not in the years from 2000 to 2999")
+    return day
+
+
+def _last_day(first: date, period: Period) -> date:
+    if period == "month":
+        return (first + timedelta(days=31)).replace(day=1) - timedelta(days=1)
+    return first + timedelta(days=6 if period == "week" else 0)
+
+
+def as_csv(site: Site, given: Given) -> str:
+    return _query(site, given).report(site.collector).to_csv()
 
 
 def usage(site: Site, given: Given) -> Page:
-    chosen = {name: choice({"range": "30d", **given}, name, choices) for name, choices in _CHOICES.items()}
+    chosen = {name: choice(given, name, choices) for name, choices in _CHOICES.items()}
     try:
         collector = site.collector
         settings = collector.settings()
     except (bide.NotFound, bide.Conflict) as error:
         return {"unavailable": str(error)}
-    zone, now = bide.find_zone(settings.tz) if settings.tz else bide.local_zone(), site.app.time()
-    period, starts = _periods(chosen["range"], now.astimezone(zone).date())
-    report = collector.report(period, by=[chosen["by"]], since=starts[0], until=now.astimezone(zone).date())
-    in_dollars = chosen["in"] == "cost"
-    measure: Measure = (lambda row: row.cost_usd or 0) if in_dollars else (lambda row: row.total)
-    shares = _shares(report.rows, chosen["by"], measure)
-    jobs = site.status(site.collecting_jobs()).jobs
-    scheduled = {job.name: job.next_times for job in jobs}
-    return {
+    page: Page = {
         "unavailable": None,
         "chosen": chosen,
         "choices": _CHOICES,
-        "report": report,
-        "shares": shares[:_MOST_SHARES],
-        "left_out": len(shares[_MOST_SHARES:]),
-        "chart": _chart(
-            report.rows, (period, chosen["by"]), starts, shares, measure, dollars if in_dollars else compact
-        ),
-        "uncertain": sum(row.total for row in report.rows if row.uncertain),
+        "ranges": _RANGES,
         "settings": settings,
-        "zone": zone.key,
-        "sources": [_schedule(collector, source, scheduled, now) for source in collector.sources(look=False)],
-        "paused": {job.name for job in jobs if job.paused or job.quarantined},
         "collecting": COLLECTING in site.errands,
         "mishap": site.mishaps.get(COLLECTING),
+        "typed": given,
+        "refusal": None,
+    }
+    views = {"report": _report, "blocks": _blocks, "limits": _limits, "sources": _sources}
+    try:
+        query = _query(site, given)
+        return page | {"query": query} | views[chosen["view"]](site, query, chosen["in"] == "cost")
+    except bide.InvalidInput as error:  # The form is shown again, with what was typed.
+        return page | {"query": _query(site, Given()), "refusal": error}
+
+
+def _report(site: Site, query: Query, in_dollars: bool) -> Page:
+    report = query.report(site.collector)
+    measure: Measure = (lambda row: row.cost_usd or 0) if in_dollars else (lambda row: row.total)
+    deeper = _NEXT_LABEL.get(query.by, "model")
+    shares = _shares(report.rows, query.by, measure, lambda name: query.link(by=deeper, **{query.by: name}))
+    shares.sort(key=lambda share: -share.fraction)
+    shares = [share._replace(colour=min(rank, _COLOURS)) for rank, share in enumerate(shares)]
+    return {
+        "report": report,
+        "shares": shares[:_MOST_ROWS],
+        "left_out": len(shares[_MOST_ROWS:]),
+        "periods": _shares(report.rows, query.period, measure, lambda name: _into_period(query, name))[::-1],
+        "chart": _chart(report.rows, query, shares, measure, in_dollars),
+        "uncertain": sum(row.total for row in report.rows if row.uncertain),
+        "has_sources": bool(report.rows or site.collector.sources(look=False)),
+        "crossed": [status for status in site.collector.budgets() if status.crossed],
     }
 
 
-def _periods(extent: str, today: date) -> tuple[Literal["day", "month"], list[date]]:
-    ages = range(int(extent[:-1]) - 1, -1, -1)
-    if extent.endswith("d"):
-        return "day", [today - timedelta(days=age) for age in ages]
-    months = (divmod(today.year * 12 + today.month - 1 - age, 12) for age in ages)
-    return "month", [date(year, month + 1, 1) for year, month in months]
+def _blocks(site: Site, query: Query, in_dollars: bool) -> Page:
+    blocks = site.collector.blocks(since=query.since, until=query.until, tz=query.zone)[::-1]
+    return {
+        "blocks": blocks[: 4 * _MOST_ROWS],
+        "left_out": len(blocks[4 * _MOST_ROWS :]),
+        "zone": bide.find_zone(query.zone),
+    }
 
 
-def _name(row: Row, label: str) -> str:
-    return row.labels[label] or "(none)"
+def _limits(site: Site, query: Query, in_dollars: bool) -> Page:
+    return {"limits": site.collector.limits(), "budgets": site.collector.budgets()}
 
 
-def _shares(rows: list[Row], label: str, measure: Measure) -> list[Share]:
-    groups = defaultdict[str, list[Row]](list)
+def _sources(site: Site, query: Query, in_dollars: bool) -> Page:
+    """Each source's files are looked at, since the store knows only how it stood when it was last read."""
+    collector = site.collector
+    sources = collector.sources(discover=False)
+    jobs = {job.name: job for job in site.status([source.job for source in sources]).jobs}
+    return {
+        "sources": [
+            (source, collector.rule(source.name) if source.rule else None, jobs.get(source.job)) for source in sources
+        ],
+        "agents": sorted(collector.adapters),
+        "machines": collector.machines(),
+    }
+
+
+def _into_period(query: Query, name: str) -> str | None:
+    if query.period == "hour" or "/" in name:
+        return None
+    first = date.fromisoformat(f"{name}-01"[:10])
+    by = query.by if "project" in query.only or query.period != "day" else "project"
+    return query.between(max(first, query.since), min(_last_day(first, query.period), query.until), by=by)
+
+
+def _shares(rows: list[Row], label: str, measure: Measure, link: Callable[[str], str | None]) -> list[Share]:
+    groups = defaultdict[str | None, list[Row]](list)
     for row in rows:
-        groups[_name(row, label)].append(row)
-    whole, shares = sum(map(measure, rows)) or 1, list[Share]()
-    for name, alike in sorted(groups.items(), key=lambda group: -sum(map(measure, group[1]))):
+        groups[row.labels[label]].append(row)
+    whole, shares = sum(map(measure, rows)) or 1, []
+    for name, alike in groups.items():
         costs = [row.cost_usd for row in alike if row.cost_usd is not None]
-        sums = sum(row.calls for row in alike), sum(row.total for row in alike), sum(costs) if costs else None
-        shares.append(Share(name, min(len(shares), _COLOURS), *sums, sum(map(measure, alike)) / whole))
+        shares.append(
+            Share(
+                name=name or "(none)",
+                calls=sum(row.calls for row in alike),
+                tokens=sum(row.total for row in alike),
+                cost=sum(costs) if costs else None,
+                fraction=sum(map(measure, alike)) / whole,
+                link=link(name) if name else None,
+            )
+        )
     return shares
 
 
-def _chart(
-    rows: list[Row],
-    labels: tuple[str, str],
-    starts: list[date],
-    shares: list[Share],
-    measure: Measure,
-    show: Callable[[float], str],
-) -> Chart:
-    period, label = labels
-    colours, names = {share.name: share.colour for share in shares}, [share.name for share in shares[:_COLOURS]]
-    stacks = {start.isoformat()[: 10 if period == "day" else 7]: [0.0] * (_COLOURS + 1) for start in starts}
+def _periods(query: Query) -> dict[str, str]:
+    """Every period of the range by the name that a report gives it, with its label on the chart."""
+    days = [query.since + timedelta(days=number) for number in range((query.until - query.since).days + 1)]
+    if query.period == "hour":
+        return {
+            f"{day} {hour:02}:00": f"{day:%a} " * (len(days) > 1) + f"{hour:02}:00"
+            for day in days
+            for hour in range(24)
+        }
+    if query.period == "month":
+        return {f"{day:%Y-%m}": f"{day:%b %Y}" for day in days}
+    starts = (day - timedelta(days=day.weekday() if query.period == "week" else 0) for day in days)
+    return {str(day): f"{day.day} {day:%b}" for day in starts}
+
+
+def _chart(rows: list[Row], query: Query, shares: list[Share], measure: Measure, in_dollars: bool) -> Chart:
+    show: Callable[[float], str] = dollars if in_dollars else bide.formats.compact
+    colours, names = (
+        {share.name: share.colour for share in shares},
+        [*(share.name for share in shares[:_COLOURS]), "others"],
+    )
+    periods = _periods(query)
+    amounts = {period: [0.0] * (_COLOURS + 1) for period in periods}
     for row in (row for row in rows if not row.uncertain):
-        stacks[str(row.labels[period])][colours[_name(row, label)]] += measure(row)
-    top, slot, bars = _round_up(max(map(sum, stacks.values()))), 100 / len(starts), list[Bar]()
-    for number, (when, stack) in enumerate(stacks.items()):
-        y = 100.0
-        for colour, amount in enumerate(stack):
-            if amount:
-                y -= (height := 100 * amount / top)
-                title = f"{when}, {names[colour] if colour < _COLOURS else 'others'}: {show(amount)}"
-                bars.append(Bar((number + 0.14) * slot, y, 0.72 * slot, height, colour, title))
-    every = math.ceil(len(starts) / _TICKS)
-    ticks = [
-        ((number + 0.5) * slot, f"{start.day} {start:%b}" if period == "day" else f"{start:%b}")
-        for number, start in enumerate(starts)
-        if number % every == every // 2
+        amounts[str(row.labels[query.period])][colours[row.labels[query.by] or "(none)"]] += measure(row)
+    stacks = [
+        [
+            Part(amount, colour, f"{period}, {names[colour]}: {show(amount)}")
+            for colour, amount in enumerate(stack)
+            if amount
+        ]
+        for period, stack in amounts.items()
     ]
-    return Chart(bars, [(100 - 25 * step, show(top * step / 4)) for step in range(5)], ticks)
-
-
-def _round_up(highest: float) -> float:
-    """To a number whose quarters are round too."""
-    highest = max(highest, 0.04)
-    power = 10.0 ** math.floor(math.log10(highest))
-    return next(power * factor for factor in (1, 1.2, 1.6, 2, 4, 6, 8, 10) if power * factor >= highest)
-
-
-def _schedule(
-    collector: Collector, source: Source, scheduled: dict[str, list[datetime]], now: datetime
-) -> tuple[Source, Rule | None, list[datetime]]:
-    """While collection is not automatic, a source's own rule is previewed as it would run."""
-    rule, times = collector.rule(source.name) if source.rule else None, scheduled.get(source.job, [])
-    while rule and len(times) < 3:
-        last = times[-1] if times else now
-        following = (
-            last + timedelta(milliseconds=rule.interval) if isinstance(rule, bide.Every) else rule.next_after(last)
-        )
-        times = [*times, following]
-    return source, rule, times
-
-
-def rule_from(form: Given) -> Rule | None:
-    zone = form.get("zone", "").strip() or None
-    rules: dict[str, Callable[[], Rule | None]] = {
-        "global": lambda: None,
-        "every": lambda: bide.Every(field(form, "interval")),
-        "daily": lambda: bide.Daily(field(form, "time"), tz=zone),
-        "weekly": lambda: bide.Weekly(field(form, "day"), field(form, "time"), tz=zone),
-    }
-    return rules[choice(form, "kind", rules)]()
+    return stacked(stacks, list(periods.values()), show, least=0.04 if in_dollars else 4)

@@ -3,6 +3,7 @@ const main = document.querySelector("main");
 const toast = document.getElementById("toast");
 const live = document.getElementById("live");
 const DAY = 86400000;
+const still = "still" in main.dataset || document.getElementById("outcome"); // A question must not change under its answer.
 const DOUBLE_CLICK = 500;
 const edited = new WeakSet();
 let changes, ticking, going, fading, refreshing, again, skew, pointer;
@@ -118,11 +119,16 @@ function follow() {
   changes?.close();
   clearInterval(ticking);
   clearTimeout(going);
-  if (document.hidden || document.getElementById("outcome")) return;
+  if (document.hidden || still) return;
   ticking = setInterval(tick, 1000);
   changes = new EventSource(document.body.dataset.changes);
-  changes.onerror = () => show("lost", "Not connected");
-  changes.onmessage = () => {
+  let polling; // A server that cannot hold a stream ends it after each event, and the browser asks again.
+  changes.onerror = () => {
+    if (!polling) show("lost", "Not connected");
+    polling = false;
+  };
+  changes.onmessage = (event) => {
+    polling = event.data === "polling";
     show("on", "Live");
     refresh();
   };
@@ -151,8 +157,13 @@ document.addEventListener("submit", async (event) => {
   const response = await fetch(action, { method: "POST", body }).catch(() => null);
   const page = response && (await parse(response));
   const outcome = page?.getElementById("outcome")?.childNodes;
+  const back = page?.getElementById("outcome")?.dataset.back;
+  if (back) {
+    sessionStorage.setItem("outcome", page.getElementById("outcome").textContent);
+    return location.replace(back);
+  }
   if (response?.ok) for (const control of form.elements) edited.delete(control);
-  await refresh();
+  if (!still) await refresh();
   if (response?.ok) form.reset();
   sending.delete(form);
   if (outcome) tell(response.ok, ...outcome);
@@ -181,3 +192,5 @@ document.addEventListener("keydown", (event) => {
 document.addEventListener("visibilitychange", follow);
 arrive();
 follow();
+if (sessionStorage.getItem("outcome")) tell(true, sessionStorage.getItem("outcome"));
+sessionStorage.removeItem("outcome");
