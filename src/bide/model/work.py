@@ -137,7 +137,7 @@ class Batch(msgspec.Struct):
     forced: bool = False
 
 
-class Ended(msgspec.Struct):
+class Ended(msgspec.Struct, array_like=True, gc=False):
     """Some of a batch's outcomes. After the `last`, its slot is free."""
 
     slot: int
