@@ -90,11 +90,11 @@ def _release_repeats(work: Work, listener: JobRecord, job: str) -> None:
 
 
 def _with_details(work: Work, about: JobRecord, alert: Alert) -> Alert:
-    """Nothing is told of an extension's output and times."""
+    """Output and times are told only of the host's own work."""
     app, import_path = meta.identity(work.db)
     bide = ["bide"] if app == "bide" or not import_path else ["bide", "--app", import_path]
     alert = replace(alert, command=shlex.join([*bide, "why", alert.job]))
-    receipts = history.receipts(work.db, alert.run) if alert.run and not about.spec.extension else []
+    receipts = history.receipts(work.db, alert.run) if alert.run and about.spec.author == "host" else []
     if not receipts or alert.kind == "warning":  # A warning is about what the run found, not how it went.
         return alert
     last = receipts[-1]

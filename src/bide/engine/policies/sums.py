@@ -59,7 +59,7 @@ class SumPolicy(Policy):
         self, work: Work, job: JobRecord, lane: Lane, attempts: Sequence[Attempt], outcomes: Sequence[Outcome]
     ) -> None:
         spec, first, waits, durations = job.spec, outcomes[0], [], []
-        if spec.extension:
+        if spec.author != "host":
             return
         if first.started_at and first.finished_at:
             waits = [

@@ -17,7 +17,7 @@ class TagPolicy(Policy):
         first = runs[0]
         if first.replace:
             tags.delete(db, ids)
-        if spec.extension or not (spec.tag_by or first.tags or first.step):
+        if spec.author != "host" or not (spec.tag_by or first.tags or first.step):
             return
         if first.unique and not first.replace:  # A manual run may have taken the place of a triggered one.
             tags.delete(db, ids)
