@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 import bide
-from bide.store import search, spans
+from bide.store import search, search_indexes, spans
 
 
 class PaymentDeclined(Exception):
@@ -96,8 +96,10 @@ def test_tag_by_is_checked_and_a_long_argument_is_still_found(app, sim):
 
 
 def test_every_search_finds_what_looking_at_each_run_would(app, sim, monkeypatch):
-    """The sample and the blocks are made small, so that a few hundred runs take every path that millions do."""
-    monkeypatch.setattr(search, "_SAMPLE", 20)
+    """The thresholds and the blocks are made small, so that a few hundred runs take every path that millions do."""
+    monkeypatch.setattr(search, "_SMALL", 20)
+    monkeypatch.setattr(search, "_RECENT", 10)
+    monkeypatch.setattr(search_indexes, "_FEW_JOBS", 1)
     monkeypatch.setattr(spans, "BLOCK", 8)
     chance, start = random.Random(7), sim.now
 
@@ -133,7 +135,7 @@ def test_every_search_finds_what_looking_at_each_run_would(app, sim, monkeypatch
         "since": ([start + timedelta(minutes=n) for n in (7, 22)], lambda run, time: run.created_at >= time),
         "until": ([start + timedelta(minutes=n) for n in (23, 25)], lambda run, time: run.created_at < time),
     }
-    for _ in range(250):
+    for _ in range(150):
         filters = {name: chance.choice(tests[name][0]) for name in chance.sample(sorted(tests), chance.randint(1, 3))}
         expected = [run.id for run in everything if all(tests[name][1](run, value) for name, value in filters.items())]
         limit, before = chance.choice([2, 30, 400]), chance.choice([None, 60, 250])

@@ -1,9 +1,11 @@
 """Finding the runs that match some criteria.
 
-No planner knows how rare a tag, a state or a job is in a queue whose contents change by the second. So a search samples
-each index that could serve, draws candidates from the rarest, and tests them against all criteria by primary key.
+No planner knows how rare a tag, a state or a job is in a queue whose contents change by the second. So a search counts
+some way into each index that could serve, draws candidates from the rarest, and tests them against all criteria by
+primary key.
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 
@@ -15,7 +17,9 @@ from bide.store import jobs, spans
 from bide.store.base import Connection, Row
 from bide.store.search_indexes import Either, Everything, Index, Keyed, Listed, in_any_state
 
-_SAMPLE, _CHUNK, _MOST_JOBS, _ALL = 2000, 20_000, 50, 2**62
+_SMALL = 30_000
+"""The ids of an index with fewer runs than this are quicker to sort than to find in order."""
+_RECENT, _CHUNK, _MOST_JOBS, _ALL = 2000, 20_000, 2000, 2**62
 _HAS_ERROR = "error_kind IS NOT NULL AND error IS NOT NULL"
 _FAILURE = "state IN ('failed', 'unknown')"
 
@@ -34,28 +38,29 @@ class Search:
         self._values = [value for _, *values in tests for value in values]
 
     def newest(self, limit: int, before: int | None = None) -> list[int]:
-        if not self._criteria.states:
-            return []
-        index, sample = self._rarest()
+        index, criteria = self._rarest(), self._criteria
         highest = _ALL if before is None else min(before, _ALL) - 1
-        if len(sample) < _SAMPLE:
-            return list(islice(self._matches(sorted((id for id in sample if id <= highest), reverse=True)), limit))
-        stretches = spans.ranges(self._db, self._criteria.since, self._criteria.until, highest)
+        stretches = spans.ranges(self._db, criteria.since, criteria.until, highest)
+        if not index.ordered and index.size(self._db, _SMALL) < _SMALL:
+            index = Listed(index.some(self._db, _SMALL))
         return list(islice((id for stretch in stretches for id in self._walk(index, *stretch, limit)), limit))
 
     def all(self, most: int | None = None) -> list[int]:
         """The oldest first. If there are more than `most`, any that many."""
-        if not self._criteria.states:
-            return []
-        index, sample = self._rarest()
-        if len(sample) >= _SAMPLE and most:
-            sample = index.some(self._db, max(2 * most, _SAMPLE))
-            if len(found := list(islice(self._matches(sample, most), most))) == most:
-                return sorted(found)
-        if len(sample) >= _SAMPLE and isinstance(index, Everything):
+        index, criteria = self._rarest(), self._criteria
+        if isinstance(index, Everything):
             return self.newest(most or _ALL)[::-1]
-        candidates = sample if len(sample) < _SAMPLE else index.some(self._db, _ALL)
-        return list(islice(self._matches(sorted(candidates), _CHUNK), most))
+        if most:  # Where many match, the first candidates are enough.
+            some = index.some(self._db, 4 * most)
+            found = list(islice(self._matches(some, most), most))
+            if len(found) == most or len(some) < 4 * most:
+                return sorted(found)
+        stretches = spans.ranges(self._db, criteria.since, criteria.until, _ALL)
+        ids = sorted(index.some(self._db, _ALL))
+        candidates = [
+            id for first, last in reversed(stretches) for id in ids[bisect_left(ids, first) : bisect_right(ids, last)]
+        ]
+        return list(islice(self._matches(candidates, most or _CHUNK), most))
 
     def among(self, ids: Collection[int]) -> list[int]:
         """The job is found in a subquery, so that neither planner can begin with it."""
@@ -69,7 +74,11 @@ class Search:
         """The groups whose latest failure is the latest."""
         criteria, db = self._criteria, self._db
         test, values = _FAILURE, list[object]()
-        if criteria != Criteria(states=criteria.states) or len(criteria.states) < 2:
+        if criteria == Criteria(criteria.job, criteria.states, with_extensions=criteria.with_extensions):
+            states = ", ".join(repr(state.value) for state in criteria.states) or "NULL"
+            test += f" AND state || '' IN ({states})" * (len(criteria.states) < 2)
+            test += f" AND job_id IN ({', '.join(map(str, self._jobs))})" if self._jobs else ""
+        else:
             test, values = "id IN {ids}", [db.ids(self.all())]
         rows = db.rows(
             f"""SELECT job.name, error_kind, failure.state, amount, awaiting, first_at, last_at FROM (
@@ -95,9 +104,9 @@ class Search:
 
     def _walk(self, index: Index, first: int, last: int, wanted: int) -> Iterator[int]:
         if not index.ordered:  # What is common is usually among the newest runs, which are much quicker to list.
-            recent = Everything().newest(self._db, first, last, _SAMPLE)
+            recent = Everything().newest(self._db, first, last, _RECENT)
             yield from self._matches(recent)
-            if len(recent) < _SAMPLE:
+            if len(recent) < _RECENT:
                 return
             last = recent[-1] - 1
         size = min(wanted + 10, _CHUNK)
@@ -107,14 +116,16 @@ class Search:
                 return
             last, size = candidates[-1] - 1, min(8 * size, _CHUNK if index.ordered else _ALL)
 
-    def _rarest(self) -> tuple[Index, list[int]]:
-        """An index with its sample. Of those that fill theirs, the first is taken."""
-        sampled = []
-        for index in self._indexes():
-            sampled.append((index, index.some(self._db, _SAMPLE)))
-            if len(sampled[-1][1]) < _SAMPLE // 10:
-                break
-        return min(sampled, key=lambda pair: len(pair[1]), default=None) or (Everything(), [0] * _SAMPLE)
+    def _rarest(self) -> Index:
+        """Of those that are not small, the first is taken."""
+        first, *others = [*self._indexes()] or [Everything()]
+        if not others:
+            return first
+        rarest, least = first, first.size(self._db, _SMALL)
+        for index in others:
+            if (size := index.size(self._db, least)) < least:
+                rarest, least = index, size
+        return rarest
 
     def _indexes(self) -> Iterator[Index]:
         criteria, db = self._criteria, self._db

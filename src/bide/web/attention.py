@@ -21,8 +21,12 @@ class Concern(NamedTuple):
     several: bool = False
 
 
-def concerns(app: bide.App, jobs: list[bide.JobInfo], extensions: list[bide.ExtensionInfo]) -> list[Concern]:
-    found = [concern for job in jobs if not job.spec.extension for concern in _of_job(app, job)]
+def concerns(
+    app: bide.App, jobs: list[bide.JobInfo], extensions: list[bide.ExtensionInfo], troubled: list[str]
+) -> list[Concern]:
+    """The store does not know that a job is troubled while no owner has seen it overdue, or its runs interrupted."""
+    hosts = (job for job in jobs if not job.spec.extension and (job.name in troubled or job.overdue or job.interrupted))
+    found = [concern for job in hosts for concern in _of_job(app, job)]
     found += (concern for extension in extensions for concern in _of_extension(extension, jobs))
     return sorted(found, key=lambda concern: _ORDER.index(concern.kind))
 

@@ -36,7 +36,7 @@ def overview(site: Site, given: Given) -> Page:
         "status": status,
         "has_jobs": bool(jobs or app.find_jobs(limit=1)),
         "extensions": sum(bool(each.jobs) for each in installed),
-        "concerns": concerns(app, status.jobs, installed),
+        "concerns": concerns(app, status.jobs, installed, troubled[:_JOBS_OF_A_KIND]),
         "more_concerns": len(troubled) > _JOBS_OF_A_KIND,
         "running": running,
         "held": [job for job in jobs if job.held],

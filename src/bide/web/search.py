@@ -12,7 +12,7 @@ from bide.web.site import Done, Elsewhere, Given, Page, Site, choice, field, num
 
 _RUNS_A_PAGE, _GROUPS_A_PAGE, _SAMPLE = 50, 100, 8
 _MOST_JOB_CHOICES = 200
-_COUNT_TO = 5000
+_COUNT_TO = 2000
 _AT_ONCE = 1000
 """An action on more runs than this goes on after its request has been answered."""
 _TEXTS = ("job", "queue", "partition", "error", "since", "until", "step")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import bide
 
 LENGTH, _QUARTER = timedelta(hours=24), timedelta(minutes=15)
-MOST_LANES = 12
+MOST_LANES = 10
 
 
 class Lane(NamedTuple):

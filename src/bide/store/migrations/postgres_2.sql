@@ -92,6 +92,7 @@ UPDATE bide_runs SET error_kind = (
             (SELECT max(error_class) FROM bide_attempts WHERE run_id = bide_runs.id AND error = bide_runs.error) AS class
     ) AS parts
 ) WHERE error IS NOT NULL;
+CREATE INDEX bide_jobs_ever_named ON bide_jobs (name);
 CREATE INDEX bide_runs_error ON bide_runs (error_kind, id) WHERE error_kind IS NOT NULL AND error IS NOT NULL;
 CREATE INDEX bide_runs_failures ON bide_runs (job_id, error_kind, state, finished_at, attention, origin, resolved, id)
     WHERE state IN ('failed', 'unknown');
