@@ -123,12 +123,17 @@ def test_an_extensions_frames():
 
 
 def test_a_workers_frames():
+    def first_frame(channel):
+        while not (frames := channel.receive()):
+            pass
+        return frames[0]
+
     def exchange(send):
         ours, theirs = socket.socketpair()
         with ours, theirs:
             send(theirs)
             theirs.shutdown(socket.SHUT_WR)
-            return ours.recv(65536, socket.MSG_PEEK), next(iter(Channel(ours)), None)
+            return ours.recv(65536, socket.MSG_PEEK), first_frame(Channel(ours))
 
     sample, frame = exchange(
         lambda end: Channel(end).send(Ended(1, [Outcome(1, Ending.FAILED, 2, 3, error="oh", effects=["a"])], True))
