@@ -7,6 +7,7 @@ from datetime import UTC, date, datetime, time, timedelta
 import msgspec
 
 import bide
+from bide import formats
 from bide.usage.storage import records
 from bide.usage.views import Budget, BudgetStatus
 
@@ -92,7 +93,7 @@ def _cost_status(app: bide.App, budget: Budget) -> BudgetStatus:
     first, end = _period(str(budget.per), app.time().astimezone(zone).date())
     totals = report(app, None, (), (first, end - timedelta(days=1)), budget.only, zone).totals
     used, labels = totals.cost_usd or 0.0, "".join(f", {name} {value}" for name, value in budget.only.items())
-    amount = f"{'at least ' if totals.unpriced_calls else ''}${used:,.2f} of ${allowed:,.2f}"
+    amount = f"{'at least ' if totals.unpriced_calls else ''}{formats.dollars(used)} of {formats.dollars(allowed)}"
     resets_at = datetime.combine(end, time(), zone).astimezone(UTC)
     return BudgetStatus(budget, used, used >= allowed, resets_at, f"{amount} {_PERIOD_WORDS[str(budget.per)]}{labels}")
 

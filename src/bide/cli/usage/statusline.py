@@ -16,13 +16,13 @@ from bide.cli.target import Target, pass_target
 from bide.cli.usage import amounts
 from bide.usage import Collector, Limit, StatusLine
 from bide.usage.reports.text import one_line
+from bide.usage.views import Percent
 
 T = TypeVar("T")
 _LONGEST_WAIT = 2.0
 _LONGEST_INPUT = 1024 * 1024
 _WINDOWS = {"five_hour": ("5h", 5 * 60), "seven_day": ("week", 7 * 24 * 60)}
 _Amount = Annotated[float, msgspec.Meta(ge=0, le=10**12)]
-_Percent = Annotated[float, msgspec.Meta(ge=0, le=10**6)]
 _EpochSeconds = Annotated[float, msgspec.Meta(ge=10**9, le=10**10)]
 
 
@@ -47,7 +47,7 @@ class _Input:
     def limits(self, now: datetime) -> list[Limit]:
         readings = []
         for key, (name, minutes) in _WINDOWS.items():
-            used: float | None = self.get(f"rate_limits.{key}.used_percentage", _Percent)
+            used: float | None = self.get(f"rate_limits.{key}.used_percentage", Percent)
             seconds: float | None = self.get(f"rate_limits.{key}.resets_at", _EpochSeconds)
             resets_at = None if seconds is None else datetime.fromtimestamp(seconds, UTC)
             if used is not None:
@@ -116,7 +116,7 @@ def _line(given: _Input, costs: list[str], limits: list[Limit], now: datetime) -
 
 
 def _context_percent(given: _Input) -> float | None:
-    stated: float | None = given.get("context_window.used_percentage", _Percent)
+    stated: float | None = given.get("context_window.used_percentage", Percent)
     used: float | None = given.get("context_window.total_input_tokens", _Amount)
     size: float | None = given.get("context_window.context_window_size", _Amount)
     return 100 * used / size if stated is None and used is not None and size and size >= 1 else stated

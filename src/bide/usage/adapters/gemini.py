@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 
 import msgspec
 
 from bide import Watch
-from bide.usage.adapter import Call, Count, File, NotUnderstood, Visit, walk
+from bide.usage.adapter import Call, Count, File, NotUnderstood, Visit, aware, walk
 from bide.usage.adapters.locations import ROOTS
 
 _LONGEST_PATH = 4096
@@ -77,7 +77,7 @@ class _Chat:
             state["session"] = record.session_id
         # The last copy of a message wins, also among the files that a resumed chat leaves behind.
         updated = record.last_updated
-        clock = int(updated.replace(tzinfo=updated.tzinfo or UTC).timestamp() * 1e6) if updated else 0
+        clock = int(aware(updated).timestamp() * 1e6) if updated else 0
         state["revision"] = max(state.get("revision", 0) + 1, clock)
         if record.changes:
             self.take(record.changes)
