@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import islice
 
-from bide.model.records import Timer
 from bide.model.triggers import Every, Timed
 from bide.model.units import Millis, optional_datetime, to_datetime
 from bide.model.views import Counters, Upcoming
@@ -13,7 +12,6 @@ from bide.rules import schedule
 from bide.runtime.client import Runtime
 from bide.store import counters as counted
 from bide.store import history, job_search, lanes, timers
-from bide.store.base import Connection
 
 _PARTS = 96
 _RUNS_PER_PART = 20
@@ -24,6 +22,9 @@ class _Span:
 
     def __init__(self, start: Millis, length: Millis) -> None:
         self.start, self.end, self._part = start, start + length, -(-length // _PARTS)
+
+    def parts(self) -> list[tuple[Millis, Millis]]:
+        return [(start, min(start + self._part, self.end)) for start in range(self.start, self.end, self._part)]
 
     def next_part(self, time: Millis) -> Millis:
         return time + self._part - (time - self.start) % self._part
@@ -37,14 +38,18 @@ def upcoming(runtime: Runtime, within: Millis, limit: int | None = None) -> list
     fired, due = defaultdict[int, list[Millis]](list), defaultdict[int, list[Millis]](list)
     with runtime.read() as db:
         span = _Span(db.now(), within)
-        for job, time in _due_runs(db, span):
+        for job, time in history.due_in_each(db, span.parts(), _RUNS_PER_PART):
             due[job].append(time)
-        chosen = None
+        chosen, alike = None, dict[object, list[Millis]]()
         if limit is not None:
             chosen = {*timers.soonest_jobs(db, limit), *islice(due, limit)}
             due = defaultdict(list, {job: times for job, times in due.items() if job in chosen})
         for timer in timers.every(db) if chosen is None else timers.of_jobs(db, chosen):
-            fired[timer.job_id] += _times(timer, span)
+            if isinstance(timer.trigger, Timed):
+                key = timer.trigger, next(schedule.upcoming(timer, span.start), None)
+                if key not in alike:  # Many jobs may share a rule.
+                    alike[key] = list(_times(*key, span))
+                fired[timer.job_id] += alike[key]
         names = job_search.names_of(db, {*fired, *due})
     found = (
         Upcoming(name, span.thinned(fired[id]), span.thinned(due[id]))
@@ -54,26 +59,13 @@ def upcoming(runtime: Runtime, within: Millis, limit: int | None = None) -> list
     return sorted(found, key=lambda each: (min(each.triggers[:1] + each.runs[:1]), each.job))[:limit]
 
 
-def _times(timer: Timer, span: _Span) -> Iterator[Millis]:
-    trigger = timer.trigger
-    time = next(schedule.upcoming(timer, span.start), None) if isinstance(trigger, Timed) else None
+def _times(trigger: Timed, time: Millis | None, span: _Span) -> Iterator[Millis]:
     while time is not None and time < span.end:
         yield time
         passed = span.next_part(time) - 1
         if isinstance(trigger, Every):
             passed -= (passed - time) % trigger.interval
         time = schedule.next_time(trigger, passed)
-
-
-def _due_runs(db: Connection, span: _Span) -> Iterator[tuple[int, Millis]]:
-    start = span.start
-    while start < span.end:
-        rows = history.due_between(db, start, span.end, _RUNS_PER_PART)
-        yield from rows
-        if len(rows) < _RUNS_PER_PART:
-            return
-        last = rows[-1][1]
-        start = last if last >= span.next_part(start) else span.next_part(start)
 
 
 def counters(runtime: Runtime) -> Counters:

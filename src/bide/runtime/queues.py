@@ -15,11 +15,11 @@ def describe(db: Connection, owners: list[OwnerRecord], count_to: int | None) ->
     of_jobs, paused = jobs.queues(db), meta.settings(db).paused_queues
     running = Counter(named or of_jobs.get(job, DEFAULT_QUEUE) for _, job, named in claims.in_hand(db))
     depths, since = Counter[str](), dict[str, Millis]()
-    for lane in lanes.heads(db):
-        name = lane.named_queue or of_jobs.get(lane.job_id, DEFAULT_QUEUE)
-        since[name] = min(lane.since, since.get(name, lane.since))
+    for key, named, began in lanes.waits(db):
+        name = named or of_jobs.get(key // lanes.PER_JOB, DEFAULT_QUEUE)
+        since[name] = min(began, since.get(name, began))
         if count_to is None or depths[name] < count_to:
-            depths[name] += lanes.depth(db, lane, count_to and count_to - depths[name])
+            depths[name] += lanes.depth(db, key, named, count_to and count_to - depths[name])
     served = {name for owner in owners for name in owner.info.queues}
     serves_all = any(not owner.info.queues for owner in owners)
     return [

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from heapq import nlargest
+from operator import itemgetter
 from typing import Annotated
 
 import msgspec
@@ -175,10 +176,11 @@ def next_due(db: Connection, job: int, state: State, among: int) -> RunInfo | No
     return run(db, id) if id else None
 
 
-def due_between(db: Connection, start: Millis, end: Millis, limit: int) -> list[tuple[int, Millis]]:
-    """The job and the time of the first runs that fall due."""
-    query = "SELECT job_id, due_at FROM bide_runs WHERE due_at >= ? AND due_at < ? ORDER BY due_at LIMIT ?"
-    return db.rows(query, start, end, limit)
+def due_in_each(db: Connection, stretches: Sequence[tuple[Millis, Millis]], limit: int) -> list[tuple[int, Millis]]:
+    """The job and the time of the first runs that fall due in each stretch of time, in one round trip."""
+    first = "SELECT job_id, due_at FROM bide_runs WHERE due_at >= ? AND due_at < ? ORDER BY due_at LIMIT ?"
+    query = " UNION ALL ".join([f"SELECT * FROM ({first}) AS due"] * len(stretches))
+    return sorted(db.rows(query, *(value for stretch in stretches for value in (*stretch, limit))), key=itemgetter(1))
 
 
 def needing_attention(db: Connection, job: int, state: State) -> int:

@@ -7,6 +7,7 @@ import msgspec
 
 from bide.model.records import Lane
 from bide.model.states import Origin, Priority
+from bide.model.units import Millis
 from bide.store.base import Connection, Query, Row
 
 PER_JOB = 2**24
@@ -81,11 +82,26 @@ def of_runs(db: Connection, runs: Collection[int]) -> list[Lane]:
     return [msgspec.structs.replace(from_row(row), only_head=True) for row in rows]
 
 
-def depth(db: Connection, lane: Lane, most: int | None) -> int:
+def waits(db: Connection) -> list[tuple[int, str, Millis]]:
+    """The key and named queue of every lane, and when its first run fell due. It is far lighter than `heads`."""
+    first = f"SELECT {{}} FROM bide_runs WHERE state = 'ready' AND {{}} {_FIRST}"
+    columns = "lane, queue, coalesce(ready_at, created_at)"
+    if db.shared:
+        start = f"({first.format(columns, 'lane >= 0')})"
+        following = first.format(columns, "(lane, queue) > (heads.key, heads.named)")
+        hop = f"SELECT next.* FROM heads, LATERAL ({following}) AS next"
+    else:
+        start = f"SELECT * FROM ({first.format(columns, 'lane >= 0')})"
+        following = first.format("id", "(lane, queue) >= (heads.key, heads.named || char(1))")
+        hop = f"SELECT {columns} FROM heads JOIN bide_runs ON id = ({following})"
+    return db.rows(f"WITH RECURSIVE heads (key, named, since) AS ({start} UNION ALL {hop}) SELECT * FROM heads")
+
+
+def depth(db: Connection, key: int, named_queue: str, most: int | None) -> int:
     query = """SELECT count(*) FROM (
         SELECT 1 FROM bide_runs WHERE state = 'ready' AND lane = ? AND queue = ? LIMIT ?
     ) AS runs"""
-    count: int = db.value(query, lane.key, lane.named_queue, most or _LAST_LANE)
+    count: int = db.value(query, key, named_queue, most or _LAST_LANE)
     return count
 
 

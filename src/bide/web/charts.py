@@ -14,10 +14,10 @@ class Part(NamedTuple):
 
 
 class Bar(NamedTuple):
-    x: float
-    y: float
-    width: float
-    height: float
+    x: str
+    y: str
+    width: str
+    height: str
     colour: int | str
     title: str
 
@@ -40,12 +40,15 @@ def stacked(
     """Each stack is one bar, under its label. The scale reaches at least `least`."""
     top = _round_up(max([least, *(sum(part.amount for part in stack) for stack in stacks)]))
     slot, bars = 100 / len(stacks), list[Bar]()
+    width = f"{0.72 * slot:.3f}"
     for number, stack in enumerate(stacks):
         y = 100.0
         for part in (part for part in stack if part.amount):
             height = 100 * part.amount / top
             y -= height
-            bars.append(Bar((number + 0.14) * slot, y, 0.72 * slot, height, part.colour, part.title))
+            bars.append(
+                Bar(f"{(number + 0.14) * slot:.2f}", f"{y:.2f}", width, f"{height:.3f}", part.colour, part.title)
+            )
     every = math.ceil(len(stacks) / ticks)
     return Chart(
         bars,

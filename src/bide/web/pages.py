@@ -17,7 +17,7 @@ from bide.web.formats import extension_path
 from bide.web.site import COUNT_TO, Elsewhere, Given, Page, Site, choice, field, number
 from bide.web.timeline import LENGTH, MOST_LANES, timeline
 
-_RECENT, _JOBS_A_PAGE, _JOBS_OF_A_KIND = 10, 25, 8
+_RECENT, _JOBS_A_PAGE, _JOBS_OF_A_KIND = 10, 25, 6
 _PIECE = 2**20
 _STANDINGS = dict.fromkeys(("all", "scheduled", "running", "due", "paused", "troubled"))
 
