@@ -3,6 +3,7 @@ import logging
 import threading
 import time
 from contextlib import suppress
+from contextvars import ContextVar
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
 
@@ -35,13 +36,68 @@ def test_a_hook_that_could_not_work_is_refused_when_it_is_added(app):
     async def no_yield(ctx):
         pass
 
-    async def awaiting(enqueue):
-        yield
-
     with pytest.raises(bide.InvalidInput, match="add a `yield`"):
         app.around_attempt(no_yield)
-    with pytest.raises(bide.InvalidInput, match="drop its `async`"):
-        app.around_enqueue(awaiting)
+
+
+def test_async_middleware_surrounds_every_kind_of_enqueue_and_leaves_nothing_behind(app):
+    sender, loops = ContextVar("sender", default="nobody"), []
+
+    @app.around_enqueue
+    async def outer(enqueue):
+        await asyncio.sleep(0)
+        loops.append(asyncio.get_running_loop())
+        token = sender.set(f"sender {len(loops)}")
+        yield
+        sender.reset(token)
+
+    @app.around_enqueue
+    def inner(enqueue):
+        enqueue.metadata["sender"] = sender.get()
+        yield
+
+    @app.job
+    def echo(ctx) -> str:
+        return ctx.metadata["sender"]
+
+    @app.job
+    async def parent(ctx):
+        await ctx.enqueue_async(echo)
+        ctx.enqueue(echo)
+
+    flow = app.workflow("flow")
+    flow.step(echo)
+
+    async def main():
+        await echo.enqueue_async()
+        await echo.enqueue_many_async([{}])
+        await echo.now_async()
+        await flow.start_async()
+        assert (loops, sender.get()) == ([asyncio.get_running_loop()] * 4, "nobody")
+
+    asyncio.run(main())
+    echo.enqueue()
+    assert sender.get() == "nobody"
+    parent.enqueue()
+    app.drain()
+    results = sorted(app.run(info.id).result() for info in app.runs("echo"))
+    assert results == [f"sender {number}" for number in (1, 2, 3, 4, 5, 7, 8)]
+
+
+@pytest.mark.parametrize("enqueue", [lambda job: job.enqueue(), lambda job: asyncio.run(job.enqueue_async())])
+def test_middleware_cannot_hide_that_other_middleware_has_refused(app, enqueue):
+    @app.around_enqueue
+    async def swallow(enqueue):
+        with suppress(PermissionError):
+            yield
+
+    @app.around_enqueue
+    def refuse(enqueue):
+        raise PermissionError
+
+    with pytest.raises(PermissionError):
+        enqueue(app.job(name="job")(lambda ctx: None))
+    assert app.runs() == []
 
 
 def test_the_simulator_runs_hooks_and_leaps_over_an_async_sleep(app):

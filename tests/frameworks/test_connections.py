@@ -12,7 +12,7 @@ import psycopg2.extras
 import pytest
 import sqlalchemy
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 import bide
 
@@ -180,6 +180,17 @@ def test_the_commit_wakes_an_owner_and_a_connection_with_no_transaction_commits_
                 await echo.options(connection=pool).enqueue_async("refused")
 
     asyncio.run(main())
+
+
+def test_a_scoped_session_joins_a_plain_enqueue_and_is_refused_by_an_async_one(declare):
+    app, echo, url, _ = declare("sqlite3")
+    session = scoped_session(sessionmaker(sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)))
+    with pytest.raises(bide.InvalidInput, match="use `enqueue`"):
+        asyncio.run(echo.options(connection=session).enqueue_async("in a session that nobody commits"))
+    echo.options(connection=session).enqueue("joined")
+    session.commit()
+    session.remove()
+    assert results(app) == ["joined"]
 
 
 def test_an_enqueue_that_waits_for_a_lock_can_be_cancelled_and_stores_nothing(declare):

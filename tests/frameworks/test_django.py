@@ -46,7 +46,7 @@ def site(request, tmp_path):
 @pytest.mark.parametrize("site", ["memory", "sqlite", "postgres"], indirect=True)
 def test_the_projects_own_tests_pass_and_leave_its_database_alone(site, tmp_path):
     site.database["ATOMIC_REQUESTS"] = True
-    assert "Ran 14 tests" in site.manage("test", "things.cases", "--noinput")
+    assert "Ran 19 tests" in site.manage("test", "things.cases", "--noinput")
     assert not (tmp_path / "site.db").exists()
 
 

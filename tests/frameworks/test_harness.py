@@ -78,6 +78,18 @@ def test_a_plain_connection_that_rolls_back(harness, app, remind):
         assert undone.info().attempts == 0
 
 
+def test_a_unique_run_does_not_merge_with_one_that_was_rolled_back(harness, app, remind):
+    with closing(sqlite3.connect(":memory:")) as db:
+        jobs, once = harness(app, connection=db), remind.options(connection=db, unique="reminder")
+        once.enqueue(1)
+        db.rollback()
+        kept = once.enqueue(2)
+        assert once.enqueue(3) == kept
+        assert [each.arguments["user"] for each in jobs.enqueued()] == [2]
+        jobs.drain()
+        assert [info.id for info in app.runs(state="succeeded")] == [kept.id]
+
+
 def test_an_async_session_is_shared_with_handlers(harness, app):
     async def main():
         engine = create_async_engine("sqlite+aiosqlite://")

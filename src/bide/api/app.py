@@ -18,7 +18,6 @@ from bide.api.selection import Selection
 from bide.api.tables import Tables
 from bide.api.webhooks import Secret
 from bide.api.workflow import Workflow
-from bide.engine import triggers
 from bide.engine.clock_jumps import trusted_time
 from bide.engine.ports import Limits
 from bide.execution.context import Context
@@ -36,7 +35,7 @@ from bide.model.value import instance_of
 from bide.model.views import Arrivals, Counters, Explanation, QueueInfo, RunInfo, Status, Upcoming
 from bide.rules.criteria import criteria
 from bide.runtime import activity as sums
-from bide.runtime import overview
+from bide.runtime import events, overview
 from bide.runtime import queues as queue_states
 from bide.runtime.client import Runtime
 from bide.runtime.host_database import HostDatabase
@@ -197,8 +196,8 @@ class App:
         return declarations.declare(self._control, function, options)
 
     def around_enqueue(self, middleware: _AroundEnqueue) -> _AroundEnqueue:
-        """Add middleware: a function that is given a `bide.Enqueue` and yields once, while the runs are stored."""
-        self._runtime.hooks.around_enqueue.append(as_hook(middleware, "around_enqueue", may_be_async=False))
+        """Add middleware: a function, plain or async, that is given a `bide.Enqueue` and yields while it is stored."""
+        self._runtime.hooks.around_enqueue.append(as_hook(middleware, "around_enqueue"))
         return middleware
 
     def around_attempt(self, middleware: _AroundAttempt) -> _AroundAttempt:
@@ -333,8 +332,7 @@ class App:
     def emit(self, event: str, *, scope: str | None = None) -> int:
         """Store that an event has happened, and return how many triggers listen for it."""
         name, scope = valid_name(event, "event"), None if scope is None else valid_scope(scope)
-        with self._runtime.write() as db:
-            return triggers.emit(db, self._runtime.admitter.policies, name, scope, db.now())
+        return events.emit(self._runtime, name, scope)
 
     def notify_on_desktop(self, enabled: bool = True) -> None:
         """Show alerts as desktop notifications, through a job named "desktop-alerts"."""

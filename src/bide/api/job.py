@@ -21,7 +21,6 @@ from bide.rules.tags import given as checked_tags
 from bide.runtime.enqueue import enqueue, enqueue_async
 from bide.runtime.owners import OwnerControl
 from bide.runtime.status import Explainer
-from bide.store.callers import is_async
 from bide.store.history import USER_UNIQUE
 
 P = ParamSpec("P")
@@ -62,11 +61,7 @@ class Enqueuer(Generic[P, R]):
         return await self._store_async(runs) if runs else []
 
     async def _store_async(self, runs: list[NewRun]) -> list[Run[R]]:
-        runtime, spec, connection = self._runtime, self._job.spec, self._connection
-        if is_async(connection):
-            ids, admission = await enqueue_async(runtime, spec, runs, connection)
-        else:
-            ids, admission = await runtime.offload(lambda: enqueue(runtime, spec, runs, connection))
+        ids, admission = await enqueue_async(self._runtime, self._job.spec, runs, self._connection)
         return [Run(self._control, id, admission) for id in ids]
 
     def _runs_with(self, arguments: Iterable[Mapping[str, Any]]) -> list[NewRun]:
@@ -160,13 +155,21 @@ class Job(Enqueuer[P, R]):
         """
         if force and (forced := self.force()):
             return forced[0]
+        (id,), admission = enqueue(self._runtime, self.spec, (self._manual_run(force),))
+        return Run(self._control, id, admission)
+
+    async def now_async(self, *, force: bool = False) -> Run[R]:
+        """`now`, without blocking the event loop."""
+        if force and (forced := await self._runtime.offload(self.force)):
+            return forced[0]
+        return (await self._store_async([self._manual_run(force)]))[0]
+
+    def _manual_run(self, force: bool) -> NewRun:
         spec = self.spec
         if not spec.payload:
             raise InvalidInput(f"{spec.name} needs arguments, so it can only be enqueued from Python")
         origin, priority = Origin.FORCED if force else Origin.MANUAL, min(spec.rank, Priority.INTERACTIVE)
-        run = NewRun(spec.name, spec.payload, spec.version, priority, origin, unique=NEXT_RUN)
-        (id,), admission = enqueue(self._runtime, spec, (run,))
-        return Run(self._control, id, admission)
+        return NewRun(spec.name, spec.payload, spec.version, priority, origin, unique=NEXT_RUN)
 
     def force(self) -> list[Run[R]]:
         """Let the job's due runs start that wait for a condition, the device policy or a breaker. Returns them."""
@@ -188,7 +191,6 @@ class Job(Enqueuer[P, R]):
     def info(self) -> JobInfo:
         return Explainer(self._runtime).info(self.name)
 
-    now_async = async_form(now)
     force_async = async_form(force)
     info_async = async_form(info)
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from bide.api.async_forms import async_form
 from bide.api.job import Job
 from bide.api.run import Run
 from bide.execution.payloads import Signature, to_json
@@ -79,7 +78,9 @@ class Workflow(Job[..., dict[str, Any]]):
         """Store a run of the workflow. Each step is given those of the arguments that its function takes."""
         return self.enqueue(**arguments)
 
-    start_async = async_form(start)
+    async def start_async(self, /, **arguments: Any) -> Run[dict[str, Any]]:
+        """`start`, without blocking the event loop."""
+        return await self.enqueue_async(**arguments)
 
     @property
     def _graph(self) -> Graph:

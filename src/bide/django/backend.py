@@ -62,7 +62,7 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
         self.problem = ""
         try:
             options: Any = {str(name).lower(): value for name, value in self.options.items()}
-            self._declared = app.job(name="tasks" if alias == "default" else f"tasks.{alias}", **options)(run_task)
+            self._declared = _job_of(alias, options)
         except (bide.InvalidInput, TypeError) as error:
             self.problem = f"TASKS[{alias!r}]['OPTIONS'] is wrong: {error}"
 
@@ -109,6 +109,16 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
         return result
 
 
+_jobs: dict[str, tuple[dict[str, Any], bide.Job[[str, Call], Returned]]] = {}
+
+
+def _job_of(alias: str, options: Any) -> bide.Job[[str, Call], Returned]:
+    """Django makes a backend for each thread and attempt, and each declaration would have the store read afresh."""
+    if alias not in _jobs or _jobs[alias][0] != options:
+        _jobs[alias] = options, app.job(name="tasks" if alias == "default" else f"tasks.{alias}", **options)(run_task)
+    return _jobs[alias][1]
+
+
 def run_task(ctx: bide.Context, alias: str, call: Call) -> Returned:
     """Run a task of Django's Tasks API."""
     ctx.progress(message=call.path)
@@ -134,12 +144,19 @@ def run_task(ctx: bide.Context, alias: str, call: Call) -> Returned:
     except Exception as error:
         path = f"{type(error).__module__}.{type(error).__qualname__}"
         ctx.effect(_RAISED + path)
-        if ctx.last_attempt or (isinstance(error, bide.Fail) and not error.error_class.retryable):
+        if ctx.last_attempt or _is_permanent(error, alias):
             result.errors.append(base.TaskError(exception_class_path=path, traceback=traceback.format_exc()))
             _finish(result, "FAILED", None)
         raise
     _finish(result, "SUCCESSFUL", value)
     return Returned(call, value)
+
+
+def _is_permanent(error: Exception, alias: str) -> bool:
+    options, _ = _jobs[alias]
+    if isinstance(error, options.get("permanent", ())):
+        return True
+    return isinstance(error, bide.Fail) and not error.error_class.retryable
 
 
 def _finish(result: Any, status: str, value: object) -> None:

@@ -1,6 +1,5 @@
 """One of Django's databases as Bide's store."""
 
-import asyncio
 import os
 import sys
 import tempfile
@@ -71,7 +70,7 @@ class DjangoDatabase(bide.HostDatabase):
         return connections[self.alias]
 
     def in_transaction(self) -> bool:
-        if _on_event_loop():  # Django allows no transaction there.
+        if self.on_event_loop():  # Django allows no transaction there.
             return False
         connection = self.connection()
         if connection.connection is None:
@@ -97,11 +96,3 @@ class DjangoDatabase(bide.HostDatabase):
 
 def in_tests() -> bool:
     return hasattr(sys.modules.get("django.core.mail"), "outbox")  # Every test runner sets this up.
-
-
-def _on_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True

@@ -1,6 +1,8 @@
 """Doing what clients have asked: cancelling, retrying and resolving runs, and clearing up after removed jobs."""
 
-from bide.engine import children, completion
+import msgspec
+
+from bide.engine import children, completion, triggers
 from bide.engine.policy import Policy
 from bide.engine.slots import Slots
 from bide.engine.work import BATCH, Work
@@ -13,6 +15,8 @@ from bide.store.pending import RunRef
 
 PING = "ping"
 """Its data names an owner, which answers by removing it, and the time after which any other owner may."""
+EMIT = "emit"
+"""Its data is the name and scope of an event that was emitted in a caller's transaction."""
 REMOVED = "its job was removed"
 
 
@@ -27,6 +31,11 @@ def apply(work: Work, slots: Slots, awake: Millis) -> list[int]:
             if owner == work.owner or lapses_at < work.now:
                 meta.remove_request(work.db, request.id)
             continue
+        if request.kind == EMIT:
+            name, scope = msgspec.json.decode(request.data)
+            triggers.emit(work.db, work.policies, name, scope, work.now)
+            meta.remove_request(work.db, request.id)
+            work.again = True
         if request.run is None:
             continue
         run = pending.find_unlocked(work.db, request.run)

@@ -191,11 +191,20 @@ class Context:
 
     def enqueue(self, job: Enqueueable[P], /, *args: P.args, **kwargs: P.kwargs) -> None:
         """Add a child run, of a job or of `job.options(...)`. It is stored exactly once, with the checkpoint."""
-        if self._attempt.depth >= MAX_DEPTH:
-            raise InvalidInput(f"runs may be nested {MAX_DEPTH} deep: to carry on, raise bide.Continue or bide.Defer")
-        run = job.child_run(*args, **kwargs)
+        run = self._child_run(job, *args, **kwargs)
         with self._home.hooks.enqueueing([run]):
             self._gathered.add_child(run)
+
+    async def enqueue_async(self, job: Enqueueable[P], /, *args: P.args, **kwargs: P.kwargs) -> None:
+        """The same as `enqueue`, which blocks only if the app has async middleware. This awaits that."""
+        run = self._child_run(job, *args, **kwargs)
+        async with self._home.hooks.enqueueing_async([run]):
+            self._gathered.add_child(run)
+
+    def _child_run(self, job: Enqueueable[P], /, *args: P.args, **kwargs: P.kwargs) -> NewRun:
+        if self._attempt.depth >= MAX_DEPTH:
+            raise InvalidInput(f"runs may be nested {MAX_DEPTH} deep: to carry on, raise bide.Continue or bide.Defer")
+        return job.child_run(*args, **kwargs)
 
     def commit(self, batch: object = None) -> Any:
         """Store the checkpoint and child runs now, and block until they are on disk.

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     import asyncio
     from concurrent.futures import Future
 
+_UNSET = object()
+
 
 class EventLoop:
     """The host's loop if it has given one, or else our own, which starts in a thread when it is first needed."""
@@ -76,29 +78,34 @@ class EventLoop:
         entered: Future[tuple[Any, Context]] = Future()
         left: Future[BaseException | None] = Future()
 
-        async def hold() -> BaseException | None:
+        async def hold() -> tuple[BaseException | None, Context]:
             try:
                 async with manager as value:
                     entered.set_result((value, copy_context()))
                     if error := await asyncio.shield(asyncio.wrap_future(left)):
                         raise error
             except BaseException as error:  # It is returned, since a SystemExit in a task would stop the loop.
-                return error
-            return None
+                return error, copy_context()
+            return None, copy_context()
 
-        holding = self.submit(hold())
+        holding, tokens = self.submit(hold()), []
         wait([entered, holding], return_when=FIRST_COMPLETED)
         if entered.done():
             value, variables = entered.result()
-            for variable, setting in variables.items():
-                variable.set(setting)
+            tokens = [each.set(setting) for each, setting in variables.items() if each.get(_UNSET) is not setting]
             try:
                 yield value
             except BaseException as error:
                 left.set_result(error)
             else:
                 left.set_result(None)
-        if failure := holding.result():
+        failure, variables = holding.result()
+        for token in tokens:  # What the manager has undone in its task must not linger in this thread.
+            if token.var in variables:
+                token.var.set(variables[token.var])
+            else:
+                token.var.reset(token)
+        if failure:
             raise failure
 
     def _start(self) -> "asyncio.AbstractEventLoop":

@@ -1,12 +1,14 @@
 """An app's hooks: middleware around each enqueue and each attempt, and the lifespans of its processes."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import (
+    AbstractAsyncContextManager,
     AbstractContextManager,
     AsyncExitStack,
     ExitStack,
     asynccontextmanager,
+    closing,
     contextmanager,
     nullcontext,
 )
@@ -45,28 +47,39 @@ class Hooks:
 
     @property
     def has_async_lifespan(self) -> bool:
-        return any(inspect.isasyncgenfunction(inspect.unwrap(hook)) for hook in self.lifespans)
+        return _any_is_async(self.lifespans)
+
+    @property
+    def has_async_around_enqueue(self) -> bool:
+        return _any_is_async(self.around_enqueue)
 
     def enqueueing(self, runs: Sequence[NewRun]) -> AbstractContextManager[None]:
         """The runs are to be stored within this block, which first gives them their metadata."""
-        return self._enqueueing(runs) if self.around_enqueue and runs else _NO_MIDDLEWARE
+        return self._enqueueing(runs) if self.around_enqueue else _NO_MIDDLEWARE
+
+    def enqueueing_async(self, runs: Sequence[NewRun]) -> AbstractAsyncContextManager[None]:
+        """The same for an async caller, in whose task the middleware runs."""
+        return self._enqueueing_async(runs) if self.around_enqueue else _NO_MIDDLEWARE
 
     @contextmanager
     def _enqueueing(self, runs: Sequence[NewRun]) -> Iterator[None]:
-        enqueue, refusal = Enqueue(runs), None
-        with ExitStack() as stack:
+        enqueue, failure = Enqueue(runs), _Failure()
+        with failure.raised_again(), closing(EventLoop()) as loop, ExitStack() as stack, failure.noted():
             for hook in self.around_enqueue:
-                stack.enter_context(hook(enqueue))
-            metadata = _encoded(enqueue.metadata)
-            for run in runs:
-                run.metadata = metadata
-            try:
-                yield
-            except BaseException as error:
-                refusal = error
-                raise
-        if refusal:  # Middleware has swallowed it, but the caller must learn that nothing was stored.
-            raise refusal
+                stack.enter_context(loop.as_plain(hook(enqueue)))
+            _attach(enqueue.metadata, runs)
+            yield
+
+    @asynccontextmanager
+    async def _enqueueing_async(self, runs: Sequence[NewRun]) -> AsyncIterator[None]:
+        enqueue, failure = Enqueue(runs), _Failure()
+        with failure.raised_again():
+            async with AsyncExitStack() as stack:
+                with failure.noted():
+                    for hook in self.around_enqueue:
+                        await _enter(stack, hook(enqueue))
+                    _attach(enqueue.metadata, runs)
+                    yield
 
     def attempt(self, ctx: object, loop: EventLoop, call: Callable[[], object]) -> object:
         """Call a plain handler within the middleware. Async middleware runs on `loop` meanwhile."""
@@ -83,32 +96,60 @@ class Hooks:
             return await call()
         async with AsyncExitStack() as stack:
             for hook in self.around_attempt:
-                manager = hook(ctx)
-                if hasattr(manager, "__aenter__"):
-                    await stack.enter_async_context(manager)
-                else:
-                    stack.enter_context(manager)
+                await _enter(stack, hook(ctx))
             return await call()
         return None
 
 
-def as_hook(function: Callable[..., Any], what: str, *, may_be_async: bool = True) -> Hook:
+class _Failure:
+    """Middleware may swallow an enqueue's exception, but the caller must learn that nothing was stored."""
+
+    def __init__(self) -> None:
+        self._error: BaseException | None = None
+
+    @contextmanager
+    def noted(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self._error = error
+            raise
+
+    @contextmanager
+    def raised_again(self) -> Iterator[None]:
+        yield
+        if self._error is not None:
+            raise self._error
+
+
+def as_hook(function: Callable[..., Any], what: str) -> Hook:
     """From a generator function that yields once, plain or async, or a function that returns a context manager."""
     if not callable(function) or inspect.iscoroutinefunction(function):
         raise InvalidInput(f"{what} takes a function that yields once, and {function!r} does not: add a `yield`")
-    if not may_be_async and inspect.isasyncgenfunction(inspect.unwrap(function)):
-        raise InvalidInput(f"{what} takes a plain function, which serves async callers too: drop its `async`")
     if inspect.isasyncgenfunction(function):
         return asynccontextmanager(function)
     return contextmanager(function) if inspect.isgeneratorfunction(function) else function
 
 
-def _encoded(metadata: dict[str, str]) -> str | None:
+def _any_is_async(hooks: Sequence[Hook]) -> bool:
+    return any(inspect.isasyncgenfunction(inspect.unwrap(hook)) for hook in hooks)
+
+
+async def _enter(stack: AsyncExitStack, manager: Any) -> None:
+    if hasattr(manager, "__aenter__"):
+        await stack.enter_async_context(manager)
+    else:
+        stack.enter_context(manager)
+
+
+def _attach(metadata: dict[str, str], runs: Sequence[NewRun]) -> None:
     if not metadata:
-        return None
+        return
     for name, value in metadata.items():
         if not isinstance(name, str) or not isinstance(value, str):
             raise InvalidInput(f"metadata maps text to text, but {name!r} has a {type(value).__name__}: use str()")
     if sum(len(name) + len(value) for name, value in metadata.items()) > MAX_METADATA:
         raise InvalidInput(f"a run's metadata may be {format_size(MAX_METADATA)}: pass more than that as an argument")
-    return msgspec.json.encode(metadata).decode()
+    encoded = msgspec.json.encode(metadata).decode()
+    for run in runs:
+        run.metadata = encoded

@@ -26,7 +26,9 @@ from bide.model.limits import Workers
 from bide.model.settings import Settings
 from bide.model.spec import JobSpec
 from bide.model.units import Millis
+from bide.model.work import NewRun
 from bide.rules import authority
+from bide.rules.admission import Admission
 from bide.runtime import location
 from bide.runtime.followers import Followers
 from bide.runtime.host_database import HostDatabase
@@ -45,6 +47,7 @@ if TYPE_CHECKING:
 
 
 T = TypeVar("T")
+Admitted = tuple[Sequence[int], Admission]
 
 
 class _RollBack(Exception):
@@ -72,8 +75,8 @@ class Runtime:
         self.own_sensors = tuple(sensors)
         self.system_sensors: Sequence[Sensor] | None = None
         self.database: HostDatabase | None = None
-        self.instead_of_joining: Callable[[Caller, Sequence[int]], None] | None = None
-        """In a test, runs go to a stand-in store, and this is told of the transaction that they would have joined."""
+        self.instead_of_joining: Callable[[Caller, Sequence[NewRun], Callable[[], Admitted]], Admitted] | None = None
+        """In a test, this is given the connection that runs would join, and how to put them in a stand-in store."""
         self._threads = StoreThreads()
         self._followers: Followers | None = None
         self._opening = threading.RLock()
@@ -146,6 +149,11 @@ class Runtime:
         return store
 
     @property
+    def has_opened_store(self) -> bool:
+        """Until then, asking for `store` imports its driver, which is too slow for an event loop."""
+        return self._store is not None
+
+    @property
     def followers(self) -> Followers:
         store = self.store
         with self._opening:
@@ -154,8 +162,13 @@ class Runtime:
             return self._followers
 
     async def offload(self, function: Callable[[], T]) -> T:
-        """Make a short call on the store for async code."""
-        offloaded = self.database.offload(function) if self.database else None
+        """Make a short call on the store for async code.
+
+        It goes to the framework's thread only for a transaction. Each request has one, and would open a connection.
+        """
+        database, offloaded = self.database, None
+        if database and (in_transaction := database.offload(database.in_transaction)) and await in_transaction:
+            offloaded = database.offload(function)
         return await (offloaded or self._threads.call(function))
 
     def in_hosts_transaction(self) -> bool:
@@ -277,7 +290,7 @@ class Runtime:
             if not self._lacks_jobs(db, declared):
                 yield db
                 return
-        with self._preview() as db:
+        with self.preview() as db:
             define_missing(db, declared.values(), db.now(), self.random)
             yield db
 
@@ -291,7 +304,7 @@ class Runtime:
         return False
 
     @contextmanager
-    def _preview(self) -> Iterator[Connection]:
+    def preview(self) -> Iterator[Connection]:
         """A transaction that is always rolled back, so that looking at the store changes nothing."""
         with suppress(_RollBack), self._writing() as db:
             yield db
@@ -318,7 +331,7 @@ class Runtime:
             if not grant_changes.was_restored(db, self.witness):
                 yield db
                 return
-        with self._preview() as db:
+        with self.preview() as db:
             db.exclusive()
             grant_changes.void_what_was_restored(db, self.witness.read_only())
             yield db

@@ -1,39 +1,41 @@
 """Storing the runs that a client enqueues, in a transaction of Bide's own or of the caller's."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from bide.engine.definitions import define_missing
 from bide.model.errors import NotFound
 from bide.model.spec import DEFAULT_QUEUE, JobSpec
 from bide.model.work import NewRun
 from bide.rules.admission import Admission
-from bide.runtime.client import Runtime
+from bide.runtime.client import Admitted, Runtime
 from bide.store.base import Arrival, Connection, Query
 from bide.store.callers import Caller, caller_of, caller_of_async
 from bide.store.callers.postgres import PostgresCaller
 from bide.system.relay import Wait, relay
 
-Admitted = tuple[Sequence[int], Admission]
-
 
 def enqueue(runtime: Runtime, spec: JobSpec, runs: Sequence[NewRun], connection: object = None) -> Admitted:
     runtime.refuse_while_importing()
+    database = runtime.database
+    if database and runtime.hooks.has_async_around_enqueue and not database.on_event_loop():
+        # The middleware may await the framework's queries, which need the very thread that is calling.
+        async def within_middleware() -> Admitted:
+            async with runtime.hooks.enqueueing_async(runs):
+                store = partial(_enqueue, runtime, spec, runs, connection)
+                offloaded = database.offload(store)
+                return await offloaded if offloaded else store()
+
+        return database.block_on(within_middleware)
     with runtime.hooks.enqueueing(runs):
-        if connection is None and runtime.database is not None:
-            connection = runtime.connection_to_join()
-        if connection is None:
-            return _store(runtime, spec, runs, None)
-        caller = caller_of(connection)
-        if isinstance(caller, PostgresCaller) and (shortcut := _shortcut(runtime, spec, runs, caller)):
-            for id, _ in caller.execute(*shortcut).rows:
-                return [id], Admission.ADMIT
-        return _join(runtime, spec, runs, caller)
+        return _enqueue(runtime, spec, runs, connection)
 
 
 async def enqueue_async(runtime: Runtime, spec: JobSpec, runs: Sequence[NewRun], connection: object) -> Admitted:
-    """The same on an async connection."""
     runtime.refuse_while_importing()
-    with runtime.hooks.enqueueing(runs):
+    async with runtime.hooks.enqueueing_async(runs):
+        if connection is None:
+            return await runtime.offload(partial(_enqueue, runtime, spec, runs, None))
         caller = await caller_of_async(connection)
         if isinstance(caller, PostgresCaller) and (shortcut := _shortcut(runtime, spec, runs, caller)):
             for id, _ in (await caller.execute_async(*shortcut)).rows:
@@ -46,9 +48,21 @@ async def enqueue_async(runtime: Runtime, spec: JobSpec, runs: Sequence[NewRun],
         return await relay(join)
 
 
+def _enqueue(runtime: Runtime, spec: JobSpec, runs: Sequence[NewRun], connection: object) -> Admitted:
+    if connection is None and runtime.database is not None:
+        connection = runtime.connection_to_join()
+    if connection is None:
+        return _store(runtime, spec, runs, None)
+    caller = caller_of(connection)
+    if isinstance(caller, PostgresCaller) and (shortcut := _shortcut(runtime, spec, runs, caller)):
+        for id, _ in caller.execute(*shortcut).rows:
+            return [id], Admission.ADMIT
+    return _join(runtime, spec, runs, caller)
+
+
 def _shortcut(runtime: Runtime, spec: JobSpec, runs: Sequence[NewRun], caller: PostgresCaller) -> Query | None:
     """One statement that stores a plain run, or stores nothing if what earlier enqueues found is no longer so."""
-    if runtime.instead_of_joining or not _is_plain(spec, runs):
+    if runtime.instead_of_joining or not runtime.has_opened_store or not _is_plain(spec, runs):
         return None
     store = runtime.store  # It comes first, since a store that has moved has a new admitter.
     draft = runtime.admitter.draft(spec, runs[0])
@@ -58,10 +72,7 @@ def _shortcut(runtime: Runtime, spec: JobSpec, runs: Sequence[NewRun], caller: P
 def _join(runtime: Runtime, spec: JobSpec, runs: Sequence[NewRun], caller: Caller) -> Admitted:
     if runtime.instead_of_joining is None:
         return _store(runtime, spec, runs, caller)
-    ids, admission = _store(runtime, spec, runs, None)
-    if admission is not Admission.COALESCE:
-        runtime.instead_of_joining(caller, ids)
-    return ids, admission
+    return runtime.instead_of_joining(caller, runs, partial(_store, runtime, spec, runs, None))
 
 
 def _store(runtime: Runtime, spec: JobSpec, runs: Sequence[NewRun], caller: Caller | None) -> Admitted:

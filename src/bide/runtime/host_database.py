@@ -30,12 +30,22 @@ class HostDatabase(ABC):
         """Whether Bide may keep idle connections open. They would keep a test runner from dropping its database."""
         return True
 
+    def on_event_loop(self) -> bool:
+        """Whether the calling code runs on an event loop, where `block_on` cannot be used."""
+        import asyncio
+
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            return False
+        return True
+
     def offload(self, function: Callable[[], T]) -> Awaitable[T] | None:
         """For async code: call `function` in the thread that has its transaction. With None, any thread will do."""
         return None
 
     def block_on(self, call: Callable[[], Awaitable[T]]) -> T:
-        """For tests: await `call()` from plain code, so that it shares this thread's transaction."""
+        """Await `call()` from plain code, so that it shares this thread's transaction."""
         import asyncio
 
         async def awaited() -> T:

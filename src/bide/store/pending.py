@@ -322,3 +322,8 @@ def count_children(db: Connection, id: int, more: int) -> int:
     db.run("UPDATE bide_runs SET children = children + ? WHERE id = ?", more, id)
     total: int = db.value("SELECT children FROM bide_runs WHERE id = ?", id)
     return total
+
+
+def free_names(db: Connection, runs: Collection[int]) -> None:
+    """No later run with one of their unique names merges with them."""
+    db.run("UPDATE bide_runs SET unique_name = NULL, open_name = NULL WHERE id IN {ids}", db.ids(runs))

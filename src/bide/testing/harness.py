@@ -17,7 +17,10 @@ from bide.model.retry import Defer
 from bide.model.states import PENDING
 from bide.model.units import did_you_mean
 from bide.model.views import RunInfo
-from bide.store import history, meta
+from bide.model.work import NewRun
+from bide.rules.admission import Admission
+from bide.runtime.client import Admitted
+from bide.store import history, meta, pending
 from bide.store.callers import Caller, caller_of, caller_of_async, is_async
 from bide.store.meta import CANCEL
 from bide.system.relay import Wait, relay
@@ -55,7 +58,7 @@ class Harness(Simulator):
         self._down = True
         runtime = self._runtime
         self._limits, runtime.limits = runtime.limits, runtime.limits._replace(concurrency=1)
-        runtime.instead_of_joining = self._mark
+        runtime.instead_of_joining = self._store_and_mark
         self._note_errors = contextmanager(self._noting_errors)
         runtime.hooks.around_attempt.insert(0, self._note_errors)
 
@@ -192,9 +195,17 @@ class Harness(Simulator):
                 raise InvalidInput(f"{job.name} has no parameter {name!r}{did_you_mean(name, defaults)}")
         return [each for each in self.enqueued(job) if wanted.items() <= (defaults | each.arguments).items()]
 
-    def _mark(self, caller: Caller, runs: Sequence[int]) -> None:
-        if self._connection is not None or self._runtime.database:
-            self._marks.add(caller, runs)
+    def _store_and_mark(self, caller: Caller, runs: Sequence[NewRun], store: Callable[[], Admitted]) -> Admitted:
+        if self._connection is None and not self._runtime.database:
+            return store()
+        if runs[0].unique and self._marks:  # It must not merge with a run that has been rolled back.
+            rolled_back = self._marks.rolled_back(caller)
+            with self._runtime.store.write() as db:
+                pending.free_names(db, rolled_back)
+        ids, admission = store()
+        if admission is not Admission.COALESCE:
+            self._marks.add(caller, ids)
+        return ids, admission
 
     def _rolled_back(self) -> set[int]:
         if not self._marks:

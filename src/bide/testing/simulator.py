@@ -63,7 +63,7 @@ class Simulator:
         runtime.place(None if store else self._folder.name, store)
         app.internals.driver = _Driver(self._start_session, self._until, self._has_ended, self._in_thread)
         if runtime.database and not store:
-            runtime.instead_of_joining = lambda caller, runs: None
+            runtime.instead_of_joining = lambda caller, runs, store: store()
         runtime.store.migrate()
         runtime.migrate_tables()
 

@@ -1,6 +1,8 @@
 import json
 import os
 
+import bide
+
 SECRET_KEY = "test"
 ROOT_URLCONF = "urls"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
@@ -18,4 +20,8 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
 ]
 TASKS = {"default": {"BACKEND": "bide.django.Backend", "QUEUES": ["default", "mail"]}}
+TASKS["retrying"] = {
+    "BACKEND": "bide.django.Backend",
+    "OPTIONS": {"retry": bide.Fixed("1m"), "permanent": (KeyError,)},
+}
 globals().update(json.loads(os.environ["SITE_SETTINGS"]))

@@ -56,7 +56,11 @@ def caller_of(connection: Any) -> Caller:
 
 
 async def caller_of_async(connection: Any) -> Aiosqlite | PostgresCaller:
-    """For a connection that `is_async`."""
+    if not is_async(connection):  # In another thread, a scoped session would be a new one that nobody commits.
+        raise InvalidInput(
+            "an async call takes a connection of aiosqlite, asyncpg or async psycopg, or SQLAlchemy's AsyncSession or "
+            f"AsyncConnection, and not a {_kind_of(connection)}: with a plain connection, use `enqueue`"
+        )
     if any(_is(connection, module, name) for module, name in _ASYNC_SESSIONS):
         connection = await connection.connection()
     caller: Caller
@@ -79,8 +83,12 @@ def _of_driver(connection: Any) -> Caller:
             return kind(connection)
     raise InvalidInput(
         "connection takes a connection of sqlite3, aiosqlite, psycopg, psycopg2, asyncpg, Django or SQLAlchemy, "
-        f"or a SQLAlchemy session, and not a {type(connection).__module__}.{type(connection).__name__}"
+        f"or a SQLAlchemy session, and not a {_kind_of(connection)}"
     )
+
+
+def _kind_of(connection: object) -> str:
+    return f"{type(connection).__module__}.{type(connection).__name__}"
 
 
 def _is(connection: object, module: str, name: str) -> bool:

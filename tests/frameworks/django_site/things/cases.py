@@ -1,10 +1,15 @@
 """Django's own runner runs these, on each database."""
 
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from unittest import mock
 
 import pytest
+from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.contrib.auth.models import User
 from django.db import connection, transaction
 from django.test import Client, TestCase, TransactionTestCase
@@ -16,6 +21,11 @@ from bide.django.tasks_api import exceptions, signals, task_backends
 from bide.testing import Harness
 from things import chores, jobs
 from things.models import Thing
+
+
+async def in_request(call):
+    async with ThreadSensitiveContext():  # Under ASGI, Django gives each request a thread in this way.
+        return await call()
 
 
 class WithHarness(TestCase):
@@ -75,6 +85,19 @@ class WithHarness(TestCase):
         (error,) = result.errors
         assert (result.status, error.exception_class, "no such key" in error.traceback) == ("FAILED", KeyError, True)
 
+    def test_a_permanent_error_finishes_a_task_that_has_attempts_left(self):
+        heard = []
+        signals.task_finished.connect(note := lambda task_result, **_: heard.append(task_result.status))
+        chores.fail.using(backend="retrying").enqueue()
+        self.jobs.drain(check=False)
+        signals.task_finished.disconnect(note)
+        assert heard == ["FAILED"]
+
+    def test_the_backend_of_another_thread_declares_nothing_anew(self):
+        declared = app.internals.runtime.registry.declared
+        task_backends.create_connection("default")
+        assert app.internals.runtime.registry.declared is declared
+
     def test_a_task_that_this_code_lacks_is_held_until_it_has_it(self):
         result = chores.add.enqueue(1)
         with mock.patch.object(chores, "add", None):
@@ -116,9 +139,51 @@ class WithoutHarness(TestCase):
 
 
 class Committing(TransactionTestCase):
-    def test_atomic_and_its_savepoints_decide(self):
+    def setUp(self):
         if connection.vendor == "sqlite" and connection.is_in_memory_db():
             self.skipTest("no owner could reach this database")
+
+    def test_an_event_counts_at_the_commit_or_never(self):
+        with suppress(ZeroDivisionError), transaction.atomic():
+            app.emit("changed")
+            raise ZeroDivisionError
+        with transaction.atomic():
+            Thing.objects.create(name="first")
+            assert (app.emit("changed"), app.emit("unheard of")) == (1, 0)
+            if connection.vendor == "postgresql":  # The open transaction holds no owner up, and shows it nothing.
+                with ThreadPoolExecutor() as threads:
+                    threads.submit(app.drain).result(30)
+                assert app.runs("recount") == []
+        app.drain()
+        assert [app.run(info.id).result() for info in app.runs("recount")] == [[1, 1]]
+
+    def test_async_middleware_queries_in_the_transaction_of_a_plain_view(self):
+        seen = []
+
+        async def count_things(enqueue):
+            seen.append(await Thing.objects.acount())
+            yield
+
+        def view():
+            with suppress(ZeroDivisionError), transaction.atomic():
+                Thing.objects.create(name="first")
+                jobs.make.enqueue("rolled back")
+                raise ZeroDivisionError
+            connection.close()
+
+        with mock.patch.object(app.internals.runtime.hooks, "around_enqueue", []):
+            app.around_enqueue(count_things)
+            asyncio.run(in_request(sync_to_async(view)))
+        assert (seen, app.runs("make")) == ([1], [])
+
+    def test_the_async_calls_of_many_requests_share_a_few_connections(self):
+        async def requests():
+            call = partial(app.tables.read_async, lambda sql: threading.current_thread())
+            return await asyncio.gather(*(in_request(call) for _ in range(12)))
+
+        assert len(set(asyncio.run(requests()))) <= 4
+
+    def test_atomic_and_its_savepoints_decide(self):
         before = len(app.runs("make"))
         with transaction.atomic():
             Thing.objects.create(name="first")

@@ -1,3 +1,4 @@
+import bide
 from bide.django import app
 from things.models import Thing
 
@@ -19,3 +20,8 @@ def make(ctx, name: str) -> None:
     ctx.enqueue(count, name)
     ctx.commit()
     ctx.sleep("10m")
+
+
+@app.job(on=bide.Event("changed"))
+def recount(ctx) -> list[int]:
+    return [ctx.cause.count, Thing.objects.count()]
