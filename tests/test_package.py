@@ -12,7 +12,7 @@ import bide
 
 ROOT = Path(__file__).parents[1]
 PUBLIC = """
-    Activity BulkResult FailureGroup Histogram JobTotals RunDetails RunFilters Selection parse_tags
+    Activity BulkResult FailureGroup Histogram JobCounts JobTotals RunDetails RunFilters Selection parse_tags
     Admission Alert AnonymousPath App At BatteryAbove BideError Breaker Budget Cancelled Cause Charging Command
     Condition Conflict Context Continue Cron Daily Defer Delays DeviceReading DeviceState Duration Ending Enqueuer
     ErrorClass Event Every Explanation Exponential Fail Fixed Group HostSql

@@ -51,7 +51,7 @@ from bide.model.limits import Breaker, Budget, Group, Partition, Pool, Rate, Wak
 from bide.model.output import Output
 from bide.model.records import Alert, Cause
 from bide.model.retry import Continue, Defer, Delays, Exponential, Fail, Fixed, Retry
-from bide.model.search import Activity, FailureGroup, Histogram, JobTotals, RunDetails, RunFilters
+from bide.model.search import Activity, FailureGroup, Histogram, JobCounts, JobTotals, RunDetails, RunFilters
 from bide.model.service import ServiceForm, ServiceStatus
 from bide.model.states import Ending, State
 from bide.model.tags import parse_tags
@@ -166,6 +166,7 @@ __all__ = [
     "InterfaceUp",
     "InvalidInput",
     "Job",
+    "JobCounts",
     "JobInfo",
     "JobTotals",
     "LocalNetwork",

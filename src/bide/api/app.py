@@ -26,7 +26,7 @@ from bide.model.command import Command
 from bide.model.device import Sensor
 from bide.model.errors import Conflict, InvalidInput
 from bide.model.limits import Wakeups, Workers
-from bide.model.search import Activity, JobTotals, RunFilters
+from bide.model.search import Activity, JobCounts, JobTotals, RunFilters
 from bide.model.spec import JobOptions, JobSpec
 from bide.model.states import State
 from bide.model.triggers import OnAlert, valid_scope
@@ -436,6 +436,11 @@ class App:
         with self._runtime.read() as db:
             return sums.activity(db, Duration.parse(within, "within", least=SECOND), job, queue)
 
+    def job_counts(self) -> list[JobCounts]:
+        """Every job's switches and exact counts of runs. With thousands of jobs it is far quicker than `status`."""
+        with self._runtime.read() as db:
+            return job_search.counts(db)
+
     def job_totals(self) -> list[JobTotals]:
         """The host's attempts over the store's whole life, by job and queue, with how long they waited and ran."""
         with self._runtime.read() as db:
@@ -501,6 +506,7 @@ class App:
     runs_async = async_form(runs)
     find_jobs_async = async_form(find_jobs)
     activity_async = async_form(activity)
+    job_counts_async = async_form(job_counts)
     job_totals_async = async_form(job_totals)
     definitions_async = async_form(definitions)
     status_async = async_form(status)

@@ -111,3 +111,15 @@ class JobTotals(msgspec.Struct, frozen=True):
     attempts: dict[Ending, int]
     waits: Histogram
     durations: Histogram
+
+
+class JobCounts(msgspec.Struct, frozen=True):
+    """What the store knows of a job without judging it. `counts` is of the runs that are active or await a person."""
+
+    name: str
+    extension: str | None
+    queue: str
+    paused: bool
+    quarantined: bool
+    needs_review: bool
+    counts: dict[State, int]

@@ -70,12 +70,12 @@ def _times(trigger: Timed, time: Millis | None, span: _Span) -> Iterator[Millis]
 
 def counters(runtime: Runtime) -> Counters:
     with runtime.read() as db:
-        totals, heads = counted.totals(db), lanes.heads(db)
+        totals, waits = counted.totals(db), lanes.waits(db)
     return Counters(
         counted.of_attempts(totals),
         retries=totals[counted.RETRIES],
         wakeups=totals[counted.WAKEUPS],
         extension_cpu=totals[counted.CPU],
         extension_network=totals[counted.NETWORK],
-        due_since=optional_datetime(min((lane.since for lane in heads), default=None)),
+        due_since=optional_datetime(min((since for _, _, since in waits), default=None)),
     )

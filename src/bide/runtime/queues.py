@@ -15,11 +15,14 @@ def describe(db: Connection, owners: list[OwnerRecord], count_to: int | None) ->
     of_jobs, paused = jobs.queues(db), meta.settings(db).paused_queues
     running = Counter(named or of_jobs.get(job, DEFAULT_QUEUE) for _, job, named in claims.in_hand(db))
     depths, since = Counter[str](), dict[str, Millis]()
+    exact = lanes.depths(db) if count_to is None else {}
     for key, named, began in lanes.waits(db):
         name = named or of_jobs.get(key // lanes.PER_JOB, DEFAULT_QUEUE)
         since[name] = min(began, since.get(name, began))
-        if count_to is None or depths[name] < count_to:
-            depths[name] += lanes.depth(db, key, named, count_to and count_to - depths[name])
+        if count_to is None:
+            depths[name] += exact.get((key, named), 0)
+        elif depths[name] < count_to:
+            depths[name] += lanes.depth(db, key, named, count_to - depths[name])
     served = {name for owner in owners for name in owner.info.queues}
     serves_all = any(not owner.info.queues for owner in owners)
     return [

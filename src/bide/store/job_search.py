@@ -1,7 +1,9 @@
 """Finding a page of the host's jobs by name and standing, without reading any definition."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 
+from bide.model.search import JobCounts
 from bide.model.spec import DEFAULT_QUEUE
 from bide.model.states import State
 from bide.store import lanes
@@ -70,3 +72,26 @@ def names(db: Connection, text: str, standing: str, queue: str | None, after: st
 
 def names_of(db: Connection, jobs: Collection[int]) -> dict[int, str]:
     return dict(db.rows("SELECT id, name FROM bide_jobs WHERE id IN {ids} AND removal IS NULL", db.ids(jobs)))
+
+
+def counts(db: Connection) -> list[JobCounts]:
+    """Of every job, the oldest first."""
+    found = defaultdict[int, Counter[State]](Counter)
+    for (lane, _), count in lanes.depths(db).items():
+        found[lane // lanes.PER_JOB][State.READY] += count
+    active = (State.WAITING, State.RETRY_SCHEDULED, State.RUNNING)
+    for test, order in ((in_states(*active), "state, job_id"), ("attention = 1", "job_id, state")):
+        for job, state, count in db.rows(
+            f"SELECT job_id, state, count(*) FROM bide_runs WHERE {test} GROUP BY {order}"
+        ):
+            found[job][State(state)] = count
+    rows = db.rows(
+        """SELECT id, name, extension, queue, paused_at IS NOT NULL, quarantined_at IS NOT NULL, review_at IS NOT NULL
+        FROM bide_jobs WHERE removal IS NULL ORDER BY id"""
+    )
+    return [
+        JobCounts(
+            name, extension, queue or DEFAULT_QUEUE, bool(paused), bool(quarantined), bool(review), dict(found[id])
+        )
+        for id, name, extension, queue, paused, quarantined, review in rows
+    ]

@@ -97,11 +97,16 @@ def waits(db: Connection) -> list[tuple[int, str, Millis]]:
     return db.rows(f"WITH RECURSIVE heads (key, named, since) AS ({start} UNION ALL {hop}) SELECT * FROM heads")
 
 
-def depth(db: Connection, key: int, named_queue: str, most: int | None) -> int:
+def depths(db: Connection) -> dict[tuple[int, str], int]:
+    rows = db.rows("SELECT lane, queue, count(*) FROM bide_runs WHERE state = 'ready' GROUP BY lane, queue")
+    return {(key, named_queue): count for key, named_queue, count in rows}
+
+
+def depth(db: Connection, key: int, named_queue: str, most: int) -> int:
     query = """SELECT count(*) FROM (
         SELECT 1 FROM bide_runs WHERE state = 'ready' AND lane = ? AND queue = ? LIMIT ?
     ) AS runs"""
-    count: int = db.value(query, key, named_queue, most or _LAST_LANE)
+    count: int = db.value(query, key, named_queue, most)
     return count
 
 

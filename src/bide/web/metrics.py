@@ -14,7 +14,7 @@ from bide import Ending, State
 _KINDS = ("host", "extension")
 _OPEN = (State.WAITING, State.READY, State.RETRY_SCHEDULED, State.RUNNING, State.FAILED, State.UNKNOWN)
 _OTHER, _MOST_GAUGES = "(other)", 300
-_FLAGS = ("paused", "quarantined", "overdue", "held", "needs_review")
+_MOST_JUDGED = 200
 
 
 class Metrics(Collector):
@@ -28,17 +28,18 @@ class Metrics(Collector):
         return []
 
     def collect(self) -> Iterator[Metric]:
-        status, totals = self._app.status(), self._app.counters()
+        jobs, totals = self._app.job_counts(), self._app.counters()
+        status = self._app.status(only=self._worth_judging(jobs), count_to=1)
         lag = (self._app.time() - totals.due_since).total_seconds() if totals.due_since else 0
         yield GaugeMetricFamily("bide_owners", "Owners that are running.", len(status.owners))
         yield GaugeMetricFamily("bide_paused", "Whether all jobs are paused.", status.paused)
         yield GaugeMetricFamily("bide_queue_wait_seconds", "The longest wait at the head of a queue.", max(lag, 0))
-        yield from _of_jobs(status.jobs)
+        yield from _of_jobs(jobs, status.jobs)
         yield _attempts(totals)
         by_job = self._app.job_totals()
         yield from _of_totals(by_job)
-        yield _runs_by_job(status.jobs, by_job)
-        yield from _of_queues(status.queues, self._app.time())
+        yield _runs_by_job(jobs, by_job)
+        yield from _of_queues(self._app.queues(), self._app.time())
         for name, meaning, value in (
             ("retries", "Retries that were scheduled.", totals.retries),
             ("wakeups", "Steps in which a trigger or a delayed run fell due.", totals.wakeups),
@@ -47,19 +48,25 @@ class Metrics(Collector):
         ):
             yield CounterMetricFamily(f"bide_{name}", meaning, value)
 
+    def _worth_judging(self, jobs: list[bide.JobCounts]) -> list[str]:
+        """To say whether a job is held or overdue takes several queries. Those with due runs come first."""
+        due = [job.name for job in jobs if State.READY in job.counts]
+        return list(dict.fromkeys([*due, *(job.name for job in jobs)]))[:_MOST_JUDGED]
 
-def _of_jobs(jobs: list[bide.JobInfo]) -> Iterator[Metric]:
+
+def _of_jobs(jobs: list[bide.JobCounts], judged: list[bide.JobInfo]) -> Iterator[Metric]:
     defined = GaugeMetricFamily("bide_jobs", "Jobs that are defined.", labels=["kind"])
     flagged = GaugeMetricFamily("bide_jobs_flagged", "Jobs that are held back.", labels=["kind", "flag"])
     runs = GaugeMetricFamily("bide_runs", "Runs that are active or await a person.", labels=["kind", "state"])
     for kind in _KINDS:
-        alike = [job for job in jobs if bool(job.spec.extension) == (kind == "extension")]
-        counts = sum((Counter(job.counts) for job in alike), Counter[State]())
+        alike = [job for job in jobs if bool(job.extension) == (kind == "extension")]
         defined.add_metric([kind], len(alike))
-        for flag in _FLAGS:
-            flagged.add_metric([kind, flag], sum(bool(getattr(job, flag)) for job in alike))
+        for flag in ("paused", "quarantined", "needs_review"):
+            flagged.add_metric([kind, flag], sum(getattr(job, flag) for job in alike))
+        for flag in ("overdue", "held"):
+            flagged.add_metric([kind, flag], sum(bool(getattr(job, flag)) for job in judged if job.spec.author == kind))
         for state in _OPEN:
-            runs.add_metric([kind, state], counts[state])
+            runs.add_metric([kind, state], sum(job.counts.get(state, 0) for job in alike))
     yield from (defined, flagged, runs)
 
 
@@ -89,12 +96,12 @@ def _of_totals(totals: list[bide.JobTotals]) -> Iterator[Metric]:
     yield from (attempts, waits, durations)
 
 
-def _runs_by_job(jobs: list[bide.JobInfo], totals: list[bide.JobTotals]) -> Metric:
-    """The jobs that have counters of their own come first, and then those that the code declares."""
+def _runs_by_job(jobs: list[bide.JobCounts], totals: list[bide.JobTotals]) -> Metric:
+    """The jobs that have counters of their own come first, and then the oldest."""
     counted, sums = {each.job for each in totals}, Counter[tuple[str, str, str]]()
-    hosts = [job for job in jobs if not job.spec.extension]
-    for rank, job in enumerate(sorted(hosts, key=lambda job: (job.name not in counted, not job.spec.declared))):
-        label = (job.name, job.spec.queue or "default") if rank < _MOST_GAUGES else (_OTHER, _OTHER)
+    hosts = [job for job in jobs if not job.extension]
+    for rank, job in enumerate(sorted(hosts, key=lambda job: job.name not in counted)):
+        label = (job.name, job.queue) if rank < _MOST_GAUGES else (_OTHER, _OTHER)
         sums.update({(*label, state.value): job.counts.get(state, 0) for state in _OPEN})
     family = GaugeMetricFamily(
         "bide_job_runs", "The host's runs that are active or await a person.", labels=["job", "queue", "state"]
