@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import types
 
 import pytest
 from support.times import endings
@@ -208,3 +209,28 @@ def test_an_update_that_would_write_where_it_read_needs_consent_and_a_fresh_choi
     run = app.get("sample/main").now(force=True)
     app.drain()
     assert (run.state, app.extensions.get("sample").folders[0].path) == ("ready", None)
+
+
+def test_no_folder_is_granted_to_write_in_that_holds_the_program_or_its_package(app, install, tmp_path, monkeypatch):
+    install(permissions=["folder:write:out"])
+    downloads, package = tmp_path / "downloads", tmp_path / "source" / "the_app"
+    downloads.mkdir()
+    (package / "views").mkdir(parents=True)
+    module = types.ModuleType("the_app")
+    module.__file__ = str(package / "__init__.py")
+    monkeypatch.setitem(sys.modules, "the_app", module)
+    monkeypatch.setattr(sys, "executable", str(downloads / "notes"))
+    for folder in (downloads, package, package / "views"):
+        with pytest.raises(bide.Denied, match="cannot be given"):
+            app.extensions.grant_folder("sample", "out", folder)
+
+
+def test_a_folder_that_the_store_has_moved_into_is_no_longer_given(app, install, tmp_path):
+    install("return os.listdir(ctx.folders['in'])", permissions=["folder:read:in"])
+    (documents := tmp_path / "documents").mkdir()
+    app.extensions.grant_folder("sample", "in", documents)
+    app.internals.runtime.store.backup(str(documents / "moved.db"))
+    moved = bide.App(app.name, store=documents / "moved.db")
+    with pytest.raises(bide.RunFailed, match="cannot be given"):
+        result(moved, moved.get("sample/main"))
+    moved.close()

@@ -49,7 +49,8 @@ def prepare(store: Store, offers: Offers, broker: Broker, batch: Batch, scratch:
         secrets = meta.document(db, f"secrets {grant.id}", SecretNames).names
         secrets |= set(offers.bench.secrets) if offers.bench else set()
         backlog = extensions.backlog(db, job.id, events.HANDLES_PER_RUN) if attempt.unique == NEXT_RUN else {}
-        own = folders.root(store, db) / grant.id if FOLDER in code.permissions else None
+        root = folders.root(store, db) if FOLDER in code.permissions or code.folders else None
+        own = root / grant.id if root and FOLDER in code.permissions else None
     if package.digest != grant.digest:
         raise InvalidInput("its stored code is not what was consented to")
     if offers.version is not None and (problem := consent.misfit(manifest, offers)):
@@ -58,6 +59,8 @@ def prepare(store: Store, offers: Offers, broker: Broker, batch: Batch, scratch:
 
     chosen = _chosen_folders(code.folders or {})
     to_write = [path for name, path in chosen.items() if f"folder:write:{name}" in code.permissions]
+    for path in chosen.values():
+        folders.require_harmless(Path(path), path in to_write, store, [root] if root else [])
     to_read = [str(scratch / "code"), *(path for path in chosen.values() if path not in to_write)]
     variables = {"PYTHONTZPATH": os.pathsep.join(zone_folders())}
     if own:

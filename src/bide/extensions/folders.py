@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
+from types import ModuleType
 
 from bide.model.errors import Denied, InvalidInput
 from bide.store import meta
@@ -89,24 +90,42 @@ def grantable(given: str | os.PathLike[str], writing: bool, store: Store, privat
     if "\0" in text or not os.path.isdir(text):
         raise InvalidInput(f"{text!r} is not a folder: choose one that exists")
     folder = Path(text).resolve()
-    sealed = [*private, *_SYSTEM] + ([] if store.shared else [f"{store.location}-bide"])
-    if writing:
-        sealed += [sys.prefix, sys.base_prefix, Path(__file__).parents[1]]
-    precious = [*sealed, Path.home(), tempfile.gettempdir()] + ([] if store.shared else [store.location])
-    if writing:
-        precious += [entry or os.curdir for entry in sys.path]
-    for other in precious:
-        if _is_within(Path(other), folder):
-            raise Denied(f"{folder} cannot be given to an extension, since it holds {other}: choose a folder inside it")
-    for other in sealed:
-        if _is_within(folder, Path(other)):
-            raise Denied(f"{folder} cannot be given to an extension, since it is part of {other}")
+    require_harmless(folder, writing, store, private)
     try:
         if writing:
             size(folder)
     except Unmeasurable as problem:
         raise Denied(f"{folder} {problem}: choose a folder of the extension's own") from None
     return str(folder)
+
+
+def require_harmless(folder: Path, writing: bool, store: Store, private: Iterable[str | Path]) -> None:
+    """This is asked again at each attempt, since the store or the app may have moved into the folder meanwhile."""
+    sealed = [*private, *_SYSTEM] + ([] if store.shared else [f"{store.location}-bide"])
+    if writing:
+        sealed += [sys.prefix, sys.base_prefix, Path(__file__).parents[1], *_imported_packages()]
+    precious = [*sealed, Path.home(), tempfile.gettempdir()] + ([] if store.shared else [store.location])
+    if writing:
+        # A frozen app's program lies outside `sys.prefix`, and is started again for each worker.
+        precious += [sys.executable, *(entry or os.curdir for entry in sys.path)]
+    for other in precious:
+        if _is_within(Path(other), folder):
+            raise Denied(f"{folder} cannot be given to an extension, since it holds {other}: choose a folder inside it")
+    for other in sealed:
+        if _is_within(folder, Path(other)):
+            raise Denied(f"{folder} cannot be given to an extension, since it is part of {other}")
+
+
+def _imported_packages() -> list[str]:
+    """The folders of the packages that this process has imported from outside Python's own."""
+    modules = [module for name, module in sys.modules.copy().items() if "." not in name]
+    files = [vars(module).get("__file__") for module in modules if type(module) is ModuleType]
+    pythons = (os.path.join(sys.prefix, ""), os.path.join(sys.base_prefix, ""))
+    return [
+        os.path.dirname(file)
+        for file in files
+        if isinstance(file, str) and os.path.basename(file).startswith("__init__.") and not file.startswith(pythons)
+    ]
 
 
 def _is_within(inner: Path, outer: Path) -> bool:
