@@ -5,6 +5,7 @@ import random
 import threading
 from contextlib import suppress
 
+import keyring
 import pytest
 from support.servers import Web
 
@@ -107,6 +108,57 @@ def test_a_url_stands_as_a_permission_for_its_origin_once_the_user_consents(app,
     with Web() as other, pytest.raises(bide.RunFailed, match="permission denied"):
         seen(app, job, url=other.url)
     assert other.requests == []
+
+
+def test_a_token_that_is_given_with_a_new_server_is_never_paired_with_the_old_one(app, install, secrets, monkeypatch):
+    install(SYNC, SETTINGS, ["network:{server}"])
+    app.extensions.configure("sample", {"server": "https://old.example", "token": "old"}, consent=True)
+    backend, pairs = keyring.get_keyring(), set()
+    store = backend.set_password
+
+    def note_pair():
+        values = {setting.name: setting.value for setting in app.extensions.get("sample").settings}
+        if values["token"]:
+            pairs.add((values["server"], next(value for (_, name), value in secrets.items() if name == "token")))
+
+    monkeypatch.setattr(backend, "set_password", lambda *given: (note_pair(), store(*given), note_pair()))
+    app.extensions.configure("sample", {"server": "https://new.example", "token": "new"}, consent=True)
+    note_pair()
+    assert (pairs, len(secrets)) == ({("https://old.example", "old"), ("https://new.example", "new")}, 1)
+
+
+def test_a_change_of_server_that_is_refused_leaves_the_token_too(app, install, secrets, monkeypatch):
+    install(SYNC, SETTINGS, ["network:{server}"])
+    app.extensions.configure("sample", {"server": "https://old.example", "token": "old"}, consent=True)
+    before, new = app.extensions.get("sample").settings, {"server": "https://new.example", "token": "new"}
+    with monkeypatch.context() as patch:
+        patch.setattr(keyring.get_keyring(), "set_password", locked)
+        with pytest.raises(bide.Conflict, match="keyring"):
+            app.extensions.configure("sample", new, consent=True)
+    app.extensions.set_interactive("sample", ["report", "secret:token", "network:https://old.example"])
+    with pytest.raises(bide.Denied, match="in the foreground"):
+        app.extensions.configure("sample", new, consent=True)
+    assert (app.extensions.get("sample").settings, list(secrets.values())) == (before, ["old"])
+
+
+def locked(*given):
+    raise keyring.errors.KeyringLocked
+
+
+@pytest.mark.parametrize("removal", ["unset", "uninstall"])
+def test_a_secret_that_a_locked_keyring_did_not_delete_is_never_sent(app, install, web, monkeypatch, removal):
+    body, permissions = f"ctx.http.get({web.url!r}, headers={{'x': ctx.secret('token')}})", [f"network:{web.url}"]
+    install(body, SETTINGS, permissions)
+    app.extensions.configure("sample", {"token": "hunter2"})
+    monkeypatch.setattr(keyring.get_keyring(), "delete_password", locked)
+    if removal == "unset":
+        app.extensions.configure("sample", {"token": None})
+    else:
+        app.extensions.uninstall("sample")
+        install(body, SETTINGS, permissions)
+    with pytest.raises(bide.RunFailed, match="permission denied"):
+        seen(app, app.get("sample/main"))
+    assert web.requests == []
 
 
 def test_a_url_that_is_no_permission_reaches_nothing_and_an_update_cannot_make_it_one(app, install, write, web):

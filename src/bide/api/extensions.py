@@ -17,7 +17,7 @@ from bide.extensions.installer import Installer
 from bide.extensions.manifests import FOLDER, Manifest, with_flex
 from bide.extensions.offers import NOTICES, Call, OfferedEvent, Permission
 from bide.extensions.packages import Package
-from bide.extensions.secrets import SecretNames, Secrets
+from bide.extensions.secrets import Secrets, names_of, save_names
 from bide.extensions.settings import parse_secret
 from bide.extensions.watcher import Watcher
 from bide.model import extras
@@ -173,12 +173,21 @@ class Extensions:
         with self._reading() as installer:
             choices, secrets = _with_settings(installer, id, values)
             _require_consent(installer.widenings(id, choices), consent)
-        for name, value in secrets.items():  # These come first, since it is the keyring that is likely to refuse.
-            self.set_secret(id, name, value)
+            keyring, leaves_a_server = Secrets(meta.uid(installer.db), id), installer.takes_away(id, choices)
+        # Secrets come first, so that a job that waits for its server starts with them. But the token for a new server
+        # must not reach the old one, nor the old token the new, so then there is none until the server has changed.
+        later = secrets if leaves_a_server else {}
+        if any(later.values()):
+            keyring.require_writable()
+        for name in secrets.keys() - later.keys():
+            self.set_secret(id, name, secrets[name])
         with self._changing() as installer:
             choices, _ = _with_settings(installer, id, values)
             _require_consent(installer.widenings(id, choices), consent)
             installer.choose(id, choices)
+            save_names(installer.db, id, names_of(installer.db, id) - later.keys())
+        for name, value in later.items():
+            self.set_secret(id, name, value)
 
     def set_schedule(self, id: str, job: str, rule: Trigger | None) -> None:
         """Run one of an extension's jobs by the user's schedule, within the policy, or with None by its own."""
@@ -217,8 +226,8 @@ class Extensions:
             raise InvalidInput(f"{id} has no permission secret:{name}, so it could not use that")
         # The name is noted, so that the secret can be deleted whatever later versions ask for.
         with self._runtime.authority() as db:
-            names = meta.document(db, f"secrets {id}", SecretNames).names
-            meta.save_document(db, f"secrets {id}", SecretNames(names - {name} if value is None else names | {name}))
+            names = names_of(db, id)
+            save_names(db, id, names - {name} if value is None else names | {name})
 
     def set_interactive(self, id: str, permissions: Collection[str]) -> None:
         """Say what the extension may now do in the foreground. Jobs that ask for more stop, and are held."""
@@ -297,8 +306,8 @@ class Extensions:
         except OSError as error:
             raise Conflict(f"{id} is revoked, but {own_folder} cannot be deleted ({error.strerror})") from None
         with self._runtime.authority() as db:
-            secrets, names = Secrets(meta.uid(db), id), meta.document(db, f"secrets {id}", SecretNames).names
-            meta.save_document(db, f"secrets {id}", SecretNames())
+            secrets, names = Secrets(meta.uid(db), id), names_of(db, id)
+            save_names(db, id, ())
             retention.erase(db, extensions.job_ids(db, id))
             grant_changes.forgive(db, id)
             extensions.delete(db, id)

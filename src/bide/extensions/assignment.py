@@ -14,13 +14,13 @@ from bide.extensions.offers import Offers
 from bide.extensions.packages import Package
 from bide.extensions.sandbox.channel import Assignment, Bounds
 from bide.extensions.sandbox.plans import zone_folders
-from bide.extensions.secrets import SecretNames
+from bide.extensions.secrets import names_of
 from bide.model.errors import Denied, InvalidInput
 from bide.model.grants import Grant
 from bide.model.triggers import Event
 from bide.model.work import Batch
 from bide.rules import authority
-from bide.store import extensions, jobs, meta
+from bide.store import extensions, jobs
 from bide.store.base import Store
 
 
@@ -46,7 +46,7 @@ def prepare(store: Store, offers: Offers, broker: Broker, batch: Batch, scratch:
             raise Void("it was updated as it started")
         package = Package.stored(extensions.code(db, grant.id, grant.digest))
         manifest = read_manifest(package, extensions.choices(db, grant.id))
-        secrets = meta.document(db, f"secrets {grant.id}", SecretNames).names
+        secrets = names_of(db, grant.id)
         secrets |= set(offers.bench.secrets) if offers.bench else set()
         backlog = extensions.backlog(db, job.id, events.HANDLES_PER_RUN) if attempt.unique == NEXT_RUN else {}
         root = folders.root(store, db) if FOLDER in code.permissions or code.folders else None

@@ -17,7 +17,7 @@ from bide.execution import http
 from bide.execution.destinations import LOCAL_ADDRESSES
 from bide.extensions import calls, host_calls
 from bide.extensions.offers import FOREGROUND, NOTICES, Offers
-from bide.extensions.secrets import Secrets
+from bide.extensions.secrets import Secrets, names_of
 from bide.extensions.settings import is_one_line
 from bide.extensions.traffic import DestinationClosed, Gate, Pace
 from bide.model.errors import BideError, Cancelled, Denied, InvalidInput, RouteDown
@@ -180,9 +180,11 @@ class Broker:
         def resolve(reference: re.Match[str]) -> str:
             self.need(f"secret:{reference[1]}")
             with self._store.read() as db:
-                secrets = Secrets(meta.uid(db), self._id)
-            bench = self._offers.bench
-            value = bench.secrets.get(reference[1]) if bench else secrets.get(reference[1])
+                secrets, is_set = Secrets(meta.uid(db), self._id), reference[1] in names_of(db, self._id)
+            if bench := self._offers.bench:
+                value = bench.secrets.get(reference[1])
+            else:  # A keyring that was locked may still hold one that the user has removed.
+                value = secrets.get(reference[1]) if is_set else None
             if not value:
                 raise Denied(f"the secret {reference[1]} is not set")
             used.append(value)

@@ -118,6 +118,13 @@ class Installer:
         differences = consent.differences(views.manifest_of(self.db, grant), new, self._offers)
         return [words for words, wider in differences if wider]
 
+    def takes_away(self, id: str, choices: Choices) -> bool:
+        """Whether under these choices it would lose something that it can reach now."""
+        grant = self.grant(id)
+        return (
+            not views.manifest_of(self.db, grant).reach <= read_manifest(self.package(id, grant.digest), choices).reach
+        )
+
     def choose(self, id: str, choices: Choices) -> None:
         """Put the user's choices in force. If they take anything away, running attempts lose their authority."""
         grant = self.grant(id)

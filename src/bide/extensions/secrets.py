@@ -1,6 +1,6 @@
 """An extension's secrets. They are in the system's keyring, and never in the store."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from types import ModuleType
 
@@ -8,6 +8,10 @@ import msgspec
 
 from bide.model import extras
 from bide.model.errors import Conflict
+from bide.store import meta
+from bide.store.base import Connection
+
+_TRIAL = "(trial)"
 
 
 @contextmanager
@@ -25,6 +29,15 @@ class SecretNames(msgspec.Struct):
     names: frozenset[str] = frozenset()
 
 
+def names_of(db: Connection, extension: str) -> frozenset[str]:
+    """The secrets that are set. One that is in the keyring but not among these is never used."""
+    return meta.document(db, f"secrets {extension}", SecretNames).names
+
+
+def save_names(db: Connection, extension: str, names: Iterable[str]) -> None:
+    meta.save_document(db, f"secrets {extension}", SecretNames(frozenset(names)))
+
+
 class Secrets:
     def __init__(self, store_uid: str, extension: str) -> None:
         # Another store's extension of the same name must not get this one's secrets.
@@ -38,6 +51,11 @@ class Secrets:
     def set(self, name: str, value: str) -> None:
         with _keyring() as keyring:
             keyring.set_password(self._service, name, value)
+
+    def require_writable(self) -> None:
+        """Have the keyring refuse now, if it is going to. No secret can have the name that is tried."""
+        self.set(_TRIAL, "none")
+        self.delete(_TRIAL)
 
     def delete(self, name: str) -> None:
         with suppress(Conflict), _keyring() as keyring:  # It may never have been set.

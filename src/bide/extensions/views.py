@@ -7,7 +7,7 @@ from bide.extensions import consent, folders, revocations
 from bide.extensions.manifests import Manifest, read_manifest
 from bide.extensions.offers import IN_FOREGROUND, Offers
 from bide.extensions.packages import Package
-from bide.extensions.secrets import SecretNames
+from bide.extensions.secrets import names_of
 from bide.model.extension_views import ExtensionFolder, ExtensionInfo, ExtensionJob, ExtensionSetting, Quota
 from bide.model.grants import BUDGETED, Choices, Grant
 from bide.model.spec import JobSpec
@@ -86,7 +86,7 @@ def _folders(manifest: Manifest, choices: Choices) -> list[ExtensionFolder]:
 
 
 def _settings(db: Connection, manifest: Manifest) -> list[ExtensionSetting]:
-    secrets = meta.document(db, f"secrets {manifest.id}", SecretNames).names
+    secrets = names_of(db, manifest.id)
     return [
         ExtensionSetting(
             name=name,
