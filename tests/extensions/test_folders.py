@@ -234,3 +234,20 @@ def test_a_folder_that_the_store_has_moved_into_is_no_longer_given(app, install,
     with pytest.raises(bide.RunFailed, match="cannot be given"):
         result(moved, moved.get("sample/main"))
     moved.close()
+
+
+@pytest.mark.parametrize("obstacle", ["a policy", "the foreground", "another client"])
+def test_a_folder_can_be_taken_away_whatever_else_is_forbidden(app, install, tmp_path, obstacle):
+    install(permissions=["folder:read:in"])
+    (tmp_path / "in").mkdir()
+    app.extensions.grant_folder("sample", "in", tmp_path / "in")
+    client = bide.App(app.name, store=app.status().store) if obstacle == "another client" else app
+    if obstacle == "a policy":
+        app.policy.set_built_in(permissions=["folder:*"])
+    elif obstacle == "the foreground":
+        app.extensions.set_interactive("sample", ["folder:*"])
+    client.extensions.grant_folder("sample", "in", None)
+    assert app.extensions.get("sample").folders == [bide.ExtensionFolder("in", False, None)]
+    with pytest.raises(bide.Denied):
+        client.extensions.grant_folder("sample", "in", tmp_path / "in")
+    client.close()

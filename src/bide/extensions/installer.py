@@ -92,6 +92,7 @@ class Installer:
             daemon=daemon,
             interactive=old.interactive if interactive is None else interactive,
         )
+        _require_within_foreground(grant, manifest)
         extensions.save_code(self.db, grant.id, package.digest, package.archive)
         self._give(grant, manifest, new_epoch=True)
 
@@ -103,6 +104,7 @@ class Installer:
             extensions.save(self.db, replace(old, update=package.digest))
         elif old.digest != package.digest:
             manifest = self.manifest(package)
+            _require_within_foreground(old, manifest)
             self._give(_moved_to(old, package, manifest), manifest, new_epoch=False)
             grant_changes.lift_job_quarantines(self.db, old.id)
         elif old.update:  # The user is back to what is installed, so the wider version is withdrawn.
@@ -113,10 +115,9 @@ class Installer:
     def widenings(self, id: str, choices: Choices) -> list[str]:
         """What the extension could do under these choices that it cannot do now."""
         grant = self.grant(id)
-        new = read_manifest(self.package(id, grant.digest), choices)
-        consent.check(new, self._offers, meta.settings(self.db))
-        differences = consent.differences(views.manifest_of(self.db, grant), new, self._offers)
-        return [words for words, wider in differences if wider]
+        old, new = views.manifest_of(self.db, grant), read_manifest(self.package(id, grant.digest), choices)
+        self._check_choices(grant, old, new)
+        return [words for words, wider in consent.differences(old, new, self._offers) if wider]
 
     def takes_away(self, id: str, choices: Choices) -> bool:
         """Whether under these choices it would lose something that it can reach now."""
@@ -130,17 +131,26 @@ class Installer:
         grant = self.grant(id)
         old = views.manifest_of(self.db, grant)
         new = read_manifest(self.package(id, grant.digest), choices)
-        consent.check(new, self._offers, meta.settings(self.db))
+        self._check_choices(grant, old, new)
         extensions.save_choices(self.db, id, choices)
         if grant.consented:
             self._give(grant, new, new_epoch=not old.reach <= new.reach)
 
+    def _check_choices(self, grant: Grant, old: Manifest, new: Manifest) -> None:
+        """Choices that add nothing always pass, so that a job which is now forbidden cannot keep the user from them."""
+        if not new.reach <= old.reach or any(spec.on != old.jobs[name].on for name, spec in new.jobs.items()):
+            consent.check(new, self._offers, meta.settings(self.db))
+            _require_within_foreground(grant, new)
+
     def _give(self, grant: Grant, manifest: Manifest, new_epoch: bool) -> None:
-        for name in manifest.permissions:
-            if not authority.allows(grant.interactive, name):
-                raise Denied(f"{manifest.id} asks for {name} in the background, which it has not got in the foreground")
         grant = manifest.describing(replace(grant, edition=EDITION))
         grant_changes.give(self.db, self._witness, grant, manifest.jobs, new_epoch)
+
+
+def _require_within_foreground(grant: Grant, manifest: Manifest) -> None:
+    for name in manifest.permissions:
+        if not authority.allows(grant.interactive, name):
+            raise Denied(f"{manifest.id} asks for {name} in the background, which it has not got in the foreground")
 
 
 def _require_successor(old: Grant, manifest: Manifest, package: Package) -> None:
