@@ -58,6 +58,39 @@ def test_a_scope_that_changes_again_during_its_run_or_whose_run_fails_comes_agai
     assert [scopes for scopes, _ in reports] == [["1", "2"], ["1"], ["1"]]
 
 
+def test_one_events_scopes_are_not_delivered_as_anothers(app, sim, listener, install, reports):
+    app.extensions.event("deleted", data=lambda scope: scope, needs="report")
+    listener()
+    emit(app, [1])
+    install(READ_ALL, 'event = "deleted"', version="2")
+    app.emit("deleted", scope="2")
+    sim.advance("1m")
+    assert reports == [[["2"], True]]
+
+
+def test_a_job_that_missed_events_while_it_had_no_grant_is_told_to_rescan(app, sim, listener, reports):
+    listener()
+    app.extensions.revoke("sample")
+    emit(app, [1])
+    app.extensions.install(app.extensions.pending("sample"))
+    emit(app, [2])
+    sim.advance("1m")
+    assert reports == [[["2"], True]]
+
+
+def test_a_daemon_that_is_suspended_is_not_woken_again_by_the_same_events(app, sim, install, reports, monkeypatch):
+    monkeypatch.setattr("bide.extensions.runner.DAEMON_IDLE", -1)
+    app.extensions.event("saved")
+    job = install("time.sleep(600)", 'daemon = true\nevent = "saved"', consent={"daemon": True})
+    app.policy.set_built_in(starts_per_hour=4)
+    sim.run()
+    emit(app, [1])
+    sim.advance("1m")
+    with app.internals.runtime.read() as db:
+        assert extensions.backlog(db, jobs.named(db, job.name).id, 10) == {}
+    assert "was suspended" in job.info().last.error
+
+
 def test_what_an_earlier_release_stored_is_defined_afresh_and_keeps_its_events(app, sim, listener, reports):
     sim.crash()
     job = listener()

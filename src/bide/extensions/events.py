@@ -5,6 +5,7 @@ import msgspec
 from bide.engine import triggers
 from bide.engine.work import Work
 from bide.model.records import Cause, JobRecord
+from bide.model.spec import JobSpec
 from bide.model.states import State
 from bide.model.triggers import Event
 from bide.store import extensions, jobs, pending, timers
@@ -22,6 +23,17 @@ def note(db: Connection, name: str, scope: str | None) -> None:
         listens = timer.job_id in listeners and isinstance(timer.trigger, Event) and timer.trigger.covers(scope)
         if listens and jobs.by_id(db, timer.job_id).spec.sandboxed:
             extensions.add_to_backlog(db, timer.job_id, scope or extensions.RESCAN, MOST_WAITING)
+
+
+def restart(db: Connection, job: int, spec: JobSpec) -> None:
+    """Drop the scopes that await the job. It has missed changes, so its next run is told to rescan."""
+    extensions.clear_backlog(db, job)
+    if spec.sandboxed and heard_by(spec):
+        extensions.add_to_backlog(db, job, extensions.RESCAN, MOST_WAITING)
+
+
+def heard_by(spec: JobSpec) -> list[tuple[str, str | None]]:
+    return [(trigger.name, trigger.scope) for trigger in spec.on if isinstance(trigger, Event)]
 
 
 def after_run(work: Work, job: JobRecord, state: State) -> None:

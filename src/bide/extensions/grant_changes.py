@@ -7,6 +7,7 @@ from functools import partial
 from msgspec.structs import asdict, replace
 
 from bide.engine.definitions import define
+from bide.extensions import events
 from bide.extensions.witness import Seen, Witness
 from bide.model.errors import Conflict
 from bide.model.grants import Grant, Kept, Standing
@@ -36,7 +37,11 @@ def give(db: Connection, witness: Witness, grant: Grant, specs: dict[str, JobSpe
             extensions.clear_backlog(db, job.id)
     kept = extensions.kept(db, grant.id)
     for name, spec in specs.items():
+        before = jobs.find(db, name)
         define(db, spec, db.now(), random.random)
+        # It heard nothing while it had no grant, and one event's scopes must not pass for another's.
+        if name in kept.states or (before and events.heard_by(before.spec) != events.heard_by(spec)):
+            events.restart(db, jobs.named(db, name).id, spec)
         if state := kept.states.get(name):
             jobs.save_state(db, jobs.named(db, name).id, state)
         if name in kept.paused:

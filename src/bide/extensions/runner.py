@@ -29,7 +29,7 @@ from bide.model.errors import BideError, Denied, ErrorClass, InvalidInput, Missi
 from bide.model.extension_views import ChangeKind, ExtensionChange
 from bide.model.states import Ending
 from bide.model.units import HOUR, MINUTE, SECOND, Duration, Millis, format_size
-from bide.model.work import MAX_PAYLOAD, RESULT_NOT_KEPT, Batch, Ended, Outcome, Progress, Progressed, Reporter
+from bide.model.work import MAX_PAYLOAD, RESULT_NOT_KEPT, Batch, Changes, Ended, Outcome, Progress, Progressed, Reporter
 from bide.rules import authority
 from bide.store.base import Store
 
@@ -164,7 +164,7 @@ class Sandboxing:
         while not self._over.wait(1.0 if self._daemon and not writes_files else SAMPLE_EVERY):
             if overrun := self._overrun(meter, meter.sample):
                 self._end(Ending.OVER_BUDGET, overrun)
-            self._mind_the_time()
+            self._mind_the_time(prepared)
             self._reread_grant(prepared.grant.digest)
         self._overrun(meter, meter.sample)
 
@@ -208,7 +208,7 @@ class Sandboxing:
     def _too_much_memory(self) -> str:
         return f"passed its memory budget of {format_size(self._ceiling('memory'))}"
 
-    def _mind_the_time(self) -> None:
+    def _mind_the_time(self, prepared: Prepared) -> None:
         """The engine keeps the job's own timeout. A policy's, and a daemon's, are kept here."""
         awake, settings = self._clock.awake(), self._broker.settings
         longest = (
@@ -219,7 +219,9 @@ class Sandboxing:
         if self._daemon and awake - self._heard_at > HEARTBEAT_MISSED:
             self._end(Ending.TIMED_OUT, f"it sent no heartbeat for {Duration(HEARTBEAT_MISSED)}")
         elif self._daemon and awake - self._worked_at > DAEMON_IDLE:
-            self._end(Ending.SUCCEEDED, f"it was suspended after {Duration(DAEMON_IDLE)} with nothing to do")
+            # It is done with its events, which would otherwise start it again at once.
+            why = f"it was suspended after {Duration(DAEMON_IDLE)} with nothing to do"
+            self._end(Ending.SUCCEEDED, why, changes=Changes(delivered=prepared.delivered))
         elif longest is not None and awake - self._began > longest:
             self._end(Ending.TIMED_OUT, f"timed out after {Duration(longest)}, a policy's limit")
 

@@ -4,10 +4,9 @@ import bide
 
 
 def push(ctx: bide.ExtensionContext) -> None:
-    if not ctx.rescan:
-        send(ctx, [ctx.read(handle) for handle in ctx.handles])
-        return
-    while page := ctx.call("notes.page", after=ctx.state.get("after", "")):
+    # These go even in a rescan, since one that was cut short does not go back to the notes that it has passed.
+    send(ctx, [ctx.read(handle) for handle in ctx.handles])
+    while ctx.rescan and (page := ctx.call("notes.page", after=ctx.state.get("after", ""))):
         send(ctx, page)
         ctx.state["after"] = page[-1]["title"]
         ctx.commit()
