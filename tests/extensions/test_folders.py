@@ -230,7 +230,7 @@ def test_a_folder_that_the_store_has_moved_into_is_no_longer_given(app, install,
     (documents := tmp_path / "documents").mkdir()
     app.extensions.grant_folder("sample", "in", documents)
     app.internals.runtime.store.backup(str(documents / "moved.db"))
-    moved = bide.App(app.name, store=documents / "moved.db")
+    moved = bide.App(app.name, store=f"sqlite:///{documents}/moved.db")
     with pytest.raises(bide.RunFailed, match="cannot be given"):
         result(moved, moved.get("sample/main"))
     moved.close()
@@ -241,7 +241,7 @@ def test_a_folder_can_be_taken_away_whatever_else_is_forbidden(app, install, tmp
     install(permissions=["folder:read:in"])
     (tmp_path / "in").mkdir()
     app.extensions.grant_folder("sample", "in", tmp_path / "in")
-    client = bide.App(app.name, store=app.status().store) if obstacle == "another client" else app
+    client = bide.App(app.name, store=f"sqlite:///{app.status().store}") if obstacle == "another client" else app
     if obstacle == "a policy":
         app.policy.set_built_in(permissions=["folder:*"])
     elif obstacle == "the foreground":
