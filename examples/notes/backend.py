@@ -1,8 +1,6 @@
 """The notes, the outbox that sends each change to the app's server, and what plug-ins are offered."""
 
 import os
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 import bide
@@ -24,7 +22,7 @@ def read(title: str) -> dict[str, str]:
     return {"title": title, "text": text}
 
 
-def store(sql: bide.HostSql | sqlite3.Connection, notes: dict[str, str]) -> None:
+def store(sql: bide.HostSql, notes: dict[str, str]) -> None:
     sql.executemany(
         "INSERT INTO notes (title, text) VALUES (?, ?) ON CONFLICT (title) DO UPDATE SET text = excluded.text",
         notes.items(),
@@ -33,9 +31,9 @@ def store(sql: bide.HostSql | sqlite3.Connection, notes: dict[str, str]) -> None
 
 def save(title: str, text: str) -> None:
     """The note and its place in the outbox are stored in one transaction, so a crash cannot part them."""
-    with closing(sqlite3.connect(app.status(only=()).store)) as db, db:
-        store(db, {title: text})
-        deliver.options(connection=db).enqueue(title=title, text=text)
+    with app.tables.write() as sql:
+        store(sql, {title: text})
+        deliver.options(connection=sql).enqueue(title=title, text=text)
     announce(title)
 
 

@@ -1,3 +1,4 @@
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
@@ -182,6 +183,36 @@ def test_tables_write_commits_and_read_cannot(app, seen):
     with pytest.raises(bide.Conflict, match="has ended"):
         sql.execute("DELETE FROM seen")
     assert seen() == [1]
+
+
+def test_an_enqueue_joins_tables_write(app, sim, seen):
+    done = []
+    job = app.job(name="job")(lambda ctx, number: done.append(number))
+    with suppress(ZeroDivisionError), app.tables.write() as sql:
+        sql.execute("INSERT INTO seen VALUES (1)")
+        job.options(connection=sql).enqueue(1)
+        raise ZeroDivisionError
+    with app.tables.write() as sql:
+        job.options(connection=sql).enqueue(2)
+        sql.execute("INSERT INTO seen VALUES (2)")
+        job.options(connection=sql).enqueue_many([{"number": 3}, {"number": 4}])
+    with pytest.raises(bide.Conflict, match="has ended"):
+        job.options(connection=sql).enqueue(5)
+    sim.run()
+    assert (sorted(done), seen()) == ([2, 3, 4], [2])
+
+
+def test_after_an_enqueue_the_host_still_cannot_end_the_transaction(app, seen):
+    job = app.job(name="job")(lambda ctx: None)
+
+    def commit_early():
+        with app.tables.write() as sql:
+            job.options(connection=sql).enqueue()
+            sql.execute("COMMIT")
+
+    with pytest.raises(bide.Conflict, match="may not end"):
+        commit_early()
+    assert app.runs() == []
 
 
 def test_the_hosts_tables_follow_the_app_into_the_simulator(app, simulate):

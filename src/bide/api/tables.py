@@ -1,7 +1,7 @@
 """A host's own tables in Bide's store."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from typing import TypeVar
 
 from bide.api.async_forms import async_form
@@ -9,6 +9,7 @@ from bide.model.errors import InvalidInput
 from bide.model.units import valid_name
 from bide.runtime.client import Runtime
 from bide.store.base import HostSql
+from bide.store.callers.tables import TablesTransaction
 
 T = TypeVar("T")
 
@@ -46,12 +47,17 @@ class Tables:
     def write(self, *, wait: bool = True) -> Iterator[HostSql]:
         """A transaction, committed unless the block raises. Keep it short: the owner waits for it.
 
+        An enqueue joins it with `options(connection=sql)`.
         Without `wait`, it raises StoreBusy at once if another writer has SQLite's lock.
         """
         self._runtime.migrate_tables(asked=False)
         store = self._runtime.store
-        with store.write() if wait else store.write_at_once() as db, db.for_host(None) as sql:
-            yield sql
+        with (
+            store.write() if wait else store.write_at_once() as db,
+            db.for_host(None) as sql,
+            closing(TablesTransaction(store, db, sql)) as transaction,
+        ):
+            yield transaction
 
     async def read_async(self, function: Callable[[HostSql], T]) -> T:
         """Call `function` within `read`, in a thread, and return its result."""

@@ -1,6 +1,7 @@
 """Storing the runs that a client enqueues, in a transaction of Bide's own or of the caller's."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 
 from bide.engine.definitions import define_missing
@@ -12,6 +13,7 @@ from bide.runtime.client import Admitted, Runtime
 from bide.store.base import Arrival, Connection, Query
 from bide.store.callers import Caller, caller_of, caller_of_async
 from bide.store.callers.postgres import PostgresCaller
+from bide.store.callers.tables import TablesTransaction
 from bide.system.relay import Wait, relay
 
 
@@ -51,8 +53,8 @@ async def enqueue_async(runtime: Runtime, spec: JobSpec, runs: Sequence[NewRun],
 def _enqueue(runtime: Runtime, spec: JobSpec, runs: Sequence[NewRun], connection: object) -> Admitted:
     if connection is None and runtime.database is not None:
         connection = runtime.connection_to_join()
-    if connection is None:
-        return _store(runtime, spec, runs, None)
+    if connection is None or isinstance(connection, TablesTransaction):
+        return _store(runtime, spec, runs, connection)
     caller = caller_of(connection)
     if isinstance(caller, PostgresCaller) and (shortcut := _shortcut(runtime, spec, runs, caller)):
         for id, _ in caller.execute(*shortcut).rows:
@@ -75,11 +77,18 @@ def _join(runtime: Runtime, spec: JobSpec, runs: Sequence[NewRun], caller: Calle
     return runtime.instead_of_joining(caller, runs, partial(_store, runtime, spec, runs, None))
 
 
-def _store(runtime: Runtime, spec: JobSpec, runs: Sequence[NewRun], caller: Caller | None) -> Admitted:
+def _store(
+    runtime: Runtime, spec: JobSpec, runs: Sequence[NewRun], caller: Caller | TablesTransaction | None
+) -> Admitted:
     store, is_plain = runtime.store, _is_plain(spec, runs)
     if caller is not None and store.shared:
         runtime.store_declarations()  # In the caller's transaction, this would hold up every owner.
-    with store.write() if caller is None else store.joined(caller, "insert" if is_plain else "write") as db:
+    transaction: AbstractContextManager[Connection]
+    if isinstance(caller, TablesTransaction):
+        transaction = caller.joined(store)
+    else:
+        transaction = store.write() if caller is None else store.joined(caller, "insert" if is_plain else "write")
+    with transaction as db:
         ids, admission = _admit(runtime, db, spec, runs)
         if is_plain:
             db.notify_one(_arrival(spec, runs[0], ids[0]))

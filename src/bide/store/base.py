@@ -108,6 +108,11 @@ class Connection(ABC):
     def for_host(self, deadline: Millis | None, read_only: bool = False) -> AbstractContextManager["HostSql"]:
         """The host's access to its own tables. It cannot end the transaction."""
 
+    @contextmanager
+    def for_bide(self) -> Iterator[None]:
+        """Within `for_host`, lift what keeps the host from Bide's own tables."""
+        yield
+
     def notify_one(self, arrival: Arrival) -> None:
         """The same, where one owner that serves the run is enough."""
         self.notify()

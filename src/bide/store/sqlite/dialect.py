@@ -151,6 +151,14 @@ class SqliteConnection(Connection):
         if not self.raw.in_transaction:
             raise Conflict("the host's SQL rolled the transaction back")
 
+    @contextmanager
+    def for_bide(self) -> Iterator[None]:
+        self.raw.set_authorizer(None)
+        try:
+            yield
+        finally:
+            self.raw.set_authorizer(_authorize)
+
 
 def _authorize(action: int, table: str | None, *_: str | None) -> int:
     ours = action in _WRITES and (table or "").startswith("bide_")
