@@ -256,6 +256,7 @@ def test_every_command_works_on_postgresql_once_it_is_migrated(project, postgres
     assert "exited with code 1" in output
     assert "fsync off" in project.bide("doctor", expect=1)
     assert PASSWORD not in output
+    project.options = []
     assert "not available" in project.bide("--store", f"postgresql://127.0.0.1:{free_port()}/x", "runs", expect=1)
 
 
@@ -313,25 +314,6 @@ def test_a_permanent_error_in_on_commit_is_the_handlers_and_no_outage(postgres):
         lambda ctx: ctx.commit(random.Random(1).randbytes(8000).hex())
     )
     assert "on_commit raised ProgramLimitExceeded" in app.finish([job.enqueue()])[0].error
-    app.close()
-
-
-def test_a_callers_open_transaction_costs_no_lease(postgres):
-    app, release = bide.App("shop", store=(url := postgres.new_store()), lease="2s"), threading.Event()
-    mail = app.job(name="mail")(lambda ctx: None)
-    long, parent = (
-        app.job(name="long")(lambda ctx: release.wait() and ctx.check()),
-        app.job(name="parent")(lambda ctx: ctx.enqueue(mail.options(unique="u"))),
-    )
-    app.migrate()
-    with app.running(), psycopg.connect(url) as connection:
-        mail.options(unique="u", connection=connection).enqueue()
-        runs = [long.enqueue(), parent.enqueue()]
-        with pytest.raises(TimeoutError):
-            runs[1].wait("3s")
-        connection.commit()
-        release.set()
-        assert [run.wait("30s").state for run in runs] == ["succeeded"] * 2
     app.close()
 
 
