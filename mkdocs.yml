@@ -9,38 +9,42 @@ nav:
       - start/command.md
       - start/comparison.md
   - Guides:
-      - guides/jobs.md
-      - guides/django.md
-      - guides/fastapi.md
-      - guides/coming-from-celery.md
-      - guides/command-line.md
-      - guides/from-cron.md
-      - guides/jobs-file.md
-      - guides/alerts.md
-      - guides/triggers.md
-      - guides/conditions.md
-      - guides/queues-and-partitions.md
-      - guides/workers.md
-      - guides/hooks.md
-      - guides/workflows.md
-      - guides/hooks.md
-      - guides/workers.md
-      - guides/testing.md
-      - guides/finding-runs.md
-      - guides/dashboard.md
-      - guides/services.md
-      - guides/fleet.md
-      - guides/deploying.md
-      - guides/android.md
-      - guides/usage.md
-      - guides/coming-from-ccusage.md
-      - guides/desktop-app.md
-      - guides/first-extension.md
-      - guides/extension-hosts.md
-      - guides/extension-authors.md
-      - guides/policy.md
-      - guides/backups.md
-      - guides/troubleshooting.md
+      - Jobs in Python:
+          - guides/jobs.md
+          - guides/triggers.md
+          - guides/conditions.md
+          - guides/queues-and-partitions.md
+          - guides/workflows.md
+          - guides/hooks.md
+          - guides/testing.md
+      - Web services:
+          - guides/django.md
+          - guides/fastapi.md
+          - guides/coming-from-celery.md
+          - guides/workers.md
+          - guides/fleet.md
+          - guides/deploying.md
+      - Commands on a schedule:
+          - guides/command-line.md
+          - guides/from-cron.md
+          - guides/jobs-file.md
+          - guides/services.md
+      - Watching and mending:
+          - guides/dashboard.md
+          - guides/finding-runs.md
+          - guides/alerts.md
+          - guides/backups.md
+          - guides/troubleshooting.md
+      - Apps and extensions:
+          - guides/desktop-app.md
+          - guides/android.md
+          - guides/first-extension.md
+          - guides/extension-hosts.md
+          - guides/extension-authors.md
+          - guides/policy.md
+      - Agents' usage:
+          - guides/usage.md
+          - guides/coming-from-ccusage.md
   - Concepts:
       - concepts/glossary.md
       - concepts/lifecycle.md
@@ -57,7 +61,7 @@ nav:
 theme:
   name: material
   font: false # the reader's own fonts, with no request to a third party
-  features: [navigation.tabs, navigation.footer, content.code.copy, search.highlight]
+  features: [navigation.tabs, navigation.sections, navigation.footer, content.code.copy, search.highlight]
   palette:
     - media: "(prefers-color-scheme: light)"
       scheme: default

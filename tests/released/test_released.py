@@ -11,6 +11,7 @@ from support.programs import unavailable
 
 import bide
 from bide.extensions.sandbox.confinement import obstacle
+from bide.model.search import error_kind
 
 RELEASED_FORMATS = (1,)
 
@@ -46,6 +47,13 @@ def test_its_history_and_definitions_are_whole(opened, stored):
     assert "paused" in app.why("backup").codes
     if stored.startswith("sqlite"):
         assert collector.report().totals.output == 42
+
+
+def test_its_failures_are_found_by_their_kind(opened):
+    app, _, _, _ = opened
+    kinds = {run.id: error_kind(run.error, run.error_class) for run in app.runs() if run.error}
+    assert len(set(kinds.values())) > 1
+    assert {run.id: kind for kind in kinds.values() for run in app.runs(error=kind)} == kinds
 
 
 def test_its_waiting_work_finishes(opened):

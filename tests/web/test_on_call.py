@@ -110,7 +110,7 @@ def test_a_failed_fan_out_says_how_many_and_links_to_them(app, page):
 @pytest.mark.skipif(not hasattr(signal, "SIGSTOP"), reason="it needs POSIX signals")
 def test_following_a_command_until_its_owner_is_killed(project, browser):
     app = project.write("").app
-    script = "echo first; until [ -e go ]; do sleep 0.05; done; echo second; sleep 100"
+    script = r"printf '\033[1mfirst\033[0m\n'; until [ -e go ]; do sleep 0.05; done; echo second; sleep 100"
     run = app.add("talks", bide.Command(script, shell=True, cwd=project.folder)).enqueue()
     owner = project.start_owner()
     with Server(app) as server, browser.new_context() as context:

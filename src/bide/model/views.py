@@ -6,6 +6,7 @@ import msgspec
 
 from bide.model.device import Level, Signal
 from bide.model.errors import ErrorClass, gist
+from bide.model.output import cleaned
 from bide.model.settings import DevicePolicy
 from bide.model.spec import DEFAULT_QUEUE, JobSpec
 from bide.model.states import Ending, State
@@ -65,6 +66,11 @@ class Receipt(msgspec.Struct, frozen=True):
     output: str | None
     commits: int
     effects: list[str]
+
+    @property
+    def shown_output(self) -> str:
+        """Its output without colours or other control codes."""
+        return cleaned(self.output or "")
 
 
 class StepInfo(msgspec.Struct, frozen=True):
