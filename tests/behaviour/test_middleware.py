@@ -190,6 +190,13 @@ def test_an_attempts_span_links_to_the_request_that_enqueued_it(app):
         "error.type": "KeyError",
     }
 
+    app.job(name="slow", timeout="1m")(lambda ctx: ctx.sleep("1h"))
+    with Simulator(app) as sim:
+        app.get("slow").enqueue()
+        sim.advance("2m")
+    timed_out = exporter.get_finished_spans()[-1]
+    assert (timed_out.name, timed_out.status.is_ok) == ("process slow", False)
+
 
 def test_async_requests_wait_side_by_side(app):
     together = threading.Barrier(12, timeout=30)

@@ -6,7 +6,6 @@ import threading
 
 import psycopg
 import pytest
-from support.postgres import Postgres
 
 import bide
 
@@ -120,25 +119,18 @@ def test_300_waiters_share_one_listener_and_a_few_connections(app, store_url, mo
     assert len(connections) <= 10  # The owner's are among them.
 
 
-@pytest.fixture
-def own_server(postgres):
-    """Other tests share `postgres`, so it must not be stopped."""
-    with Postgres(fsync="off") as server:
-        yield server
-
-
-def test_a_waiter_outlasts_a_restart_of_the_database(own_server):
-    app = bide.App("test", store=own_server.new_store())
+def test_a_waiter_outlasts_a_restart_of_the_database(restartable_postgres):
+    app = bide.App("test", store=restartable_postgres.new_store())
     app.migrate()
     job = app.job(name="job")(lambda ctx: "done")
 
     async def main():
         waiting = asyncio.create_task((await job.enqueue_async()).result_async("60s"))
-        await asyncio.to_thread(own_server.stop)
+        await asyncio.to_thread(restartable_postgres.stop)
         try:
             await asyncio.sleep(0.2)
         finally:
-            await asyncio.to_thread(own_server.start)
+            await asyncio.to_thread(restartable_postgres.start)
         await app.drain_async()
         return await waiting
 

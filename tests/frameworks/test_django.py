@@ -18,7 +18,7 @@ class Site:
         self.database, self.settings = database, {"DATABASES": {"default": database}}
 
     def python(self, *words, expect=0):
-        env = os.environ | {"SITE_SETTINGS": json.dumps(self.settings), "PYTHONDONTWRITEBYTECODE": "1"}
+        env = os.environ | {"SITE_SETTINGS": json.dumps(self.settings)}
         done = subprocess.run([sys.executable, *words], cwd=SITE, env=env, capture_output=True, text=True, timeout=100)
         assert done.returncode == expect, done.stdout + done.stderr
         return done.stdout + done.stderr

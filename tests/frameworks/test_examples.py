@@ -16,8 +16,7 @@ from pathlib import Path
 import httpx
 import psycopg
 import pytest
-from support.postgres import PASSWORD, Postgres, find_programs
-from support.programs import unavailable
+from support.postgres import PASSWORD
 from support.project import eventually
 from support.servers import Web
 
@@ -66,11 +65,9 @@ def events_of(sentry):
 
 
 class Deployment:
-    def __init__(self, name, folder, stack):
-        if not find_programs():
-            unavailable("PostgreSQL is not installed")
+    def __init__(self, name, folder, database, stack):
         self.name, self.folder, self._stack, self.post = name, folder, stack, Post()
-        self.database, self.sentry = stack.enter_context(Postgres(fsync="off")), stack.enter_context(Web())
+        self.database, self.url, self.sentry = database, database.new_database(), stack.enter_context(Web())
         mail_api = stack.enter_context(Web())
         mail_api.answer = self.post.answer_http
         smtp = stack.enter_context(socketserver.ThreadingTCPServer(("127.0.0.1", 0), self.post.answer_smtp))
@@ -78,18 +75,18 @@ class Deployment:
         threading.Thread(target=smtp.serve_forever, args=(0.01,), daemon=True).start()
         stack.callback(smtp.shutdown)
         self.env = os.environ | {
-            "DATABASE_URL": self.database.url().replace("://", "+asyncpg://"),
+            "DATABASE_URL": self.url.replace("://", "+asyncpg://"),
             "MAIL_API": mail_api.url,
             "PGHOST": "127.0.0.1",
             "PGPORT": str(self.database.port),
             "PGUSER": "bide",
             "PGPASSWORD": PASSWORD,
-            "PGDATABASE": "postgres",
+            "PGDATABASE": self.url.rpartition("/")[2],
             "SMTP_PORT": str(smtp.server_address[1]),
             "SENTRY_DSN": f"http://key@127.0.0.1:{self.sentry.port}/1",
         }
         self.command = ["manage.py", "bide"] if name == "shop" else ["-m", "bide", "--app", "jobs:app"]
-        self.app = bide.App("django" if name == "shop" else "service", store=self.database.url())
+        self.app = bide.App("django" if name == "shop" else "service", store=self.url)
         stack.callback(self.app.close)
         for release in ("old", "new"):
             shutil.copytree(EXAMPLES / name, folder / release)
@@ -110,8 +107,10 @@ class Deployment:
         )
         return process
 
-    def run(self, *words):
-        assert self.start("old", *words).wait(100) == 0
+    def run(self, *commands):
+        """Side by side, since most of their time is Python's start."""
+        processes = [self.start("old", *words) for words in commands]
+        assert [process.wait(100) for process in processes] == [0] * len(commands)
 
     def start_web(self, release):
         """Returns how to place an order there."""
@@ -132,26 +131,24 @@ class Deployment:
 
 
 @pytest.fixture(params=["shop", "service"])
-def deployment(request, tmp_path):
+def deployment(request, tmp_path, restartable_postgres):
     with ExitStack() as stack:
-        yield Deployment(request.param, tmp_path, stack)
+        yield Deployment(request.param, tmp_path, restartable_postgres, stack)
 
 
 def test_each_order_gets_one_mail_and_one_failure_makes_one_event(deployment):
     here, post = deployment, deployment.post
     if here.name == "shop":
-        here.run("manage.py", "migrate")
-        here.run("manage.py", "test", "--noinput")
+        here.run(["manage.py", "migrate"], ["manage.py", "test", "--noinput"])
     else:
-        here.run("-m", "alembic", "upgrade", "head")
-        here.run(*here.command, "migrate")
-        here.run("-m", "alembic", "check")
-        here.run("-m", "pytest", "-q")
+        here.run(["-m", "alembic", "upgrade", "head"], [*here.command, "migrate"])
+        here.run(["-m", "alembic", "check"], ["-m", "pytest", "-q"])
     order, old_owner = here.start_web("old"), here.start("old", *here.command, "run")
     assert (order("first"), order("rolled-back", card="declined"), order("bad")) == (201, 402, 201)
     eventually(lambda: here.states() == ["succeeded", "failed"], 60)
 
     # The database restarts while a mail is on its way.
+    new_order = here.start_web("new")  # It gets ready meanwhile.
     assert order("slow-restart") == 201
     assert post.waiting.wait(60)
     here.database.stop()
@@ -161,7 +158,6 @@ def test_each_order_gets_one_mail_and_one_failure_makes_one_event(deployment):
     eventually(lambda: here.states()[2:] == ["succeeded"] * 2, 60)
 
     # The new release passes an argument that the old owner does not know, and that owner is stopped in mid-mail.
-    new_order = here.start_web("new")
     assert order("slow-deploy") == 201
     assert post.waiting.wait(60)
     assert new_order("gift") == 201
@@ -177,7 +173,7 @@ def test_each_order_gets_one_mail_and_one_failure_makes_one_event(deployment):
 
     assert sorted(post.sent) == ["first", "from-old-code", "gift", "restarted", "slow-deploy", "slow-restart"]
     assert [run.spent for run in here.app.runs("confirm")] == [1] * 7
-    with psycopg.connect(here.database.url()) as connection:
+    with psycopg.connect(here.url) as connection:
         table = "orders_order" if here.name == "shop" else "orders"
         assert connection.execute(f"SELECT count(*) FROM {table}").fetchone() == (7,)
     (event,) = events_of(here.sentry)

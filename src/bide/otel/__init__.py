@@ -55,7 +55,7 @@ def instrument(app: bide.App, *, tracer_provider: "TracerProvider | None" = None
                 yield
             except bide.Defer:  # The run has put itself off, which is no failure.
                 raise
-            except Exception as error:
+            except BaseException as error:  # An attempt that is cut short, as by its timeout, is no success.
                 _record_failure(span, error)
                 raise
 
@@ -69,7 +69,7 @@ def _attributes(operation: str, job: str) -> dict[str, str | int]:
     }
 
 
-def _record_failure(span: "Span", error: Exception) -> None:
+def _record_failure(span: "Span", error: BaseException) -> None:
     from opentelemetry.trace import StatusCode
 
     span.record_exception(error)
