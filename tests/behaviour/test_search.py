@@ -2,6 +2,7 @@
 
 import json
 import random
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
@@ -198,6 +199,19 @@ def test_a_runs_data_is_shown_less_what_is_redacted(app, sim):
     assert "4242" not in whole.info().summary
     with pytest.raises(bide.Denied, match="redact=True"):
         hidden.details()
+
+
+@pytest.mark.parametrize("where", ["job", "app"])
+def test_new_code_redacts_the_runs_of_a_job_that_was_added_before_it(app, sim, store_url, where):
+    def fetch(ctx, url: str): ...
+
+    run = app.add("news", app.job(template=True)(fetch), args={"url": "private"}).options(delay="1h").enqueue()
+    assert "private" in run.details().arguments
+    with closing(bide.App(app.name, store=store_url, defaults={"redact": where == "app"})) as newer:
+        if where == "job":
+            newer.job(template=True, redact=True)(fetch)
+        with pytest.raises(bide.Denied):
+            newer.run(run.id).details()
 
 
 @pytest.mark.parametrize("owned", [True, False])

@@ -6,6 +6,7 @@ import signal
 import httpx
 import pytest
 from playwright.sync_api import expect
+from support.project import eventually
 from web.firefox import Firefox
 from web.tasks import fail_invoices, find_and_retry, press
 
@@ -133,6 +134,17 @@ def test_following_a_command_until_its_owner_is_killed(project, browser):
         expect(page.locator("#requested")).to_contain_text("A cancel is stored")
         page.goto(f"{root}runs")
         expect(page.locator("tbody")).to_contain_text("interrupted cancel requested")
+
+
+def test_a_large_action_goes_on_after_its_answer(app, client, server):
+    later = app.job(name="later")(lambda ctx: None)
+    later.options(delay="1h").enqueue_many({} for _ in range(2100))
+    question = client.get("/bulk?verb=cancel&job=later").text
+    assert "Cancel 2,000 runs or more?" in question
+    form = {"deed": "cancel", "job": "later", "asked_at": re.search(r'name="asked_at" value="(.*?)"', question)[1]}
+    assert "Working through 2,100 runs" in client.post("/do/bulk", data=form).text
+    eventually(lambda: not server.errands, 90)
+    assert app.select(state="cancelled").count() == 2100
 
 
 def test_a_search_that_makes_no_sense_is_refused_and_changes_nothing(app, client):

@@ -115,6 +115,7 @@ class App:
             alerts.notify
         )
         self._defaults = declarations.checked_defaults(defaults)  # Only now, so that they spare the built-in job.
+        self._runtime.registry.default_redaction = JobSpec("defaults", "defaults", **self._defaults).redact
 
     @property
     def internals(self) -> OwnerControl:

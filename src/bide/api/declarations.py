@@ -99,6 +99,7 @@ def declare(control: OwnerControl, function: Callable[..., Any], given: Function
     if spec.renamed_from:
         runtime.registry.keep_old_name(spec.renamed_from, handler)
     runtime.registry.declare(handler, None if template else spec)
+    runtime.registry.redactions[name] = spec.redact
     for session in control.sessions.copy():
         session.notify()
     return Job(control, spec, handler)

@@ -111,7 +111,9 @@ class Notifications:
             return alert
         with self._runtime.read() as db:
             job, runs = jobs.find(db, alert.job), history.runs(db, [alert.run])
-            is_redacted = (job and job.spec.redact) or any(redacted(db, run.id, run.parent) for run in runs)
+            is_redacted = (job and job.spec.redact) or any(
+                redacted(self._runtime.registry, db, run.id, run.parent) for run in runs
+            )
         if not is_redacted:
             return alert
         return replace(alert, message=f"{alert.job}: run {alert.run}: {alert.kind}. The rest is redacted.", output=None)

@@ -64,7 +64,7 @@ class Run(Generic[R]):
     def details(self) -> RunDetails:
         """Its arguments, checkpoint and result as text, less what its job redacts. Raises Denied if that is all."""
         with self._runtime.read_runs() as db:
-            return details_of(db, history.run(db, self.id))
+            return details_of(self._runtime.registry, db, history.run(db, self.id))
 
     def receipts(self) -> list[Receipt]:
         """One for each attempt, oldest first."""

@@ -8,26 +8,29 @@ from bide.model.search import RunDetails
 from bide.model.spec import JobSpec
 from bide.model.tags import is_secret
 from bide.model.views import RunInfo
+from bide.runtime.registry import Registry
 from bide.store import history, jobs
 from bide.store.base import Connection
 
 REDACTED = "[redacted]"
 
 
-def details_of(db: Connection, run: RunInfo) -> RunDetails:
+def details_of(registry: Registry, db: Connection, run: RunInfo) -> RunDetails:
     if run.extension:
         raise Denied(f"run {run.id} is an extension's, and its data is never shown")
-    hidden = redacted(db, run.id, run.parent)
+    hidden = redacted(registry, db, run.id, run.parent)
     if hidden is True:
         raise Denied(f"the app does not show the data of {run.job}, which has redact=True")
     arguments, checkpoint, result = (_shown(text, hidden or ()) for text in history.data(db, run.id))
     return RunDetails(arguments, checkpoint, result)
 
 
-def redacted(db: Connection, run: int, parent: int | None) -> bool | tuple[str, ...]:
+def redacted(registry: Registry, db: Connection, run: int, parent: int | None) -> bool | tuple[str, ...]:
     """True, or the names to hide. Arguments pass between a workflow and its steps, and to a reconciler or a child."""
     owners = filter(None, (history.job_of(db, id) for id in (run, parent) if id))
-    settings = [spec.redact for job in owners for spec in _with_its_steps(db, jobs.by_id(db, job).spec)]
+    specs = [spec for job in owners for spec in _with_its_steps(db, jobs.by_id(db, job).spec)]
+    settings = [spec.redact for spec in specs]
+    settings += (registry.redactions.get(spec.loaded_as, registry.default_redaction) for spec in specs)
     return True in settings or tuple(name for names in settings if isinstance(names, tuple) for name in names)
 
 

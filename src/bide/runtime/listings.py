@@ -25,7 +25,7 @@ def annotated(runtime: Runtime, db: Connection, found: list[RunInfo]) -> list[Ru
     discreet: dict[tuple[str, int | None], bool] = {}
     for run in found:
         if run.error and (run.job, run.parent) not in discreet:
-            discreet[run.job, run.parent] = bool(run.extension or redacted(db, run.id, run.parent))
+            discreet[run.job, run.parent] = bool(run.extension or redacted(runtime.registry, db, run.id, run.parent))
     return [
         replace(
             run,

@@ -17,6 +17,9 @@ class Registry:
     def __init__(self, has_coordinator: bool) -> None:
         self.handlers: dict[str, Handler] = {}
         self.table_scripts: dict[str, Sequence[str]] = {}
+        # What this code redacts, by handler and for all others. A stored definition may be older than the code.
+        self.redactions: dict[str, bool | tuple[str, ...] | None] = {}
+        self.default_redaction: bool | tuple[str, ...] | None = None
         self._has_coordinator = has_coordinator
         self._declared: dict[str, JobSpec] = {}
         self._snapshot: Mapping[str, JobSpec] | None = None
