@@ -19,8 +19,8 @@ test-plain: $(VENV)/.dev
 	$(BIN)/pytest -q tests/installs/plain.py
 
 # A quick set that uses each dependency, for the two ends of what pyproject.toml allows.
-QUICK_TESTS ?= tests/model tests/behaviour/test_enqueueing.py \
-	tests/processes/test_commands.py tests/system/test_watch.py tests/extensions/test_brokers.py \
+QUICK_TESTS ?= tests/model tests/api/test_enqueueing.py \
+	tests/execution/test_commands.py tests/system/test_watch.py tests/extensions/test_brokers.py \
 	tests/extensions/test_policy.py tests/usage/test_reports.py tests/web/test_access.py
 QUICK_TOOLS := hypothesis pytest pytest-timeout standardwebhooks
 NEWEST_PYTHON ?= python3.14
@@ -50,8 +50,9 @@ chaos: $(VENV)/.dev
 	cd tests && $(abspath $(BIN))/python -m chaos.run --store postgres --faults $(FAULTS)
 
 # Under Wine a process takes seconds to start, so the tests that start hundreds are left to a real Windows.
-WINDOWS_TESTS ?= tests/windows tests/behaviour tests/model tests/store tests/services tests/usage \
-	$(addprefix --ignore=tests/,services/test_reconciler.py usage/test_command.py usage/test_known_totals.py usage/test_properties.py)
+WINDOWS_TESTS ?= $(addprefix tests/,windows api engine workflows model store service android usage) \
+	$(addprefix --ignore=tests/,api/test_async.py api/test_connections.py workflows/test_sagas.py) \
+	$(addprefix --ignore=tests/,service/test_reconciler.py usage/test_command.py usage/test_known_totals.py usage/test_properties.py)
 
 test-windows:
 	tests/windows/wine -m pytest -p no:cacheprovider $(WINDOWS_TESTS)

@@ -51,6 +51,15 @@ def postgres():
         yield server
 
 
+@pytest.fixture(scope="session")
+def restartable_postgres():
+    """Other tests share `postgres`, so that one must not be stopped. A test leaves this one running."""
+    if not find_programs():
+        unavailable("PostgreSQL is not installed")
+    with Postgres(fsync="off") as server:
+        yield server
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
 def store_url(request, tmp_path):
     """An empty store of each kind in turn."""

@@ -3,7 +3,8 @@
 import sys
 
 _LINUX_FILES = ["system/test_sensors_bus.py", "system/test_sensors_routes.py", "system/test_sensors_sysfs.py"]
-_POSIX_FILES = ["processes/*", "system/*", "cli/*", "extensions/*", "proof/*", "test_package.py"]
+_POSIX_FILES = [f"{folder}/*" for folder in ("execution", "runtime", "system", "cli", "extensions", "proof")]
+_POSIX_FILES += ["workflows/test_sagas.py", "test_package.py"]
 _POSIX_TESTS = {
     "test_odd_things_among_the_logs_do_no_harm": "named pipes",
     "test_the_store_is_private_and_synced": "file modes",

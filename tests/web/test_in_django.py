@@ -49,7 +49,7 @@ def test_finding_an_invoice_and_retrying_those_like_it(kind, request, project, b
     variables = {
         "SITE_SETTINGS": json.dumps({"DATABASES": {"default": database}, "ALLOWED_HOSTS": ["127.0.0.1"]}),
         "DJANGO_SETTINGS_MODULE": "settings",
-        "PYTHONPATH": os.pathsep.join([str(TESTS / "frameworks" / "django_site"), str(TESTS)]),
+        "PYTHONPATH": os.pathsep.join([str(TESTS / "django" / "django_site"), str(TESTS)]),
         "PYTHONDONTWRITEBYTECODE": "1",
     }
     site = project.start("-c", SERVE, f"127.0.0.1:{port}", "session", env=os.environ | variables)

@@ -1,4 +1,4 @@
-"""These tests drive the real engine through the simulator, on each store."""
+"""Fixtures that drive the real engine through the simulator, on each store."""
 
 import pytest
 

@@ -1,0 +1,3 @@
+from support.simulation import declare, ran, sim, simulate
+
+__all__ = ["declare", "ran", "sim", "simulate"]
