@@ -26,7 +26,7 @@ class RunInfo(msgspec.Struct, frozen=True):
     key: str
     unique: str | None
     parent: int | None
-    step: str | None  # of the workflow that is its parent
+    step: str | None  # It names a step of the workflow that is the run's parent.
     merged: int
     needs_attention: bool
     error: str | None
@@ -86,7 +86,7 @@ class StepInfo(msgspec.Struct, frozen=True):
     total: int
     open: int
     run: RunInfo | None
-    awaits: str | None  # an event that has not come
+    awaits: str | None  # It names an event that has not come yet.
     compensation: str | None
     failed: int = 0  # How many of its runs have failed.
 
@@ -98,11 +98,11 @@ class JobInfo(msgspec.Struct, frozen=True):
     quarantined: bool
     needs_review: bool
     next_times: list[datetime]
-    counts: dict[State, int]  # of runs that are active or need attention
+    counts: dict[State, int]  # Only runs that are active or need attention are counted.
     last: RunInfo | None
-    held: list[str]  # why its due runs do not start
-    stage: str | None  # where its latest running workflow stands
-    interrupted: int  # of those counted as running, how many have lost their owner
+    held: list[str]  # These are the reasons why its due runs do not start.
+    stage: str | None  # It says where the job's latest running workflow stands.
+    interrupted: int  # This many of the runs that are counted as running have lost their owner.
     overdue: bool
     stopped_by: list[str] = []  # What would keep its next scheduled or delayed run from starting, conditions aside.
 
@@ -192,10 +192,10 @@ class Counters(msgspec.Struct, frozen=True):
 
     attempts: dict[tuple[str, Ending, ErrorClass | None], int]
     retries: int
-    wakeups: int  # steps in which a trigger or a delayed run fell due
-    extension_cpu: int  # in milliseconds
-    extension_network: int  # in bytes
-    due_since: datetime | None  # no sum: when the longest wait at the head of a queue began
+    wakeups: int  # It counts the steps in which a trigger or a delayed run fell due.
+    extension_cpu: int  # It is in milliseconds.
+    extension_network: int  # It is in bytes.
+    due_since: datetime | None  # This is no sum, but the time at which the longest wait of a due run began.
 
 
 class DeviceReading(msgspec.Struct, frozen=True):

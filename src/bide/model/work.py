@@ -82,8 +82,8 @@ class Attempt(msgspec.Struct, array_like=True, gc=False):
     part: str | None = None
     metadata: str | None = None
     job_state: str | None = None
-    results: str | None = None  # of the steps before it, in a workflow
-    epoch: int = 0  # of its extension's grant
+    results: str | None = None  # In a workflow, these are the results of the steps before it.
+    epoch: int = 0  # This is the epoch of its extension's grant.
 
 
 class Changes(msgspec.Struct, omit_defaults=True):

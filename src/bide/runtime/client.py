@@ -71,7 +71,8 @@ class Runtime:
         self.offers, self.witness = Offers(), Witness(None)
         self.clock: Clock = SystemClock()
         self.random = random.random
-        self.host_lifespan: Millis | None = None  # where the app itself is what the system starts, as on Android
+        # It is set where the app itself is what the system starts, as on Android.
+        self.host_lifespan: Millis | None = None
         self.own_sensors = tuple(sensors)
         self.system_sensors: Sequence[Sensor] | None = None
         self.database: HostDatabase | None = None
@@ -128,7 +129,8 @@ class Runtime:
     def url(self) -> str:
         if self.placed_at is None and self.database:
             return location.store_url(self.name, None, self.database.address())
-        if self.placed_at is None:  # as late as this, so that BIDE_HOME can be set after the app's module is imported
+        # It is chosen this late so that BIDE_HOME can be set after the app's module is imported.
+        if self.placed_at is None:
             self.placed_at = location.store_url(self.name, None, None)
         return self.placed_at
 

@@ -41,7 +41,7 @@ class OwnerControl:
 
     @property
     def driver(self) -> "Driver":
-        if self._driver is None:  # a mere client never loads the engine
+        if self._driver is None:  # A mere client never loads the engine.
             from bide.runtime.driver import RealDriver
 
             self._driver = RealDriver(self.runtime)
@@ -61,7 +61,7 @@ class OwnerControl:
                 self.runtime.require_own(db)
         except StoreBusy:
             if draining or only is not None:
-                raise  # an owner that has come to stay waits for the store
+                raise  # An owner that has come to stay waits for the store.
         return Purpose(None if only is None else frozenset(only), draining, self.runtime.import_path, queues=queues)
 
     async def offload_wait(self, function: Callable[[], T]) -> T:
@@ -99,7 +99,7 @@ class OwnerControl:
         def idle(step: "Step | None") -> bool:
             if step is not None:
                 return step.idle
-            if not request:  # another owner is at work, and will say when it is idle
+            if not request:  # Another owner is at work, and will say when it is idle.
                 with runtime.write() as db:
                     request.append(meta.add_request(db, DRAIN))
                     db.notify()
@@ -123,7 +123,7 @@ class OwnerControl:
             own = self._could_own(db)
 
         def settled(step: "Step | None" = None) -> bool:
-            with runtime.read() as db:  # one snapshot, or a run that is claimed meanwhile would look held
+            with runtime.read() as db:  # Without a single snapshot, a run that is claimed meanwhile would look held.
                 infos = [history.run(db, run) for run in runs]
                 at_rest = all(has_come_to_rest(db, info, step) for info in infos)
             if infos != seen:
@@ -240,7 +240,7 @@ class Running:
         control = self._control
         purpose = control.purpose(queues=self._queues)
         self._started = session = control.driver.start(purpose, None, self._workers, self._concurrency, loop)
-        session.wait(0)  # raises what kept it from starting
+        session.wait(0)  # This raises whatever kept the owner from starting.
         control.sessions.add(session)
         return self
 
@@ -259,7 +259,7 @@ class Running:
         starting = asyncio.ensure_future(asyncio.to_thread(self._start, asyncio.get_running_loop()))
         try:
             return await asyncio.shield(starting)
-        except asyncio.CancelledError:  # no exit will follow
+        except asyncio.CancelledError:  # No __aexit__ will follow, so the owner is stopped here.
             await starting
             await self.__aexit__()
             raise
@@ -267,4 +267,4 @@ class Running:
     async def __aexit__(self, *exception: object) -> None:
         import asyncio
 
-        await asyncio.to_thread(self.__exit__)  # the loop must keep turning, for async handlers to finish
+        await asyncio.to_thread(self.__exit__)  # The loop must keep turning, for async handlers to finish.

@@ -30,7 +30,7 @@ class Registry:
         known = self.handlers.get(handler.name)
         if spec:
             self.check_scope(spec)
-        if known and _origin(known) != _origin(handler):  # the same function again is a module being reloaded
+        if known and _origin(known) != _origin(handler):  # The same function again is a module being reloaded.
             raise InvalidInput(f"two functions claim the job name {handler.name!r}: give one of them name=...")
         for key, shared in shared_by(spec).items() if spec else ():
             if self._shared.setdefault(key, shared) != shared and not known:

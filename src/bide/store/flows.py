@@ -184,7 +184,8 @@ def count_failed(db: Connection, id: int, step: str) -> int:
         """SELECT count(*) FROM bide_items AS item WHERE flow = ? AND step = ?
         AND state IN ('failed', 'compensation_failed')
         AND (SELECT run.state FROM bide_runs AS run WHERE run.id = item.run_id) = 'failed'""",
-        *(id, step),
+        id,
+        step,
     )
     return count
 

@@ -66,7 +66,10 @@ def names(db: Connection, text: str, standing: str, queue: str | None, after: st
         f"""SELECT name FROM bide_jobs AS job WHERE removal IS NULL AND extension IS NULL AND name > ?
         AND lower(name) LIKE lower(?) ESCAPE '!' AND ? IN ('', coalesce(queue, '{DEFAULT_QUEUE}'))
         AND ({STANDINGS[standing](db)}) ORDER BY name LIMIT ?""",
-        *(after, pattern, queue or "", limit),
+        after,
+        pattern,
+        queue or "",
+        limit,
     )
 
 

@@ -67,7 +67,8 @@ class Search:
         return self._db.column(
             f"""SELECT run.id FROM bide_runs AS run WHERE run.id IN {{ids}}
             AND (SELECT 1 FROM bide_jobs AS job WHERE job.id = run.job_id AND {self._where}) = 1""",
-            *(self._db.ids(ids), *self._values),
+            self._db.ids(ids),
+            *self._values,
         )
 
     def failures(self, limit: int) -> list[FailureGroup]:
@@ -87,7 +88,8 @@ class Search:
                 FROM bide_runs WHERE {test} GROUP BY job_id, error_kind, state
             ) AS failure JOIN bide_jobs AS job ON job.id = job_id WHERE job.extension IS NULL
             ORDER BY last_at DESC, job.name, error_kind LIMIT ?""",
-            *(*values, limit),
+            *values,
+            limit,
         )
         return [
             FailureGroup(job, kind, State(state), count, awaiting, to_datetime(first), to_datetime(last))

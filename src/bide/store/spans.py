@@ -42,7 +42,9 @@ def ranges(db: Connection, since: Millis | None, until: Millis | None, highest: 
     slack, found = _LATE_COMMIT * db.shared, []
     outside = db.column(
         "SELECT block FROM bide_spans WHERE (latest < ? OR earliest > ?) AND block <= ? ORDER BY block DESC",
-        *((since or 0) - slack, 2**62 if until is None else until + slack, highest // BLOCK),
+        (since or 0) - slack,
+        2**62 if until is None else until + slack,
+        highest // BLOCK,
     )
     for block in (*outside, -1):
         if (block + 1) * BLOCK <= highest:

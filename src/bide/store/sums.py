@@ -58,7 +58,10 @@ def prune(db: Connection, now: Millis) -> None:
         db.run(
             """DELETE FROM bide_sums WHERE length = ? AND start < ?
             AND start < (SELECT min(start) FROM bide_sums WHERE length = ?) + ?""",
-            *(length, now - kept, length, 2 * length),
+            length,
+            now - kept,
+            length,
+            2 * length,
         )
 
 
@@ -68,7 +71,10 @@ def read(db: Connection, length: Millis, starts: Sequence[Millis], subject: str 
     rows = db.rows(
         f"""SELECT start, {", ".join(Sum._fields)} FROM bide_sums
         WHERE length = ? AND start IN {{ids}} AND subject BETWEEN ? AND ?""",
-        *(length, db.ids(starts), first, last),
+        length,
+        db.ids(starts),
+        first,
+        last,
     )
     return [(row[0], Sum._make(row[1:])) for row in rows]
 

@@ -183,7 +183,7 @@ class LockstepRunner:
         self._own: list[Turn] = []
 
     def start(self, batch: Batch, report: Reporter) -> Execution:
-        if not isinstance(batch.spec.handler, str):  # a real program or sandbox, which takes no simulated time
+        if not isinstance(batch.spec.handler, str):  # A real program or sandbox takes no simulated time.
             self._all.append(relay := Relay(report))
             return self._real.start(batch, relay.reports.put)
         if any(isinstance(condition, Check) for condition in batch.spec.when):  # A function's checks count as passed.

@@ -127,7 +127,7 @@ class Simulator:
         changes |= parse_levels({name: level for name, level in levels.items() if level is not None})
         self.sensor.change(changes)
         if self._engine is not None:
-            self._readings.forget()  # a test need not wait for the last readings to grow old
+            self._readings.forget()  # A test need not wait for the last readings to grow old.
             self._settle()
 
     def touch(self, path: str | os.PathLike[str]) -> None:
@@ -146,7 +146,7 @@ class Simulator:
             turn.alive = False
         self._owning.close()
         if self._engine and self._runtime.store.shared:
-            with self._runtime.store.write() as db:  # the wait for its lease is left out
+            with self._runtime.store.write() as db:  # The wait for the dead owner's lease is left out.
                 meta.set_lease(db, self._engine.lease.id or 0, None)
         self._engine, self._step_at, self._down = None, None, True
 
@@ -262,7 +262,7 @@ class Simulator:
                 return goal(self._last)
             if goal(None):
                 return True
-            self.run()  # the goal may have made a request
+            self.run()  # The goal may have made a request.
             return goal(None)
 
         return _Session(

@@ -151,7 +151,7 @@ class Dashboard:
         except Elsewhere:
             raise bide.Denied("an extension's runs are steered from its own page") from None
         log.info("from the dashboard: %s", done.message)
-        self.changes.announce()  # not every setting is one that owners hear of
+        self.changes.announce()  # Not every setting is one that owners hear of.
         return self._render(request, "outcome", {"title": "Done", **done._asdict()})
 
     def _refuse(self, request: Request, error: Exception) -> Response:

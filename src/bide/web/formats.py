@@ -57,7 +57,7 @@ def sentence(text: str) -> str:
 
 
 def job_path(name: str) -> str:
-    return f"/jobs/{quote(name, safe='')}"  # or a browser would resolve a name such as a/../b
+    return f"/jobs/{quote(name, safe='')}"  # Unquoted, a name such as a/../b would be resolved by the browser.
 
 
 def queue_path(name: str) -> str:

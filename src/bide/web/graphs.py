@@ -67,7 +67,8 @@ def _draw(nodes: list[Node]) -> Drawing:
         columns[depths[node.name]].append(node)
     tallest, places = max(map(len, columns.values())), dict[str, tuple[int, int]]()
     for depth, column in sorted(columns.items()):
-        column.sort(key=lambda node: fmean([places[name][1] for name in node.after] or [0]))  # fewer edges cross
+        # In this order fewer edges cross.
+        column.sort(key=lambda node: fmean([places[name][1] for name in node.after] or [0]))
         for row, node in enumerate(column):
             top = (2 * row + tallest - len(column)) * (_HEIGHT + _DOWN) // 2
             places[node.name] = _MARGIN + depth * (_WIDTH + _ACROSS), _MARGIN + top

@@ -22,7 +22,7 @@ def is_foreign(request: Request) -> bool:
     """Whether a page of another origin made the request. Such a page may only link here."""
     headers = request.headers
     site, origin = headers.get("sec-fetch-site"), headers.get("origin")
-    if site == "same-origin":  # the browser's word, which holds behind a proxy that rewrites Host
+    if site == "same-origin":  # This is the browser's own word, which holds behind a proxy that rewrites Host.
         return False
     if origin is not None:
         return origin.partition("://")[2] != headers.get("host")

@@ -8,7 +8,7 @@ from starlette.concurrency import run_in_threadpool
 
 import bide
 
-_GATHER = 0.3  # a busy owner announces every step
+_GATHER = 0.3  # A busy owner reports every step, so the reports are gathered.
 
 
 class Changes:

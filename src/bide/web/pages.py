@@ -75,7 +75,7 @@ def job(site: Site, given: Given) -> Page:
     app, name = site.app, field(given, "name")
     info = next(iter(site.status(only=[name]).jobs), None)
     if info is None:
-        app.runs(name, limit=1)  # raises, with a suggestion, unless a removed job has left its history
+        app.runs(name, limit=1)  # This raises, with a suggestion, unless a removed job has left its history.
         raise Elsewhere(f"/runs?{urlencode({'job': name})}")
     if info.spec.extension:
         raise Elsewhere(extension_path(info.spec.extension))
@@ -95,9 +95,9 @@ def run(site: Site, given: Given) -> Page:
     if info.extension:
         raise Elsewhere(extension_path(info.extension))
     if info.state is State.READY:
-        with suppress(bide.NotFound):  # its job was removed, and no owner has cancelled it yet
+        with suppress(bide.NotFound):  # The job may have been removed before any owner has cancelled the run.
             reasons = site.app.why(info.job, count_to=COUNT_TO, discreet=True).reasons
-    if awaited := f"run {info.id}" in site.errands:  # this process is about to be its owner
+    if awaited := f"run {info.id}" in site.errands:  # This process is about to be its owner.
         reasons = [reason for reason in reasons if reason.code != "no_owner"]
     steps, details, withheld = handle.steps(), None, None
     try:

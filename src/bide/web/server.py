@@ -63,7 +63,8 @@ class Server:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             listener = stack.enter_context(self._listen())
-            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a body waits 40 ms behind its headers
+            # Otherwise a body waits 40 ms behind its headers.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self.port = listener.getsockname()[1]
             doorway = f'<!doctype html><meta http-equiv="refresh" content="0;url={self.url}"><title>Bide</title>'
             for path, text in ((self.token_file, self.token), (self.token_file.with_suffix(".html"), doorway)):

@@ -183,7 +183,7 @@ def save(site: Site, form: Given) -> str:
         switch.turn(site, word == "on")
     except bide.BideError as error:
         outcome = "was not saved, and the old setting stands"
-        with suppress(bide.BideError):  # a choice is stored before the system is told of it
+        with suppress(bide.BideError):  # A choice is stored before the system is told of it.
             if switch.desired(site) == (word == "on"):
                 outcome = f"is saved as {word}, but is not in effect"
         raise type(error)(f"{switch.title} {outcome}: {error}") from error
