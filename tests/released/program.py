@@ -4,6 +4,7 @@ cd tests && python -m released.program
 """
 
 import os
+import re
 import socket
 import sqlite3
 import subprocess
@@ -44,6 +45,12 @@ def declare(heard):
             raise bide.Fail("refused")
         ctx.sleep("30s")
 
+    @app.job(partition=bide.Partition("chat", ordered=True), queue="mail", tag_by=["chat"])
+    def post(ctx, chat: int, text: str):
+        if text == "bounces":
+            raise bide.Fail("it bounced")
+        heard.append(("post", text))
+
     app.job(name="held", when=[bide.Mains()])(lambda ctx, note: heard.append(("held", note)))
     order = app.workflow("order")
     greeted = order.step(greet, over="names", each="name")
@@ -63,6 +70,7 @@ def fill(folder, store):
         sim.set(power="battery")
         app.get("greet").enqueue("Zoë")
         app.get("pay").enqueue(refuse=True)
+        app.get("post").enqueue_many({"chat": 7, "text": text} for text in ("bounces", "second", "third"))
         app.get("held").enqueue(note={"kept": [1, 2.5]})
         app.get("order").enqueue(names=["a", "b"])
         app.add("backup", bide.Command(["tar", "czf", "notes.tgz", "notes"], cwd=folder), on=bide.Every("7d"))
@@ -80,7 +88,7 @@ def fill(folder, store):
 
 def main():
     with tempfile.TemporaryDirectory() as folder, Postgres() as server:
-        os.environ.clear()  # so that the collector sees no real log
+        os.environ.clear()  # The collector must see no real log.
         os.environ.update(HOME=folder, PATH=os.defpath)
         fill(Path(folder), f"sqlite:///{folder}/store.db")
         fill(Path(folder), url := server.new_database())
@@ -90,7 +98,8 @@ def main():
         lines = subprocess.run(argv, check=True, capture_output=True, text=True).stdout.splitlines()
         dumps["postgres"] = [line for line in lines if line and not line.startswith(("--", "\\", "SET "))]
         for dialect, lines in dumps.items():
-            dump = "\n".join(lines).replace(folder, "/home/user").replace(f'"{socket.gethostname()}"', '"laptop"')
+            dump = "\n".join(lines).replace(folder, "/home/user")
+            dump = re.sub(rf"""(?<=['"]){re.escape(socket.gethostname())}(?=['"])""", "laptop", dump)
             (HERE / f"{dialect}_{VERSION}.sql").write_text(dump + "\n", "utf-8")
 
 

@@ -13,10 +13,10 @@ import bide
 from bide.extensions.sandbox.confinement import obstacle
 from bide.model.search import error_kind
 
-RELEASED_FORMATS = (1,)
+FORMATS = (1, 2)
 
 
-@pytest.fixture(params=[(dialect, n) for dialect in ("sqlite", "postgres") for n in RELEASED_FORMATS], ids=str)
+@pytest.fixture(params=[(dialect, n) for dialect in ("sqlite", "postgres") for n in FORMATS], ids=str)
 def stored(request, tmp_path):
     dialect, version = request.param
     dump = (HERE / f"{dialect}_{version}.sql").read_text("utf-8")
@@ -66,6 +66,16 @@ def test_its_waiting_work_finishes(opened):
     assert {run.state for run in app.runs("greet")} == {"succeeded"}
 
 
+@pytest.mark.parametrize("stored", [("sqlite", 2), ("postgres", 2)], indirect=True, ids=str)
+def test_its_partition_keeps_its_order_queue_and_tags(opened):
+    app, _, sim, heard = opened
+    *_, bounced = runs = app.runs(tags={"chat": 7}, queue="mail")
+    assert [run.state for run in runs] == ["ready", "ready", "failed"]
+    app.run(bounced.id).resolve("failed")
+    sim.run()
+    assert heard == [("post", "second"), ("post", "third")]
+
+
 def test_its_extension_keeps_its_grant_code_and_storage(opened):
     if obstacle():
         unavailable(f"extensions cannot be confined here: {obstacle()}")
@@ -75,6 +85,7 @@ def test_its_extension_keeps_its_grant_code_and_storage(opened):
     assert heard == [("count", 2)]
 
 
+@pytest.mark.parametrize("stored", [("sqlite", 1), ("postgres", 1)], indirect=True, ids=str)
 def test_its_record_of_the_default_app_follows_the_move(stored):
     is_sqlite = stored.startswith("sqlite")
     with closing(sqlite3.connect(stored.removeprefix("sqlite:///")) if is_sqlite else psycopg.connect(stored)) as db:
