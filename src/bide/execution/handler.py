@@ -81,7 +81,10 @@ class Handler:
         state, started_at = AttemptState(attempt, link), link.now()
         ctx = Context(state, self._home)
         try:
-            result = hooks.attempt(ctx, link.lifespan.loop, lambda: self._call_function(ctx, state))
+            if hooks.around_attempt:
+                result = hooks.attempt(ctx, link.lifespan.loop, lambda: self._call_function(ctx, state))
+            else:
+                result = self._call_function(ctx, state)
             outcome = self._returned(state, result, started_at)
         except BaseException as error:
             outcome = self._raised(state, error, started_at)
@@ -111,7 +114,10 @@ class Handler:
         state, started_at = AttemptState(attempt, link), link.now()
         ctx = Context(state, self._home)
         try:
-            result = await hooks.attempt_async(ctx, lambda: self.function(ctx, **self._arguments(state)))
+            if hooks.around_attempt:
+                result = await hooks.attempt_async(ctx, lambda: self.function(ctx, **self._arguments(state)))
+            else:
+                result = await self.function(ctx, **self._arguments(state))
             # A TaskGroup whose child fails cancels the task too, and that is no stop.
             state.saw_stop |= link.stopping and task.cancelling() > 0
             outcome = self._returned(state, result, started_at)

@@ -83,8 +83,6 @@ class Hooks:
 
     def attempt(self, ctx: object, loop: EventLoop, call: Callable[[], object]) -> object:
         """Call a plain handler within the middleware. Async middleware runs on `loop` meanwhile."""
-        if not self.around_attempt:
-            return call()
         with ExitStack() as stack:
             for hook in self.around_attempt:
                 stack.enter_context(loop.as_plain(hook(ctx)))
@@ -92,8 +90,6 @@ class Hooks:
         return None  # Middleware has swallowed the handler's exception.
 
     async def attempt_async(self, ctx: object, call: Callable[[], Awaitable[object]]) -> object:
-        if not self.around_attempt:
-            return await call()
         async with AsyncExitStack() as stack:
             for hook in self.around_attempt:
                 await _enter(stack, hook(ctx))

@@ -21,12 +21,13 @@ _Kind = inspect.Parameter
 _AS_JSON_LEFT_THEM = (str, int, float, list, dict, set, frozenset, type(None))
 _SCALARS = frozenset({int, float, bool, type(None)})
 _SURELY_TOO_LARGE = 2 * MAX_PAYLOAD
+_FEW, _SHORT = 32, 4096
 
 _encode = msgspec.json.Encoder(enc_hook=encode_other).encode
 
 
 def to_json(value: object, what: str) -> str:
-    least_size, zoned = _survey(value)
+    least_size, zoned = (0, False) if _is_small_and_flat(value) else _survey(value)
     if least_size > _SURELY_TOO_LARGE:
         raise _too_large(what, f"at least {least_size:,}")
     try:
@@ -43,6 +44,18 @@ def _too_large(what: str, size: str) -> InvalidInput:
         f"{what}: {size} bytes is over the limit of {format_size(MAX_PAYLOAD)}; "
         "store the data elsewhere and pass its id or path"
     )
+
+
+def _is_small_and_flat(value: object) -> bool:
+    """Most arguments are, and this is far quicker than a survey."""
+    if type(value) is not dict or len(value) > _FEW:
+        return False
+    for key, each in value.items():
+        if type(key) is not str or len(key) > _SHORT:
+            return False
+        if type(each) not in _SCALARS and (type(each) is not str or len(each) > _SHORT):
+            return False
+    return True
 
 
 def _survey(value: object) -> tuple[int, bool]:

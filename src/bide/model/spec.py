@@ -104,7 +104,7 @@ class JobSpec(Value):
         on_expiry: str = "notify",
         overdue: DurationLike = "1d",
         tag_by: Sequence[str] | None = None,
-        tag_defaults: str | None = None,  # the JSON of those arguments' defaults, by name
+        tag_defaults: str | None = None,  # It is the JSON of those arguments' defaults, by name.
         redact: bool | Sequence[str] | None = None,
         slow: DurationLike | None = None,
         stale: DurationLike | None = None,

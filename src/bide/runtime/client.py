@@ -381,7 +381,7 @@ class Runtime:
     def refuse_while_importing(self) -> None:
         if frozen.is_before_its_role():
             raise Conflict(frozen.MISSING_CALL)
-        if self.importing:
+        if _importing.get():
             raise Conflict(
                 "the module starts the app, enqueues, or changes its jobs or service when it is imported, as each "
                 "worker does: move that under `if __name__ == '__main__':`"
