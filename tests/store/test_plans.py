@@ -30,6 +30,7 @@ def test_every_statement_of_a_busy_owner_uses_an_index(app, simulate, monkeypatc
     partition = bide.Partition("key", ordered=True, rate=bide.Rate(2, "1m"))
     ordered = app.job(name="ordered", partition=partition)(lambda ctx, key: None)
     sim.run()
+    path = app.status().store
     for connection in connections:
         connection.set_trace_callback(statements.add)
     quick.enqueue_many([{}] * 300)
@@ -40,7 +41,7 @@ def test_every_statement_of_a_busy_owner_uses_an_index(app, simulate, monkeypatc
     sim.advance("8d")
 
     assert len({re.sub(r"\d+|'.*?'", "", sql) for sql in statements}) > 30
-    with closing(sqlite3.connect(app.status().store)) as connection:
+    with closing(sqlite3.connect(path)) as connection:
         for sql in filter(re.compile(r"\s*(SELECT|UPDATE|DELETE|INSERT|WITH)").match, statements.copy()):
             for *_, step in connection.execute(f"EXPLAIN QUERY PLAN {sql}"):
                 scanned = re.match(r"SCAN (?:TABLE |SUBQUERY \d+ AS )?(\w+)", step)
@@ -108,7 +109,9 @@ def test_a_run_and_an_add_do_the_same_work_however_many_jobs_wait(app, simulate,
         other.enqueue()
         sim.run()
         costs.append((instructions[0] - before[0], len(decisions) - before[1]))
-    assert costs[1] == costs[2] > (0, 0)
+    _, (instructions_with_few, decisions_with_few), (instructions_with_many, decisions_with_many) = costs
+    assert decisions_with_many == decisions_with_few > 0
+    assert instructions_with_many == pytest.approx(instructions_with_few, abs=30)  # A seek may end a row further on.
 
 
 def test_a_run_does_the_same_work_however_many_partitions_and_queues_are_held(app, simulate, instructions):

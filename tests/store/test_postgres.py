@@ -189,7 +189,8 @@ def test_a_command_that_is_offered_leaves_out_the_password_of_a_list_of_keys(pos
 
 
 @pytest.mark.parametrize("text", ["a\0b", "a\udcffb"], ids=["NUL", "lone surrogate"])
-def test_text_that_no_database_holds_does_not_end_the_owner(store_url, open_app, text):
+def test_text_that_no_database_holds_does_not_end_the_owner(store_url, open_app, text, caplog):
+    caplog.set_level("CRITICAL", "bide")  # The failure's traceback has the text, which pytest-xdist cannot carry.
     app = open_app(store_url)
 
     @app.job

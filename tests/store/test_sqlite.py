@@ -82,6 +82,31 @@ def test_blocking_on_ones_own_transaction_fails_and_names_the_cause(shared, monk
         ship.enqueue()
 
 
+def test_an_enqueue_waits_for_the_hosts_own_transaction_and_is_stored_once(shared, tmp_path):
+    app, ship, _ = shared
+    first = ship.enqueue()
+    with closing(sqlite3.connect(tmp_path / "shop.db", check_same_thread=False)) as host:
+        host.execute("INSERT INTO orders VALUES (1)")
+        (commit := threading.Timer(0.1, host.commit)).start()
+        second = ship.enqueue()
+        commit.join()
+    assert [run.id for run in app.runs()] == [second.id, first.id]
+
+
+def test_an_enqueue_notices_that_another_client_has_removed_or_remade_its_job(shared, tmp_path):
+    app, ship, _ = shared
+    copy = app.add("copy", ship)
+    copy.enqueue()
+    with closing(bide.App("shop", store=f"sqlite:///{tmp_path}/shop.db")) as other:
+        other.remove("copy")
+        with pytest.raises(bide.NotFound):
+            copy.enqueue()
+    app.add("copy", ship)
+    run = copy.enqueue()
+    app.drain()
+    assert run.state == "succeeded"
+
+
 def test_a_connection_to_another_database_is_refused(shared):
     with closing(sqlite3.connect(":memory:")) as other, pytest.raises(bide.InvalidInput, match="a memory database"):
         shared[1].options(connection=other).enqueue()

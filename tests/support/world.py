@@ -184,9 +184,9 @@ class World(Simulator):
         real = store.step
 
         @contextmanager
-        def step():
+        def step(ahead):
             fault = self.chance.choice(["before", "after"]) if self.chance.random() < self.error_rate else None
-            with real() as db:
+            with real(ahead) as db:
                 yield db
                 if fault == "before":
                     raise bide.StoreBusy("the commit failed")

@@ -7,7 +7,7 @@ from bide.engine.policy import Policies, Policy
 from bide.model.spec import JobSpec
 from bide.model.units import Millis
 from bide.model.work import NewRun
-from bide.rules.admission import Admission, room, timing
+from bide.rules.admission import AT_ONCE, Admission, room, timing
 from bide.store import jobs, pending
 from bide.store.base import Connection
 from bide.store.drafts import SERVERS_TIME, Draft, Drafting, NeedsStore
@@ -48,21 +48,21 @@ class Admitter:
         self._tell_policies(db, spec, ids, runs)
         return ids, Admission.ADMIT if times.due_at is None else Admission.DELAY
 
-    def draft(self, spec: JobSpec, run: NewRun) -> Draft | None:
+    def draft(self, spec: JobSpec, run: NewRun, now: Millis = SERVERS_TIME) -> Draft | None:
         """What `admit` would store for a run with no unique name, if earlier admissions are enough to tell."""
         job, times, drafting = self._job_ids.get(spec.name), timing(spec, run, 0), Drafting()
-        if job is None or any(time is not None for time in times):
+        if job is None or times != AT_ONCE:
             return None
         db, priority = cast(Connection, drafting), spec.rank if run.priority is None else run.priority
         try:
             for policy in self.policies[Policy.on_admit]:
                 policy.on_admit(db, job, spec, [run], True)
-            ids = pending.add(db, [pending.new_row(job, run, priority, times, SERVERS_TIME)])
+            ids = pending.add(db, [pending.new_row(job, run, priority, times, now)])
             self._tell_policies(db, spec, ids, [run])
         except NeedsStore:
             return None
-        limits = ((None, self.max_pending), (job, spec.max_pending or self.max_pending))
-        room_below = min(self._safe_up_to.get((whose, limit), limit) for whose, limit in limits)
+        apps, jobs_own = self.max_pending, spec.max_pending or self.max_pending
+        room_below = min(self._safe_up_to.get((None, apps), apps), self._safe_up_to.get((job, jobs_own), jobs_own))
         return Draft(*drafting.inserts[0], job, spec.name, room_below)
 
     def check_room_for_retry(self, db: Connection, job: int, spec: JobSpec, awaiting: int, others: int) -> None:

@@ -152,7 +152,7 @@ class Claimer:
         # The job's other lanes go to the back too, since it is the job that has had its turn.
         left = [other for other in self.ready.of_job(job.id) if other is not entry]
         entries = [Entry(job, other.lane, other.signals, work.now) for other in left]
-        if len(attempts) == wanted and not lane.only_head:
+        if len(attempts) == wanted and not lane.only_head and _matters_in_this_step(work, entry, facts):
             rest = lane if lane.partitioned else replace(lane, head=attempts[-1].run + 1)
             entries.append(Entry(job, rest, entry.signals, work.now))
         self.ready.replace(job.id, entries)
@@ -181,6 +181,12 @@ class Claimer:
             for policy in work.policies[Policy.on_claim]:
                 policy.on_claim(work, job, lane, attempts)
         return attempts
+
+
+def _matters_in_this_step(work: Work, entry: Entry, facts: Facts) -> bool:
+    """A lane is read again after its turn. With no slot left for it, only an overdue alert could come of the rest."""
+    spec = entry.job.spec
+    return bool(work.catalog.listeners) or spec.slot_kind is None or free_slots(spec, entry.lane, facts) > 0
 
 
 def _differing(readings: Mapping[Signal, Reading], others: Mapping[Signal, Reading]) -> list[Signal]:

@@ -23,14 +23,14 @@ class Timing(NamedTuple):
     expires_at: Millis | None  # No attempt may start after this.
 
 
-_AT_ONCE = Timing(None, None, None)
+AT_ONCE = Timing(None, None, None)
 
 
 def timing(spec: JobSpec, run: NewRun, now: Millis) -> Timing:
     start = max(now, now + (run.delay or 0) if run.at is None else run.at)
     lifetime = spec.expires if run.expires is None else run.expires
     if start == now and lifetime is None and run.start_by is None and run.finish_by is None:
-        return _AT_ONCE
+        return AT_ONCE
     expires_at = earliest(None if lifetime is None else start + lifetime, run.finish_by)
     deadline = earliest(expires_at, run.start_by)
     if start > now and deadline is not None and deadline <= start:

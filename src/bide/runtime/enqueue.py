@@ -81,6 +81,10 @@ def _store(
     runtime: Runtime, spec: JobSpec, runs: Sequence[NewRun], caller: Caller | TablesTransaction | None
 ) -> Admitted:
     store, is_plain = runtime.store, _is_plain(spec, runs)
+    if caller is None and is_plain and not store.shared:
+        draft = runtime.admitter.draft(spec, runs[0], runtime.clock.wall())
+        if draft and (id := store.insert_draft(draft)):
+            return [id], Admission.ADMIT
     if caller is not None and store.shared:
         runtime.store_declarations()  # In the caller's transaction, this would hold up every owner.
     transaction: AbstractContextManager[Connection]

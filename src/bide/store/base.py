@@ -241,6 +241,10 @@ class Store(ABC):
     def joined(self, caller: "Caller", access: Access) -> AbstractContextManager[Connection]:
         """The caller's own transaction, which the caller commits."""
 
+    def insert_draft(self, draft: "Draft") -> int | None:
+        """Store the draft by one statement, notify, and return the run's id. With None, nothing has been stored."""
+        return None
+
     def shortcut(self, caller: "PostgresCaller", draft: "Draft", arrival: Arrival) -> Query | None:
         """A statement that stores the draft and notifies, if this store knows the caller's connection to lead to it.
 

@@ -43,6 +43,7 @@ class OwnConnection(SqliteConnection):
         self._finalizer = weakref.finalize(self, _close, guard, self._raws)
         self._finalizer.atexit = False  # Another thread may be in a transaction then; the pool closes idle ones.
         self._checkpointer: sqlite3.Connection | None = None
+        self._is_lone = False
         try:
             if not guard.in_wal_mode():  # The change needs the database to itself, so it comes before the guard's hold.
                 with closing(sqlite3.connect(path, timeout=0, isolation_level=None)) as raw:
@@ -58,19 +59,23 @@ class OwnConnection(SqliteConnection):
         self.run("BEGIN")
         self._execute_patiently(self.raw, "PRAGMA schema_version")  # This read takes the snapshot.
 
-    def begin_writing(self, patience: float, waiting: Callable[[], object] | None = None) -> None:
-        """`waiting` is called each time that the store is found locked."""
-        if not self._try_to_write():
+    def begin_writing(self, patience: float, waiting: Callable[[], object] | None = None, lone: bool = False) -> None:
+        """`waiting` is called each time that the store is found locked.
+
+        A `lone` statement may be left to commit by itself, with only the guard's lock around it.
+        """
+        if not self._try_to_write(lone):
             self._patiently(self._try_to_write, patience, waiting)
         self.was_exclusive = False
 
     def end(self, commit: bool, wrote: bool) -> None:
         try:
-            if commit:
+            if commit and not self._is_lone:
                 self.run("COMMIT")
             elif self.raw.in_transaction:
                 self.run("ROLLBACK")
         finally:
+            self._is_lone = False
             if wrote:
                 self._guard.unlock()
         if wrote and commit and not self._guard.pinned:  # Nothing has kept others from deleting the log meanwhile.
@@ -106,12 +111,14 @@ class OwnConnection(SqliteConnection):
             self._execute_patiently(raw, f"PRAGMA {pragma}")
         return raw
 
-    def _try_to_write(self) -> bool:
+    def _try_to_write(self, lone: bool = False) -> bool:
         if not self._guard.lock():
             return False
         try:
             overgrown = self._log_size() > LOG_LIMIT
-            self.run("BEGIN IMMEDIATE")
+            self._is_lone = lone and self._guard.excludes_writers and not overgrown
+            if not self._is_lone:
+                self.run("BEGIN IMMEDIATE")
             if overgrown:
                 self._checkpoint()
         except BaseException as error:

@@ -12,6 +12,7 @@ class Guard:
     """Windows needs no more than this: its locks belong to a handle, and SQLite's open files cannot be removed."""
 
     pinned = True
+    excludes_writers = False
 
     def __init__(self, path: str) -> None:
         self._path, self._log = path, f"{path}-wal"
@@ -55,6 +56,8 @@ else:
     from bide.store.sqlite import pins
 
     class _PosixGuard(Guard):
+        excludes_writers = True
+
         def __init__(self, path: str) -> None:
             super().__init__(path)
             self._database = pins.Pin(path, pins.DATABASE_IS_OPEN)

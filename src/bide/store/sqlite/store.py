@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
+from functools import cache
 from typing import TypeVar, cast
 
 from bide.model.clock import Clock
@@ -13,6 +14,7 @@ from bide.store import meta, schema
 from bide.store.base import Access, Ahead, Connection, Ownership, Stop, Store
 from bide.store.callers import Caller
 from bide.store.callers.postgres import PostgresCaller
+from bide.store.drafts import Draft
 from bide.store.meta import OwnerRecord
 from bide.store.sqlite import listeners
 from bide.store.sqlite.connection import OwnConnection
@@ -60,6 +62,18 @@ class SqliteStore(Store):
 
     def write_at_once(self) -> AbstractContextManager[Connection]:
         return Transaction(self._database, 0)
+
+    def insert_draft(self, draft: Draft) -> int | None:
+        insert, (_, *row), job, name, room_below = draft
+        with Transaction(self._database, self._patience, self._ask_owner_to_give_way, lone=True) as db:
+            db.notify()  # The owner's step waits for the guard's lock, and so comes after the commit.
+            try:
+                return db.insert(_checking_its_job(insert), [(job, name, room_below, *row)])[0]
+            except sqlite3.Error as error:
+                # The store is busy only if the host writes through a connection of its own, which has no guard.
+                if isinstance(error, sqlite3.IntegrityError) or is_busy(error):
+                    return None
+                raise
 
     def step(self, ahead: Ahead | None = None) -> AbstractContextManager[Connection]:
         return Transaction(self._database, _OWNER_PATIENCE)
@@ -247,6 +261,14 @@ class SqliteStore(Store):
     def _make_listener_folder(self) -> None:
         with self.read(), self._database.explained():
             os.makedirs(self._folder, 0o700, exist_ok=True)
+
+
+@cache
+def _checking_its_job(insert: str) -> str:
+    """The first value is the job's id. If the draft no longer holds it is NULL, which the table refuses."""
+    job = """SELECT id FROM bide_jobs WHERE id = ? AND name = ? AND removal IS NULL
+        AND (SELECT coalesce(max(id), 0) FROM bide_runs) < ?"""
+    return insert.replace("VALUES (?", f"VALUES (({job})", 1)
 
 
 def _take_write_lock(db: Connection) -> None:

@@ -28,7 +28,7 @@ class Database:
         self.after_commit: Callback | None = None
         """What to call if the transaction that now holds the write lock commits."""
 
-    def begin(self, patience: float | None, waiting: Callback | None) -> OwnConnection:
+    def begin(self, patience: float | None, waiting: Callback | None, lone: bool) -> OwnConnection:
         """With no `patience` for the write lock, the transaction only reads."""
         if patience is not None and self._writer == threading.get_ident():
             raise Conflict(
@@ -43,7 +43,7 @@ class Database:
             if patience is None:
                 db.begin_reading()
             else:
-                db.begin_writing(patience, waiting)
+                db.begin_writing(patience, waiting, lone)
                 self._writer = threading.get_ident()
             return db
         except BaseException as error:
@@ -117,13 +117,15 @@ class Database:
 class Transaction:
     """A class and not a generator, since each enqueue pays for it."""
 
-    __slots__ = ("_database", "_db", "_patience", "_waiting")
+    __slots__ = ("_database", "_db", "_lone", "_patience", "_waiting")
 
-    def __init__(self, database: Database, patience: float | None, waiting: Callback | None = None) -> None:
-        self._database, self._patience, self._waiting = database, patience, waiting
+    def __init__(
+        self, database: Database, patience: float | None, waiting: Callback | None = None, lone: bool = False
+    ) -> None:
+        self._database, self._patience, self._waiting, self._lone = database, patience, waiting, lone
 
     def __enter__(self) -> Connection:
-        self._db = self._database.begin(self._patience, self._waiting)
+        self._db = self._database.begin(self._patience, self._waiting, self._lone)
         return self._db
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
