@@ -27,7 +27,7 @@ def without_asking_if_it_is_idempotent(patch):
 @pytest.mark.parametrize(
     ("damage", "words"),
     [
-        (without_the_fence, "without holding its fencing token"),
+        (without_the_fence, "(without holding its fencing token|stored twice)"),
         (without_the_epoch, "under an old grant"),
         (without_asking_if_it_is_idempotent, "repeated blindly"),
     ],

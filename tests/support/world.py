@@ -184,7 +184,7 @@ class World(Simulator):
         real = store.step
 
         @contextmanager
-        def step(ahead):
+        def step(ahead=None):
             fault = self.chance.choice(["before", "after"]) if self.chance.random() < self.error_rate else None
             with real(ahead) as db:
                 yield db
@@ -276,8 +276,7 @@ class World(Simulator):
     def stop_gracefully(self):
         """An ordinary stop leaves no run unknown. A timeout or a crash during it still may."""
         self.run()
-        with suppress(bide.StoreBusy):  # Signing off may meet a fault too.
-            self.stop()
+        self.stop()
         query = """SELECT count(*) FROM bide_runs AS run JOIN bide_attempts ON run_id = id AND number = attempts
             WHERE state = 'unknown' AND run.error = 'its owner shut down'"""
         self.must(self.db.execute(query).fetchone() == (0,), "an ordinary stop left a run unknown")

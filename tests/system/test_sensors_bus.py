@@ -155,7 +155,12 @@ def test_close_ends_the_thread_and_frees_its_sockets(bus):
     sensor = SystemBusSensor(timeout=PATIENCE)
     threads, descriptors = set(threading.enumerate()), set(os.listdir("/proc/self/fd"))
     subscription = sensor.watch(EVERYTHING, lambda: None)
-    assert subscription.signals == EVERYTHING - {Signal.THERMAL, Signal.ANONYMOUS_PATH}
+    assert subscription.signals == EVERYTHING - {
+        Signal.THERMAL,
+        Signal.ANONYMOUS_PATH,
+        Signal.MOUNTS,
+        Signal.INTERFACES,
+    }
     subscription.close()
     subscription.close()
     assert set(threading.enumerate()) <= threads

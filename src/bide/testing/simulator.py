@@ -5,7 +5,7 @@ import random
 import tempfile
 import threading
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -16,7 +16,7 @@ from bide.engine.ports import Purpose
 from bide.engine.step import Engine, Step
 from bide.extensions.witness import Witness
 from bide.model.device import Level, Signal
-from bide.model.errors import Conflict
+from bide.model.errors import Conflict, StoreError
 from bide.model.units import DAY, Duration, DurationLike, Millis, one_of, to_datetime, to_millis
 from bide.rules.admission import earliest
 from bide.rules.readings import parse_levels
@@ -158,7 +158,8 @@ class Simulator:
             while engine.slots.active and self._engine:
                 self._leap(None)
             if self._engine:
-                engine.leave()
+                with suppress(StoreError):  # A real owner also leaves when it cannot sign off.
+                    engine.leave()
         self.crash()
 
     def restart(self) -> None:
