@@ -1,3 +1,4 @@
+from contextlib import contextmanager
 from datetime import timedelta
 
 import pytest
@@ -338,3 +339,28 @@ def test_a_run_resolved_as_succeeded_keeps_no_arguments(app, sim):
     run.resolve("succeeded")
     with app.tables.read() as sql:
         assert sql.execute("SELECT state, payload, error FROM bide_runs").fetchall() == [("succeeded", None, None)]
+
+
+def test_a_run_that_is_claimed_again_by_a_step_whose_answer_is_lost_goes_on(app, sim, monkeypatch):
+    store, attempts = app.internals.runtime.store, []
+    step = store.step
+
+    @contextmanager
+    def answer_lost(ahead=None):
+        monkeypatch.setattr(store, "step", step)
+        with step(ahead) as db:
+            yield db
+        raise bide.StoreBusy("the commit's answer was lost")
+
+    @app.job
+    def pages(ctx):
+        attempts.append(ctx.attempt)
+        if ctx.attempt == 1:
+            monkeypatch.setattr(store, "step", answer_lost)
+            raise bide.Continue
+
+    run = pages.enqueue()
+    with pytest.raises(bide.StoreBusy):
+        sim.run()
+    sim.advance("1s")
+    assert (run.state, attempts) == ("succeeded", [1, 2])

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from bide.engine import completion
 from bide.engine.work import Work
 from bide.model.states import Ending
-from bide.model.work import NOT_BEGUN, Outcome
+from bide.model.work import NOT_BEGUN, Attempt, Outcome
 from bide.store import claims, meta
 
 
@@ -22,9 +22,11 @@ def recover(work: Work, dead: Collection[int]) -> None:
         work.db.notify_others()
 
 
-def release_strays(work: Work, in_hand: Collection[int]) -> None:
+def release_strays(work: Work, in_hand: Collection[Attempt]) -> None:
     """A step that seemed to fail may have committed. Its claims were never started."""
+    # The step may have completed one attempt of a run and claimed its next, so the run's id is not enough.
+    tokens = {(attempt.run, attempt.number) for attempt in in_hand}
     for lane, attempt in claims.held_by(work.db, work.owner):
-        if attempt.run not in in_hand:
+        if (attempt.run, attempt.number) not in tokens:
             work.db.exclusive()
             completion.complete(work, work.job(lane.job_id), lane, attempt, Outcome(attempt.run, Ending.RELEASED))

@@ -222,8 +222,8 @@ class Engine:
         if first:
             self._arrive(work)
         if self._unsure:
-            in_hand = {attempt.run for finished in self.slots.finished for attempt in finished.attempts}
-            recovery.release_strays(work, in_hand.union(*(slot.open for slot in self.slots)))
+            ended = [attempt for finished in self.slots.finished for attempt in finished.attempts]
+            recovery.release_strays(work, ended + [attempt for slot in self.slots for attempt in slot.open.values()])
         if self._watches.store_signs(work) or moved or joined or lapsed:
             outlook = meta.outlook(db, work.owner)
         return outlook
