@@ -1,4 +1,4 @@
-"""`bide run` and `bide now`."""
+"""`bide run` and `bide now`. What an owner has no use for is imported where it is used, to keep an idle one small."""
 
 import logging
 import os
@@ -15,12 +15,8 @@ from typing import Any
 import click
 
 import bide
-from bide.cli import reloader
 from bide.cli.log_output import log, show_log
-from bide.cli.logs import LOOK_EVERY_SECONDS, Follower
 from bide.cli.output import say, span, write
-from bide.cli.service import say_who_runs
-from bide.cli.status import print_reasons
 from bide.cli.target import Target, complete_job, pass_target
 from bide.model.chains import followed_by
 
@@ -84,11 +80,14 @@ def run(
     quiet: bool,
 ) -> None:
     """Run jobs as they fall due. If another owner is running, stand by to take over."""
-    if reload and not os.environ.pop(reloader.CHILD_VARIABLE, None):
-        interrupt_on_termination()
-        with suppress(KeyboardInterrupt):
-            reloader.supervise()
-        return
+    if reload:
+        from bide.cli import reloader
+
+        if not os.environ.pop(reloader.CHILD_VARIABLE, None):
+            interrupt_on_termination()
+            with suppress(KeyboardInterrupt):
+                reloader.supervise()
+            return
     app = target.app
     given = {"processes": processes, "max_runs": max_runs, "max_memory": max_memory}
     workers = app.workers.replace(**{name: value for name, value in given.items() if value is not None})
@@ -145,6 +144,8 @@ def now(target: Target, job: str, detach: bool, force: bool) -> None:
     if detach:
         say(f"Queued run {runs[0].id} of {job}{f', and {len(runs) - 1:,} more' if runs[1:] else ''}.")
         if not owned:
+            from bide.cli.service import say_who_runs
+
             say_who_runs(target, "No owner is running, so it waits.", job)
         return
     show_log(logging.ERROR, endings=False)
@@ -174,6 +175,8 @@ def now(target: Target, job: str, detach: bool, force: bool) -> None:
         if was_owner and why.lacks_only_an_owner:
             say("Its handler could not be loaded, as the error above says.")
         else:
+            from bide.cli.status import print_reasons
+
             print_reasons(target, why.holds)
         sys.exit(HELD)
     sys.exit(0 if all(info.state is bide.State.SUCCEEDED for info in infos) else 1)
@@ -185,6 +188,8 @@ def _output_shown(runs: list[bide.Run[Any]], wanted: bool) -> Iterator[None]:
     if not wanted:
         yield
         return
+    from bide.cli.logs import LOOK_EVERY_SECONDS, Follower
+
     followers, ended = [Follower(run, headings=False) for run in runs], threading.Event()
 
     def follow() -> None:

@@ -13,7 +13,7 @@ from bide.engine.policy import Policy
 from bide.engine.requests import REMOVED
 from bide.engine.slots import Slots
 from bide.engine.work import BATCH, Work
-from bide.extensions import events, grant_changes, views
+from bide.extensions import events, grant_changes
 from bide.extensions.witness import Witness
 from bide.model import extras
 from bide.model.conditions import Condition, Unmetered
@@ -282,6 +282,8 @@ class ExtensionPolicy(Policy):
 
 def _define_afresh(work: Work, grant: Grant) -> None:
     """Give an extension that an earlier release installed the jobs that its manifest means now."""
+    from bide.extensions import views  # Reading packages would cost every idle owner megabytes.
+
     try:
         manifest = views.manifest_of(work.db, grant)
     except InvalidInput as error:

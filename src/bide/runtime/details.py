@@ -1,6 +1,5 @@
 """A host's run's own data, for a person who asks to see it."""
 
-import json
 from collections.abc import Iterator, Sequence
 
 from bide.model.errors import Denied
@@ -47,4 +46,6 @@ def _shown(stored: str | None, hidden: Sequence[str]) -> str | None:
 
     if not stored:
         return None
+    import json  # Nothing else in a client or an owner needs it.
+
     return json.dumps(json.loads(stored, object_pairs_hook=without_secrets), indent=2, ensure_ascii=False)
