@@ -84,3 +84,22 @@ def test_the_hot_statements_read_only_what_they_act_on(postgres, plans, simulate
             assert "Index Cond" in scan or scan["Relation Name"] != "bide_runs" or rows <= 1, where
             indexes.add(scan.get("Index Name"))
     assert {"bide_runs_ready", "bide_runs_readied", "bide_runs_due", "bide_runs_open_name", "bide_turns_next"} < indexes
+
+
+@pytest.mark.parametrize("backlog", ["of another job", "of another partition"])
+def test_a_backlog_that_has_no_statistics_yet_is_not_read_at_each_step(postgres, plans, simulate, backlog):
+    app = bide.App("shop")
+    held = app.job(name="held", when=[bide.Mains()])(lambda ctx, key: None)
+    job = app.job(name="job", partition=bide.Partition("key", ordered=True))(lambda ctx, key: key == "good" or 1 / 0)
+    sim = simulate(app, store=postgres.new_store() + quote(EXPLAINING))
+    sim.set(power="battery")
+    (held if backlog == "of another job" else job).enqueue_many([{"key": "bad"}] * 5000)
+    app.close()  # The owner's statements are then planned afresh, for a table of this size.
+    sim.run()
+    plans.clear()
+    runs = job.enqueue_many([{"key": "good"}] * 8)
+    sim.run()
+    assert {run.state for run in runs} == {"succeeded"}
+    for plan in plans:
+        for scan in scans(plan["Plan"]):
+            assert scan.get("Rows Removed by Filter", 0) < 100, (plan["Query Text"], scan)

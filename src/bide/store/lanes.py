@@ -145,7 +145,8 @@ _HOPS = f"""heads AS (
     SELECT next.*, last FROM heads,
         LATERAL ({_READY} AND (lane, queue) > (heads.lane, heads.queue) AND lane <= last {_FIRST}) AS next
 )"""
-# A snapshot never lists its own transaction, which may yet ready more runs, so that is added to the open ones.
+# The test of the state is spelt as its index has it. A snapshot never lists its own transaction, which may yet ready
+# more runs, so that is added to the open ones.
 _SHARED_CHANGES = f"""WITH RECURSIVE
     mark AS (
         SELECT pg_snapshot_xmax(pg_current_snapshot()) AS seen,
@@ -154,9 +155,9 @@ _SHARED_CHANGES = f"""WITH RECURSIVE
     jobs AS (
         SELECT unnest(?::bigint[]) AS job
         UNION SELECT job_id FROM bide_runs
-            WHERE state = 'ready' AND readied >= ?::text::xid8 AND readied < (SELECT seen FROM mark)
+            WHERE '' || state = 'ready' AND readied >= ?::text::xid8 AND readied < (SELECT seen FROM mark)
         UNION SELECT job_id FROM bide_runs
-            WHERE state = 'ready' AND readied = ANY (?::text::xid8[] || pg_current_xact_id_if_assigned())
+            WHERE '' || state = 'ready' AND readied = ANY (?::text::xid8[] || pg_current_xact_id_if_assigned())
     ),
     ranges AS (SELECT job * {PER_JOB} AS first, (job + 1) * {PER_JOB} - 1 AS last FROM jobs),
     {_HOPS}

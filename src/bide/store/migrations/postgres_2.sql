@@ -16,7 +16,9 @@ CREATE INDEX bide_runs_ready ON bide_runs (lane, queue, id) WHERE state = 'ready
 CREATE INDEX bide_runs_part_ready ON bide_runs (part, lane, queue, id) WHERE part IS NOT NULL AND state = 'ready';
 CREATE INDEX bide_runs_part_open ON bide_runs (part, state, id)
     WHERE part IS NOT NULL AND (finished_at IS NULL OR attention = 1);
-CREATE INDEX bide_runs_readied ON bide_runs (readied, job_id) WHERE state = 'ready';
+-- Spelt so, it serves only the statement that is meant for it, which no other index can. Without statistics, PostgreSQL
+-- takes one index of ready runs to be as good as another.
+CREATE INDEX bide_runs_readied ON bide_runs (readied, job_id) WHERE '' || state = 'ready';
 
 
 CREATE TABLE bide_turns (
