@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 from support.platforms import OTHER_SYSTEMS_FILES, lacking
 from support.postgres import Postgres, find_programs
@@ -25,6 +27,17 @@ def _private_home(tmp_path, monkeypatch):
     monkeypatch.setenv("BIDE_HOME", str(tmp_path / "bide-home"))
     monkeypatch.setenv("DBUS_SYSTEM_BUS_ADDRESS", f"unix:path={tmp_path}/no-bus")
     monkeypatch.setenv("DBUS_SESSION_BUS_ADDRESS", f"unix:path={tmp_path}/no-bus")
+
+
+@pytest.fixture(autouse=True)
+def _usual_logging():
+    """A command that a test runs in its own process sets up logging, which must not outlast the test."""
+    log = logging.getLogger("bide")
+    level, propagate, handlers = log.level, log.propagate, log.handlers.copy()
+    yield
+    log.setLevel(level)
+    log.propagate, log.handlers = propagate, handlers
+    logging.getLogger("bide.extensions.output").setLevel(logging.INFO)
 
 
 @pytest.fixture

@@ -157,7 +157,7 @@ def test_a_start_that_fails_shows_in_status_without_a_password(jobs, system):
         file.write("raise OSError('postgresql://me:hunter2@host/db is down')")
     assert system.start().wait(30) == 1
     form = jobs.app.service.status().resident
-    assert form.problem == "its last start failed: OSError: postgresql://me:@host/db is down"
+    assert form.problem == "its last start failed: OSError: postgresql://me@host/db is down"
     assert "hunter2" not in Path(form.log).read_text()
 
 

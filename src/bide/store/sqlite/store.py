@@ -150,7 +150,8 @@ class SqliteStore(Store):
         with self.read() as db:
             findings = [line for line in db.column("PRAGMA quick_check(3)") if line != "ok"]
         problems = [f"it is damaged ({line.splitlines()[-1]}): restore it from a backup" for line in findings]
-        if os.stat(self.location).st_mode & 0o077 and os.stat(os.path.dirname(self.location)).st_mode & 0o011:
+        is_open = os.stat(self.location).st_mode & 0o077 and os.stat(os.path.dirname(self.location)).st_mode & 0o011
+        if is_open and os.name == "posix":  # On Windows a file's mode says nothing of who may open it.
             problems.append(f"other users can open it: chmod 600 {self.location}")
         return problems
 
