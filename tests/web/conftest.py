@@ -5,15 +5,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
 from support.programs import require, unavailable
 
 import bide
 from bide.extensions.sandbox.confinement import obstacle
 from bide.usage import Collector
 from bide.web import Server
-
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(autouse=True)
@@ -103,6 +100,9 @@ def web_page():
 @pytest.fixture(scope="module")
 def browser():
     chromium = require("chromium")
+    from playwright.sync_api import expect, sync_playwright  # The quick set of tests runs without it.
+
+    expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
 
@@ -120,7 +120,7 @@ def page(browser, server):
         )
         page.on("dialog", lambda dialog: dialog.accept())
         page.goto(server.token_file.with_suffix(".html").as_uri(), wait_until="commit")
-        expect(page.get_by_role("heading", name="Overview")).to_be_visible()
+        page.get_by_role("heading", name="Overview").wait_for()
         page.root = page.url
         yield page
     assert faults == []
