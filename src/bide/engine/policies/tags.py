@@ -11,7 +11,7 @@ from bide.store.base import Connection
 
 
 class TagPolicy(Policy):
-    """A step has its workflow's tags. Those from its arguments come over them, and those of the enqueue over all."""
+    """A step has its parent's tags. Those from its arguments come over them, and those of the enqueue over all."""
 
     def on_admitted(self, db: Connection, spec: JobSpec, ids: Sequence[int], runs: Sequence[NewRun]) -> None:
         first = runs[0]
