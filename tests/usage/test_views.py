@@ -139,6 +139,18 @@ def test_a_cost_budget_alerts_once_in_each_period(collector, alerts, sim, home, 
     assert [alerts_after(), alerts_after(dollars("d", 11, days * 1440)), alerts_after()] == [1, 2, 2]
 
 
+def test_a_budget_alerts_for_a_period_whose_calls_are_collected_after_its_end(collector, alerts, sim, home):
+    collector.configure(tz="UTC")
+    collector.set_budget(Budget("daily", 10, "day"))
+    write(transcript(home), dollars("before", 50, -1), dollars("a", 11, 1439), dollars("b", 9, 1440))
+    sim.suspend("3d")
+    for _ in range(2):
+        collector.collect(quick=True)
+        sim.run()
+    assert [alert.partition("crossed: ")[2] for alert in alerts] == [f"$11.00 of $10.00 on {START.date()}"]
+    assert [status.summary for status in collector.budgets()] == ["$0.00 of $10.00 today"]
+
+
 def test_an_automatic_collection_checks_a_budget_on_a_limit(collector, alerts, sim, home):
     collector.set_budget(Budget("session", limit="Claude/5h", percent=80))
     (home / ".claude").mkdir()

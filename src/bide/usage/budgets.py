@@ -13,7 +13,10 @@ from bide.usage.views import Budget, BudgetStatus
 
 MOST_BUDGETS = 100
 _WITH_LIMITS = ("claude", "codex", "copilot")
+_LOOK_BACK = timedelta(days=7)
+"""A period's last calls may be collected only after it has ended, as when the machine sleeps over a weekend."""
 _PERIOD_WORDS = {"day": "today", "week": "this week", "month": "this month"}
+_PAST_PERIOD_WORDS = {"day": "on {}", "week": "in the week of {}", "month": "in {:%Y-%m}"}
 _WINDOW_SYNONYMS = {"7d": "week", "1w": "week", "weekly": "week", "monthly": "month", "daily": "day"}
 
 
@@ -27,15 +30,15 @@ def stored(sql: bide.HostSql) -> list[Budget]:
 
 
 def save(app: bide.App, given: Budget) -> None:
-    """A budget that has changed may alert again in the same period."""
-    budget = _checked(given)
+    """A budget that has changed may alert again in the same period, but not for one that is over."""
+    budget, now = _checked(given), records.millis(app.time())
     with app.tables.write() as sql:
         if len({budget.name, *(one.name for one in stored(sql))}) > MOST_BUDGETS:
             raise bide.InvalidInput(f"there may be {MOST_BUDGETS} budgets: remove one first")
         sql.execute(
-            """INSERT INTO usage_budgets (name, budget) VALUES (?, ?) ON CONFLICT (name) DO UPDATE
-            SET budget = excluded.budget, quiet_until = NULL WHERE budget != excluded.budget""",
-            (budget.name, msgspec.json.encode(budget).decode()),
+            """INSERT INTO usage_budgets VALUES (?, ?, ?) ON CONFLICT (name) DO UPDATE
+            SET budget = excluded.budget, quiet_until = excluded.quiet_until WHERE budget != excluded.budget""",
+            (budget.name, msgspec.json.encode(budget).decode(), now),
         )
 
 
@@ -77,25 +80,32 @@ def _checked(budget: Budget) -> Budget:
 def statuses(app: bide.App) -> list[BudgetStatus]:
     with app.tables.read() as sql:
         found = stored(sql)
-    return [_status(app, budget) for budget in found]
+    return [_statuses_since(app, budget, app.time())[-1] for budget in found]
 
 
-def _status(app: bide.App, budget: Budget) -> BudgetStatus:
-    return _cost_status(app, budget) if budget.limit is None else _limit_status(app, budget, budget.limit)
+def _statuses_since(app: bide.App, budget: Budget, since: datetime) -> list[BudgetStatus]:
+    """One for each period from then until now. A limit has only its present window."""
+    return _cost_statuses(app, budget, since) if budget.limit is None else [_limit_status(app, budget, budget.limit)]
 
 
-def _cost_status(app: bide.App, budget: Budget) -> BudgetStatus:
+def _cost_statuses(app: bide.App, budget: Budget, since: datetime) -> list[BudgetStatus]:
     from bide.usage.reports.periods import report
 
     with app.tables.read() as sql:
         tz = records.settings(sql).tz
-    zone, allowed = bide.find_zone(tz) if tz else None, budget.cost_usd or 0
-    first, end = _period(str(budget.per), app.time().astimezone(zone).date())
-    totals = report(app, None, (), (first, end - timedelta(days=1)), budget.only, zone).totals
-    used, labels = totals.cost_usd or 0.0, "".join(f", {name} {value}" for name, value in budget.only.items())
-    amount = f"{'at least ' if totals.unpriced_calls else ''}{formats.dollars(used)} of {formats.dollars(allowed)}"
-    resets_at = datetime.combine(end, time(), zone).astimezone(UTC)
-    return BudgetStatus(budget, used, used >= allowed, resets_at, f"{amount} {_PERIOD_WORDS[str(budget.per)]}{labels}")
+    zone, allowed, per = bide.find_zone(tz) if tz else None, budget.cost_usd or 0, str(budget.per)
+    labels = "".join(f", {name} {value}" for name, value in budget.only.items())
+    today, found = app.time().astimezone(zone).date(), []
+    day = min(since.astimezone(zone).date(), today)
+    while day <= today:
+        first, day = _period(per, day)
+        totals = report(app, None, (), (first, day - timedelta(days=1)), budget.only, zone).totals
+        used = totals.cost_usd or 0.0
+        amount = f"{'at least ' if totals.unpriced_calls else ''}{formats.dollars(used)} of {formats.dollars(allowed)}"
+        when = _PERIOD_WORDS[per] if day > today else _PAST_PERIOD_WORDS[per].format(first)
+        resets_at = datetime.combine(day, time(), zone).astimezone(UTC)
+        found.append(BudgetStatus(budget, used, used >= allowed, resets_at, f"{amount} {when}{labels}"))
+    return found
 
 
 def _period(per: str, today: date) -> tuple[date, date]:
@@ -119,24 +129,28 @@ def _limit_status(app: bide.App, budget: Budget, name: str) -> BudgetStatus:
 
 def jobs_due(app: bide.App) -> Iterator[str]:
     """Those of the budgets that have been crossed, and have not yet raised their alert for it."""
-    for budget in _awake(app):
+    for budget, since in _awake(app):
         try:
-            crossed = _status(app, budget).crossed
+            crossed = any(status.crossed for status in _statuses_since(app, budget, since))
         except bide.Conflict:  # The price list is not installed. Reports say so, and collection must go on.
             continue
         if crossed:
             yield job_of(budget.name)
 
 
-def _awake(app: bide.App) -> list[Budget]:
-    query, now = "SELECT budget FROM usage_budgets WHERE coalesce(quiet_until, 0) <= ?", records.millis(app.time())
+def _awake(app: bide.App) -> list[tuple[Budget, datetime]]:
+    """The budgets that may alert, each with an instant in the first period that it may alert for."""
+    now = app.time()
+    query = "SELECT budget, max(coalesce(quiet_until, 0), ?) AS since FROM usage_budgets WHERE since <= ?"
     with app.tables.read() as sql:
-        return [msgspec.json.decode(budget, type=Budget) for (budget,) in sql.execute(query, (now,))]
+        rows = sql.execute(query, (records.millis(now - _LOOK_BACK), records.millis(now))).fetchall()
+    return [(msgspec.json.decode(budget, type=Budget), records.instant(since)) for budget, since in rows]
 
 
 def alert(app: bide.App, ctx: bide.Context, name: str) -> None:
-    """The alert is stored in one transaction with the note that keeps the budget quiet."""
-    for budget in _awake(app):
-        if budget.name == name and (status := _status(app, budget)).crossed and status.resets_at:
-            ctx.warn(f"the budget {name} has been crossed: {status.summary}")
-            ctx.commit((name, records.millis(status.resets_at)))
+    """Each alert is stored in one transaction with the note that keeps the budget quiet."""
+    for budget, since in _awake(app):
+        for status in _statuses_since(app, budget, since) if budget.name == name else ():
+            if status.crossed and status.resets_at:
+                ctx.warn(f"the budget {name} has been crossed: {status.summary}")
+                ctx.commit((name, records.millis(status.resets_at)))
