@@ -252,6 +252,24 @@ def test_goose_counts_an_old_sessions_sums_once_though_it_is_resumed_and_importe
     assert (days, by(collector, "model")) == ([("2029-12-20", 10), ("2029-12-25", 100)], {"m": 110})
 
 
+@pytest.mark.parametrize(
+    ("id", "answers", "rows", "expected"),
+    [
+        ("20291220_1", [-9], 0, (0, 0)),
+        ("20291220_1", [-9, 2], 1, (1, 100)),
+        ("20291220_1", [-9, 1], 0, (1, 110)),
+        ("20291220_1", [-9, 1, 2], 1, (2, 110)),
+        ("20291211_120000", [-9], 0, (1, 110)),
+    ],
+    ids=["imported", "imported and resumed", "a copy that went on", "a copy resumed with rows", "from a file"],
+)
+def test_a_goose_session_is_told_to_be_imported_without_its_original(collector, home, id, answers, rows, expected):
+    messages = [{"session_id": id, "role": "assistant", "created_timestamp": more.SECONDS + 86400 * n} for n in answers]
+    ledger = {"usage_ledger": [more.goose_row(1, 100, 2) | {"session_id": id}]} if rows else {}
+    more.goose(home, sessions=[more.goose_session(2, 110, id)], messages=messages, **ledger)
+    assert collected(collector) == expected
+
+
 def test_an_imported_goose_session_counts_nothing_though_its_original_grows_or_goes(collector, home):
     sessions = [more.goose_session(3, 111), more.goose_session(2, 11, "imported", "2029-12-26")]
     path = more.goose(home, sessions=sessions, usage_ledger=[more.goose_row(1, 10), more.goose_row(2, 100, 7)])

@@ -1,5 +1,8 @@
 """Goose: a row for each call, and for older sessions only running sums."""
 
+import math
+import re
+import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -17,6 +20,8 @@ from bide.usage.adapters.locations import ROOTS
 Parts = tuple[int, ...]
 """input (with its cached and written parts), output, cached, written"""
 _NOTHING: Parts = (0, 0, 0, 0)
+_LONGEST_CALL = 3600
+"""In seconds. A call's row is written at its end, and its message may be dated at its start."""
 
 
 class _Session(msgspec.Struct, gc=False):
@@ -73,14 +78,14 @@ class Goose:
             if not tables.columns(db, "sessions") >= {"id", "accumulated_input_tokens"}:
                 raise NotUnderstood("its sessions are not in any table layout that the collector knows")
             sessions = {session.id: session for session in tables.all_rows(visit, db, "sessions", _Session)}
-            rows = defaultdict[str, list[Parts]](list)
+            rows = defaultdict[str, list[_Row]](list)
             for row in tables.all_rows(visit, db, "usage_ledger", _Row):
                 if resumed := sessions.get(row.session_id):
                     resumed.updated_at = None  # That is the time of its rows, and says nothing of its older sums.
                 if row.cost_source != "carried_forward":  # Such a row repeats an older session's sums, dated today.
-                    rows[row.session_id].append(row.parts())
+                    rows[row.session_id].append(row)
                     _add_row(visit, row, sessions.get(row.session_id))
-        _add_excesses(visit, sessions.values(), rows)
+            _add_excesses(visit, db, sessions.values(), rows)
 
 
 def _folders(root: Path) -> tuple[Path, Path]:
@@ -94,19 +99,38 @@ def _add_row(visit: Visit, row: _Row, session: _Session | None) -> None:
     visit.add(call)
 
 
-def _add_excesses(visit: Visit, sessions: Iterable[_Session], rows: dict[str, list[Parts]]) -> None:
+def _add_excesses(
+    visit: Visit, db: sqlite3.Connection, sessions: Iterable[_Session], rows: dict[str, list[_Row]]
+) -> None:
     """What only a session's own sums hold. An imported session brings sums that its original once had."""
     earlier: set[Parts] = set()
     for session in sorted(sessions, key=lambda one: aware(one.created_at).timestamp() if one.created_at else 0):
-        in_rows = reduce(_added, rows[session.id], _NOTHING)
+        calls = [row.parts() for row in rows[session.id]]
+        in_rows = reduce(_added, calls, _NOTHING)
         excess = tuple(max(0, whole - part) for whole, part in zip(session.parts(), in_rows, strict=True))
         if any(excess):
             call = _call(f"rest of {session.id} {session.created_at}", excess, session)
             call.since, call.at = session.created_at, session.updated_at or session.created_at
             call.model, call.conversation = _model(session), session.id
             call.running, call.revision = True, sum(excess)
-            visit.add(withdrawn(call) if excess in earlier else call)
-        earlier.update(accumulate(rows[session.id], _added, initial=excess))
+            is_brought = excess in earlier or _is_imported(db, session, rows[session.id])
+            visit.add(withdrawn(call) if is_brought else call)
+        earlier.update(accumulate(calls, _added, initial=excess))
+
+
+def _is_imported(db: sqlite3.Connection, session: _Session, rows: list[_Row]) -> bool:
+    """Whether it has answers from before it was made, and no answer of its own that its rows leave out."""
+    # Other ids are from the time of files. Such a session is dated by its file, which may be younger than its answers.
+    if session.created_at is None or not re.fullmatch(r"[0-9]{8}_[0-9]{1,5}", session.id):
+        return False
+    if not tables.columns(db, "messages") >= {"session_id", "role", "created_timestamp"}:
+        return False
+    made = aware(session.created_at).timestamp()
+    rows_begin = min((row.created_timestamp or 0 for row in rows), default=math.inf) - _LONGEST_CALL
+    query = """SELECT max(created_timestamp < ?1), max(created_timestamp >= ?1 AND created_timestamp < ?2)
+        FROM messages WHERE session_id = ?3 AND role = 'assistant'"""
+    has_older, has_own = db.execute(query, (made, rows_begin, session.id)).fetchone()
+    return bool(has_older and not has_own)
 
 
 def _added(one: Parts, other: Parts) -> Parts:
