@@ -185,6 +185,40 @@ def test_a_folder_that_has_become_a_link_is_not_followed(app, install, tmp_path)
         result(app, job)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it is Landlock that opens the folder")
+@pytest.mark.parametrize("swapped", ["above", "above/in"])
+def test_a_link_that_comes_after_the_hosts_check_is_not_followed(app, install, reports, tmp_path, monkeypatch, swapped):
+    job = install("ctx.call('report', value=os.listdir(ctx.folders['in']))", permissions=["folder:read:in"])
+    for folder in ("above/in", "private/in/secret"):
+        (tmp_path / folder).mkdir(parents=True)
+    app.extensions.grant_folder("sample", "in", tmp_path / "above" / "in")
+
+    def swap(*_):
+        (tmp_path / swapped).rename(tmp_path / "aside")
+        (tmp_path / swapped).symlink_to(tmp_path / swapped.replace("above", "private"))
+
+    monkeypatch.setattr(folders, "require_harmless", swap)
+    run = job.now()
+    app.drain()
+    assert (reports, "could not be confined" in run.info().error) == ([], True)
+
+
+def test_a_folder_is_given_only_on_the_device_where_it_was_chosen(app, sim, install, tmp_path, monkeypatch):
+    job = install(permissions=["folder:read:in"])
+    (tmp_path / "in").mkdir()
+    monkeypatch.setenv("BIDE_DEVICE", "laptop")
+    app.extensions.grant_folder("sample", "in", tmp_path / "in")
+    monkeypatch.setenv("BIDE_DEVICE", "desk")
+    run = job.now()
+    sim.advance("5s")
+    if app.internals.runtime.store.shared:  # A file's device is the same one, whatever it is called now.
+        assert (run.state, run.info().spent) == ("ready", 0)
+        assert "was chosen on laptop" in " ".join(reason.message for reason in app.why(job.name).reasons)
+        app.extensions.grant_folder("sample", "in", tmp_path / "in")
+        sim.advance("1m")
+    assert run.state == "succeeded"
+
+
 def test_no_folder_is_granted_that_would_give_away_the_store_or_the_app(app, install, tmp_path):
     install(permissions=["folder:write:out"])
     own_folder(app, "other").mkdir(parents=True)

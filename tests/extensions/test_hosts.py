@@ -58,6 +58,27 @@ def test_a_scope_that_changes_again_during_its_run_or_whose_run_fails_comes_agai
     assert [scopes for scopes, _ in reports] == [["1", "2"], ["1"], ["1"]]
 
 
+@pytest.mark.parametrize(("scopes", "whole"), [([], [0]), ([None], [0, 1]), ([1, None, 2], [0, 1])])
+def test_a_signal_between_the_attempts_of_a_rescan_brings_another_rescan(app, sim, install, reports, scopes, whole):
+    """Each rescan takes two attempts, and reports at its end how many signals had come before its start."""
+    app.extensions.event("saved")
+    signals = []
+    app.extensions.call("signals", needs="report")(lambda extension: len(signals))
+    body = """
+        if ctx.rescan and not ctx.state:
+            ctx.state["signals"] = ctx.call("signals")
+            raise bide.Defer("5m")
+        if ctx.rescan:
+            ctx.call("report", value=ctx.state["signals"])
+    """
+    install(body, 'event = "saved"')
+    emit(app, [None])
+    sim.advance("1m")
+    signals.append(emit(app, scopes))
+    sim.advance("30m")
+    assert reports == whole
+
+
 def test_one_events_scopes_are_not_delivered_as_anothers(app, sim, listener, install, reports):
     app.extensions.event("deleted", data=lambda scope: scope, needs="report")
     listener()

@@ -211,7 +211,8 @@ class Extensions:
             choices = extensions.choices(installer.db, id)
             chosen = _changed(choices.folders, {name: real_path})
             writable = choices.writable | {name} if asked[name] else choices.writable - {name}
-            installer.choose(id, replace(choices, folders=chosen, writable=writable))
+            devices = _changed(choices.devices, {name: self._runtime.device if real_path and store.shared else None})
+            installer.choose(id, replace(choices, folders=chosen, writable=writable, devices=devices))
 
     def set_secret(self, id: str, name: str, value: str | None) -> None:
         """Put a secret that the extension has asked for in the system's keyring, or with None take it out."""

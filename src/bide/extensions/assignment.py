@@ -28,6 +28,10 @@ class Unfit(Exception):
     """The extension is not made for this version of the host, so its runs are held."""
 
 
+class ChosenElsewhere(Exception):
+    """A folder of the job's was chosen on another device that shares the store, so its runs are left for that one."""
+
+
 class Prepared(NamedTuple):
     assignment: Assignment
     grant: Grant
@@ -36,7 +40,7 @@ class Prepared(NamedTuple):
     delivered: int | None  # This is the position of the last event that it is given.
 
 
-def prepare(store: Store, offers: Offers, broker: Broker, batch: Batch, scratch: Path) -> Prepared:
+def prepare(store: Store, offers: Offers, broker: Broker, batch: Batch, scratch: Path, device: str) -> Prepared:
     spec, attempt, code = batch.spec, batch.attempts[0], batch.spec.sandboxed
     assert code is not None
     grant = broker.authorise()
@@ -45,16 +49,20 @@ def prepare(store: Store, offers: Offers, broker: Broker, batch: Batch, scratch:
         if job is None or job.spec.sandboxed != code or extensions.grant(db, grant.id) != grant:
             raise Void("it was updated as it started")
         package = Package.stored(extensions.code(db, grant.id, grant.digest))
-        manifest = read_manifest(package, extensions.choices(db, grant.id))
+        choices = extensions.choices(db, grant.id)
+        manifest = read_manifest(package, choices)
         secrets = names_of(db, grant.id)
         secrets |= set(offers.bench.secrets) if offers.bench else set()
         backlog = extensions.backlog(db, job.id, events.HANDLES_PER_RUN) if attempt.unique == NEXT_RUN else {}
         root = folders.root(store, db) if FOLDER in code.permissions or code.folders else None
-        own = root / grant.id if root and FOLDER in code.permissions else None
+        own = (root / grant.id).resolve() if root and FOLDER in code.permissions else None
     if package.digest != grant.digest:
         raise InvalidInput("its stored code is not what was consented to")
     if offers.version is not None and (problem := consent.misfit(manifest, offers)):
         raise Unfit(problem)
+    for name in code.folders or ():
+        if (chosen_on := choices.devices.get(name, device)) != device:  # Here the same path may hold anything.
+            raise ChosenElsewhere(f"its folder {name!r} was chosen on {chosen_on}, so it runs only there")
     package.unpack(scratch / "code")
 
     chosen = _chosen_folders(code.folders or {})
@@ -73,7 +81,8 @@ def prepare(store: Store, offers: Offers, broker: Broker, batch: Batch, scratch:
     writable = [str(own), *to_write] if own else to_write
 
     event = next((trigger.name for trigger in spec.on if isinstance(trigger, Event)), None) if backlog else None
-    scopes = [scope for scope in backlog.values() if scope != extensions.RESCAN]
+    delivered = events.to_deliver(store, job, attempt, backlog)
+    scopes = [scope for scope in delivered.values() if scope != extensions.RESCAN]
     assignment = Assignment(
         code=to_read[0],
         entry=code.entry,
@@ -92,11 +101,11 @@ def prepare(store: Store, offers: Offers, broker: Broker, batch: Batch, scratch:
         hands_over=attempt.parent is None and attempt.cause is None,
         event=event,
         handles=broker.give_handles(event, scopes),
-        rescan=len(scopes) < len(backlog),
+        rescan=extensions.RESCAN in backlog.values(),
         folder=str(own) if own else None,
         folders=chosen,
     )
-    return Prepared(assignment, grant, assignment.folder, to_write, max(backlog, default=None))
+    return Prepared(assignment, grant, assignment.folder, to_write, max(delivered, default=None))
 
 
 def _raw(stored: str | None) -> msgspec.Raw:

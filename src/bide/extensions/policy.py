@@ -143,7 +143,7 @@ class ExtensionPolicy(Policy):
             self._check_children(work, attempt, changes)
             extensions.store(work.db, job.spec.extension, changes.storage)
             if changes.delivered is not None:
-                extensions.clear_backlog(work.db, job.id, changes.delivered)
+                events.clear(work.db, job, changes.delivered)
 
     def _check_children(self, work: Work, attempt: Attempt, changes: Changes) -> None:
         settings = work.catalog.settings

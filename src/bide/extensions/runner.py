@@ -15,7 +15,7 @@ import msgspec
 
 from bide.execution.runners.trees import SAMPLE_EVERY, Guardian, Unavailable, describe_exit
 from bide.extensions import calls, folders
-from bide.extensions.assignment import Prepared, Unfit, prepare
+from bide.extensions.assignment import ChosenElsewhere, Prepared, Unfit, prepare
 from bide.extensions.broker import Broker, Overrun, Void, output_log
 from bide.extensions.meter import Meter
 from bide.extensions.offers import IN_FOREGROUND, Offers
@@ -40,9 +40,9 @@ log = logging.getLogger("bide")
 
 
 class ExtensionRunner:
-    def __init__(self, store: Store, offers: Offers, clock: Clock, guardian: Guardian) -> None:
+    def __init__(self, store: Store, offers: Offers, clock: Clock, guardian: Guardian, device: str) -> None:
         self.store, self.offers, self.clock, self.cells = store, offers, clock, Cells(guardian)
-        self.pace = Pace()
+        self.pace, self.device = Pace(), device
         self._executions: list[Sandboxing] = []
 
     def start(self, batch: Batch, report: Reporter) -> "Sandboxing":
@@ -119,7 +119,8 @@ class Sandboxing:
             extras.require("extensions", "an extension")
             scratch = Path(tempfile.mkdtemp(prefix="bide-extension-")).resolve()
             try:
-                self._confine(prepare(self._runner.store, self._runner.offers, self._broker, self._batch, scratch))
+                runner = self._runner
+                self._confine(prepare(runner.store, runner.offers, self._broker, self._batch, scratch, runner.device))
             finally:
                 with suppress(OSError):
                     folders.remove(scratch)
@@ -127,6 +128,8 @@ class Sandboxing:
             self._end(Ending.STOPPED, str(void))
         except (MissingExtra, Unfit, Unavailable) as obstacle:
             self._end(Ending.UNAVAILABLE, str(obstacle))
+        except ChosenElsewhere as obstacle:  # With a class it is tried again later, as it may be chosen here meanwhile.
+            self._end(Ending.UNAVAILABLE, str(obstacle), error_class=ErrorClass.PERMISSION_DENIED)
         except folders.Unmeasurable as problem:
             self._end(Ending.FAILED, f"one of its folders {problem}")
         except Denied as denial:

@@ -84,6 +84,7 @@ class Choices(msgspec.Struct, frozen=True):
     schedules: dict[str, dict[str, Any]] = {}
     folders: dict[str, str] = {}
     writable: frozenset[str] = frozenset()  # These folders were chosen, and checked, for writing in.
+    devices: dict[str, str] = {}  # Where each folder was chosen, if devices share the store.
 
 
 class Circuit(msgspec.Struct, frozen=True):

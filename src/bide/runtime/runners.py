@@ -23,7 +23,8 @@ class AppRunner:
     def _sandbox(self) -> "ExtensionRunner":
         from bide.extensions.runner import ExtensionRunner
 
-        return ExtensionRunner(self._runtime.store, self._runtime.offers, self._runtime.clock, self._router.guardian)
+        runtime = self._runtime
+        return ExtensionRunner(runtime.store, runtime.offers, runtime.clock, self._router.guardian, runtime.device)
 
     def start(self, batch: Batch, report: Reporter) -> Execution:
         runtime = self._runtime

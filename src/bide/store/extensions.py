@@ -40,7 +40,7 @@ def save(db: Connection, record: Grant) -> None:
 def delete(db: Connection, id: str) -> None:
     meta.next_revision(db)
     db.run("DELETE FROM bide_extensions WHERE id = ?", id)
-    for document in ("kept", "choices", "traffic"):
+    for document in ("kept", "choices", "traffic", "rescans"):
         db.run("DELETE FROM bide_documents WHERE name = ?", f"{document} {id}")
     for table in ("bide_extension_code", "bide_extension_data", "bide_extension_results"):
         db.run(f"DELETE FROM {table} WHERE extension = ?", id)

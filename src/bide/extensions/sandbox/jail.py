@@ -35,9 +35,9 @@ class Jail:
             handled = struct.pack("QQQ", self._known_rights, 3 * (abi >= 4), 3 * (abi >= 6))
             self._ruleset = self._call("syscall", _CREATE_RULESET, handled, len(handled), 0)
             for path in plan["listable"]:
-                self._allow(path, _READ_DIR)
+                self._allow(_open(path), _READ_DIR)
             for path in plan["readable"]:
-                self._allow(path, _READ_FILE | (_READ_DIR if os.path.isdir(path) else 0))
+                self._allow(_open(path), _READ_FILE | (_READ_DIR if os.path.isdir(path) else 0))
 
     def enter(self, bounds: "dict[str, Any]") -> None:
         _set_limits(bounds)
@@ -49,9 +49,9 @@ class Jail:
 
     def _enter_landlock(self, readable: list[str], writable: list[str]) -> None:
         for folder in readable:
-            self._allow(folder, _READ_FILE | _READ_DIR)
+            self._allow(_open_without_links(folder), _READ_FILE | _READ_DIR)
         for folder in writable:
-            self._allow(folder, (_READ_FILE | _READ_DIR | _WRITING) & self._known_rights)
+            self._allow(_open_without_links(folder), (_READ_FILE | _READ_DIR | _WRITING) & self._known_rights)
         self._call("prctl", _NO_NEW_PRIVS, 1, 0, 0, 0)
         self._call("syscall", _RESTRICT_SELF, self._ruleset, 0)
         os.close(self._ruleset)
@@ -62,10 +62,7 @@ class Jail:
         described = struct.pack("HP", len(instructions) // 8, ctypes.addressof(program))
         self._call("prctl", _SET_SECCOMP, _SECCOMP_FILTER, described, 0, 0)
 
-    def _allow(self, path: str, rights: int) -> None:
-        if sys.platform != "linux":
-            raise OSError("only Linux has Landlock")
-        descriptor = os.open(path, os.O_PATH)
+    def _allow(self, descriptor: int, rights: int) -> None:
         self._call("syscall", _ADD_RULE, self._ruleset, 1, struct.pack("=Qi", rights, descriptor), 0)
         os.close(descriptor)
 
@@ -74,6 +71,22 @@ class Jail:
         if result < 0:
             raise OSError(ctypes.get_errno(), f"{name} {arguments[0]!r} failed")
         return result
+
+
+def _open(path: str, inside: int | None = None) -> int:
+    """With `inside`, it must be a folder in that one, and no link."""
+    if sys.platform != "linux":
+        raise OSError("only Linux has Landlock")
+    return os.open(path, os.O_PATH | (0 if inside is None else os.O_DIRECTORY | os.O_NOFOLLOW), dir_fd=inside)
+
+
+def _open_without_links(folder: str) -> int:
+    """The host has checked this real path. A link that has come into it since could lead anywhere."""
+    descriptor = _open("/")
+    for name in folder.split("/")[1:]:
+        above, descriptor = descriptor, _open(name, inside=descriptor)
+        os.close(above)
+    return descriptor
 
 
 def _set_limits(bounds: "dict[str, Any]") -> None:
@@ -98,10 +111,10 @@ def _set_limits(bounds: "dict[str, Any]") -> None:
 
 
 def _enter_seatbelt(profile: str, readable: list[str], writable: list[str]) -> None:
-    """Each path is passed as a parameter, so that it needs no quoting."""
+    """Each path is passed as a parameter, so it needs no quoting. Rules match real paths, so none follows a link."""
     named: list[bytes] = []
     for number, folder in enumerate([*readable, *writable]):
-        named += [f"FOLDER{number}".encode(), os.fsencode(os.path.realpath(folder))]
+        named += [f"FOLDER{number}".encode(), os.fsencode(folder)]
         below = f'(subpath (param "FOLDER{number}"))'
         profile += f"(allow file-read* {below})\n"
         if folder in writable:
