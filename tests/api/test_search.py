@@ -89,8 +89,6 @@ def test_a_tag_out_of_bounds_is_refused(invoice, tags):
 def test_tag_by_is_checked_and_a_long_argument_is_still_found(app, sim):
     with pytest.raises(bide.InvalidInput, match="'costumer', which it does not take"):
         app.job(name="typo", tag_by=["costumer"])(lambda ctx, customer: None)
-    with pytest.raises(bide.InvalidInput, match="redacted"):
-        app.job(name="both", tag_by=["card"], redact=["card"])(lambda ctx, card: None)
     fetch, url = app.job(name="fetch", tag_by="url")(lambda ctx, url: None), "https://example.org/\0" + "x" * 500
     run = fetch.enqueue(url=url)
     assert (ids(app.runs(tags={"url": url})), fetch.enqueue(url=None).info().tags) == ([run.id], {})
@@ -199,6 +197,19 @@ def test_a_runs_data_is_shown_less_what_is_redacted(app, sim):
     assert "4242" not in whole.info().summary
     with pytest.raises(bide.Denied, match="redact=True"):
         hidden.details()
+
+
+@pytest.mark.parametrize(
+    ("redact", "shown"), [(None, {"card", "shop"}), (["card"], {"shop"}), (True, set())], ids=["none", "a name", "all"]
+)
+@pytest.mark.parametrize("by", ["card", "token"])
+def test_a_redacted_tag_or_partition_is_hidden_and_still_finds_its_run(app, sim, redact, shown, by):
+    given = {"card": "4242", "token": "t0ken", "shop": "corner"}
+    job = app.job(name="pay", redact=redact, tag_by=list(given), partition=bide.Partition(by))
+    run = job(lambda ctx, card, token, shop: None).enqueue(**given)
+    expected = {name: value if name in shown else "[redacted]" for name, value in given.items()}
+    (found,) = app.runs(tags=given, partition=given[by])
+    assert (found.id, found.tags, found.partition) == (run.id, expected, expected[by])
 
 
 @pytest.mark.parametrize("where", ["job", "app"])

@@ -156,3 +156,19 @@ def test_why_can_be_discreet(app, simulate, error, expected):
     job.enqueue().wait()
     assert "private" in app.why("job").reasons[-1].message
     assert app.why("job", discreet=True).reasons[-1].message == f"run 1 failed: {expected}"
+
+
+@pytest.mark.parametrize("redact", [True, ["card"]])
+def test_what_a_job_redacts_is_on_no_page(app, client, redact):
+    @app.job(redact=redact, tag_by="card", partition=bide.Partition("card"))
+    def pay(ctx, card: str):
+        raise ValueError(card)
+
+    run = pay.enqueue("MARKER_card")
+    app.drain()
+    pages = crawl(client)
+    assert "ValueError" in pages[f"/runs/{run.id}"]
+    assert {path for path, text in pages.items() if markers(text)} == set()
+    assert "MARKER_card" in run.output().text
+    refusal = client.get(f"/runs/{run.id}/output")
+    assert (refusal.status_code, markers(refusal.text)) == (409, set())

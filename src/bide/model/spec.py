@@ -153,7 +153,7 @@ class JobSpec(Value):
         self.jobs_file = jobs_file
         # These are None unless they are given, so that the definitions of other jobs are stored as they always were.
         self.redact = True if redact is True else tags.names(redact, "redact") if redact else None
-        self.tag_by = tags.tag_names(tag_by, self.redact) if tag_by else None
+        self.tag_by = tags.tag_names(tag_by) if tag_by else None
         self.tag_defaults = tag_defaults
         if len(self.on) > MAX_TRIGGERS:
             raise InvalidInput(f"job {name!r} has {len(self.on)} triggers; the most is {MAX_TRIGGERS}")

@@ -24,13 +24,10 @@ def names(given: str | Sequence[str], what: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(listed))
 
 
-def tag_names(given: str | Sequence[str], redacted: bool | tuple[str, ...] | None) -> tuple[str, ...]:
+def tag_names(given: str | Sequence[str]) -> tuple[str, ...]:
     listed = tuple(map(valid_tag_name, names(given, "tag_by")))
     if len(listed) > MOST_TAGS:
         raise InvalidInput(f"tag_by names {len(listed)} arguments, and the most is {MOST_TAGS}")
-    for name in listed:
-        if isinstance(redacted, tuple) and _plain(name) in map(_plain, redacted):
-            raise InvalidInput(f"{name!r} is redacted, but a tag is always shown: leave it out of tag_by or of redact")
     return listed
 
 

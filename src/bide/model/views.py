@@ -46,6 +46,7 @@ class RunInfo(msgspec.Struct, frozen=True):
     requested: str | None = None  # "cancel", "retry" or a verdict that is stored and has not been carried out.
     interrupted: bool = False  # It is stored as running, but its owner is gone.
     summary: str | None = None  # Its error as a list may show it, which is only the gist if its job redacts anything.
+    redacted: bool = False  # Its job redacts something, which its errors and output may quote.
 
     @property
     def gist(self) -> str | None:

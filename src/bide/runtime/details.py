@@ -33,6 +33,11 @@ def redacted(registry: Registry, db: Connection, run: int, parent: int | None) -
     return True in settings or tuple(name for names in settings if isinstance(names, tuple) for name in names)
 
 
+def shown_value(name: str, value: str, hidden: bool | tuple[str, ...]) -> str:
+    """A tag's value or a partition's, given what its run's job redacts."""
+    return REDACTED if hidden is True or is_secret(name, hidden or ()) else value
+
+
 def _with_its_steps(db: Connection, spec: JobSpec) -> Iterator[JobSpec]:
     yield spec
     for name in {step.call.job for step in spec.graph.steps} if spec.graph else ():

@@ -122,8 +122,11 @@ def run(site: Site, given: Given) -> Page:
 def output(site: Site, given: Given) -> Iterator[str]:
     """An attempt's whole output, a piece at a time. What can be refused is, before the first piece is asked for."""
     handle, attempt = site.app.run(number(given, "run")), number(given, "attempt") if given.get("attempt") else None
-    if handle.info().extension:
+    info = handle.info()
+    if info.extension:
         raise bide.Denied("an extension's output is never shown")
+    if info.redacted:
+        raise bide.Denied(f"the output of {info.job} is not shown here, since it may quote what the job redacts")
 
     def pieces(piece: bide.Output, start: int) -> Iterator[str]:
         while piece.end > start:
