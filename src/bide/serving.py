@@ -69,7 +69,8 @@ def serve(folder: str, form: Form, began: float) -> int:
         signal.signal(number, stopper.stop)
     try:
         with closing(traces.listen(stopper.stop)), closing(_load(intent)) as app:
-            if form in app.service.desired():  # It may have been turned off before the listener was up.
+            # It may have been turned off before the listener was up.
+            if (latest := intents.load(folder)) and form in latest.forms:
                 traces.note_failure(None)
                 traces.restart_wanted = False
                 if form == "resident":
@@ -104,7 +105,13 @@ def _load(intent: Intent) -> App:
         app = getattr(importlib.import_module(module), attribute, None)
     if not isinstance(app, App):
         raise InvalidInput(f"importing {module} does not make the app {attribute!r}: make it at module level")
-    app.configure(store=intent.store, tenant=intent.tenant, import_path=intent.source.import_path)
+    runtime = app.internals.runtime
+    app.configure(
+        store=None if runtime.database else intent.store, tenant=intent.tenant, import_path=intent.source.import_path
+    )
+    # A framework's settings choose its database, and the handlers' own queries would go there whatever the store.
+    if runtime.database and without_passwords(runtime.url) != without_passwords(intent.store):
+        raise InvalidInput(f"its settings name the database {runtime.url}, and not {intent.store}")
     return app
 
 
@@ -117,7 +124,10 @@ def main() -> int | str:
     if sys.argv[1] != "--trial":
         return serve(launch.folder_from(sys.argv[1]), "resident", time.monotonic())
     try:
-        _load(msgspec.json.decode(sys.stdin.buffer.read(), type=Intent))
+        store = _load(msgspec.json.decode(sys.stdin.buffer.read(), type=Intent)).internals.runtime.store
+        if store.shared:  # Its host or password may have come from a variable, such as PGPASSWORD.
+            with store.read():
+                pass
     except (Exception, SystemExit) as error:
         return _cause(error)
     return 0

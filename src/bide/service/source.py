@@ -75,8 +75,8 @@ def require_startable(intent: Intent) -> None:
         problem = f"that took over {_TRIAL_PATIENCE} s"
     if problem:
         raise InvalidInput(
-            f"the system could not import {source.import_path} ({problem}): "
-            "it must be importable without your shell's variables"
+            f"the system could not import {source.import_path} and reach its store ({problem}): "
+            "both must work without your shell's variables"
         )
 
 
