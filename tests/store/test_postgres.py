@@ -42,6 +42,8 @@ def execute(url, statement):
     [
         "postgresql+psycopg://bide:{password}@127.0.0.1:{port}/{database}",
         "postgresql+asyncpg://bide:{password}@127.0.0.1:{port}/{database}?ssl=disable",
+        "postgresql+asyncpg://bide:{password}@127.0.0.1:{port}/{database}?prepared_statement_cache_size=0",
+        "postgresql+psycopg://bide:{password}@/{database}?host=127.0.0.1:{port}&options=-c+statement_timeout%3D5s",
         "postgis://bide:{password}@127.0.0.1:{port}/{database}?client_encoding=latin1",
         "host=127.0.0.1 port={port} dbname={database} user=bide password='{password}'",
         " password = {password} user = bide\nhost = 127.0.0.1 port = {port} dbname = {database}\r\n",
@@ -200,3 +202,12 @@ def test_text_that_no_database_holds_does_not_end_the_owner(store_url, open_app,
 
     (info,) = app.finish([refuse.enqueue()])
     assert (info.state, info.error[0], info.error[-1]) == ("failed", "a", "b")
+
+
+def test_a_service_is_refused_if_only_the_shell_has_the_stores_password(postgres, project, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)
+    project.settings = f"store={postgres.new_store().replace(f':{PASSWORD}', '')!r}"
+    app = project.write("").app
+    app.migrate()
+    assert "no password supplied" in project.bide("service", "install", expect=2)
+    assert app.service.desired() == frozenset()

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from bide.model.errors import InvalidInput
 from bide.store.base import Row
 from bide.store.callers.driven import Driven
 
@@ -43,6 +44,8 @@ class PostgresCaller(Driven, ABC):
 
 class Psycopg(PostgresCaller):
     def __init__(self, connection: Any) -> None:
+        if getattr(connection.info, "pipeline_status", 0):  # Answers come late there, and each is needed at once.
+            raise InvalidInput("that connection is in pipeline mode: enqueue before or after its `pipeline()` block")
         self._connection = connection
 
     def execute(self, sql: str, values: Sequence[object]) -> Result:

@@ -3,6 +3,7 @@
 import re
 import time
 from typing import Any, TypeVar
+from urllib.parse import parse_qsl, quote, urlencode
 
 import psycopg
 from psycopg import errors
@@ -26,6 +27,8 @@ _DEFAULTS = {
 }
 # A lost connection, a shutdown or failover, a deadlock, a timeout or an administrator's cancel, or no room.
 _PASSING = re.compile(r"08...|57P0.|57014|25006|26000|40001|40P01|55P03|25P0[34]|53[23]00")
+# These are for SQLAlchemy's drivers, and libpq would refuse them. The first is usual behind a pooler.
+_NOT_FOR_LIBPQ = ("prepared_statement_cache_size", "statement_cache_size", "prepare_threshold", "async_fallback")
 _REFUSALS = re.compile(
     r"authentication failed|no password supplied|does not exist|no pg_hba|permission denied|invalid \w+ value|bad value"
     r"|SSL was required|certificate|no such database|unsupported startup parameter"
@@ -115,6 +118,8 @@ def _parse(address: str) -> dict[str, Any]:
                 r"^[^/]*\?.*@|^[^/@]*:[^@]*\D[^@]*/.*@", rest
             ):
                 raise ValueError
+            if "+" in scheme[0]:
+                rest = _from_sqlalchemy(rest)
             rest = re.sub(r"(?<=[?&])ssl=(?!true\b)", "sslmode=", rest)  # The parameter `ssl` is asyncpg's name for it.
             address = f"postgresql://{rest}"
         return dict(conninfo_to_dict(address))
@@ -123,3 +128,16 @@ def _parse(address: str) -> dict[str, Any]:
             "the store's address is not understood: write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
             "with any @ / ? or % in the password percent-encoded, or host=HOST dbname=DATABASE"
         ) from None
+
+
+def _from_sqlalchemy(rest: str) -> str:
+    """SQLAlchemy writes a space in a query as +, and gives each of several servers as `host=NAME:PORT`."""
+    place, _, query = rest.partition("?")
+    pairs = [(name, value) for name, value in parse_qsl(query) if name not in _NOT_FOR_LIBPQ]
+    options = dict(pairs)
+    servers = [re.fullmatch(r"([^:]*):(\d+)|(.*)", value, re.DOTALL) for name, value in pairs if name == "host"]
+    if servers:
+        options["host"] = ",".join(server[1] or server[3] or "" for server in servers if server)
+    if any(ports := [server[2] or "" for server in servers if server]):
+        options["port"] = ",".join(ports)
+    return f"{place.replace(' ', '%20')}?{urlencode(options, quote_via=quote)}"
