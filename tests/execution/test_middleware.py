@@ -220,3 +220,23 @@ def test_async_requests_wait_side_by_side(app):
         app.drain()
         server.shutdown()
     assert run.result() == [204] * 12
+
+
+def test_no_propagator_puts_a_callers_baggage_in_the_metadata(app, monkeypatch):
+    from opentelemetry import baggage, context, propagate
+
+    from bide import otel
+
+    class OwnHeaders:
+        """Like those of Jaeger and OpenTracing, it gives each item a key of its own."""
+
+        def inject(self, carrier, context=None, **_):
+            carrier.update(baggage.get_all(context))
+
+    monkeypatch.setattr(propagate, "get_global_textmap", OwnHeaders)
+    otel.instrument(app)
+    token = context.attach(baggage.set_baggage("large", "x" * 5000))
+    try:
+        assert app.job(name="mail")(lambda ctx: None).enqueue().state == "ready"
+    finally:
+        context.detach(token)

@@ -29,12 +29,12 @@ def instrument(app: bide.App, *, tracer_provider: "TracerProvider | None" = None
             attributes["messaging.batch.message_count"] = enqueue.count
         name, kind = f"send {enqueue.job}", trace.SpanKind.PRODUCER
         with tracer.start_as_current_span(name, kind=kind, attributes=attributes) as span:
-            propagate.inject(enqueue.metadata)
-            enqueue.metadata.pop("baggage", None)  # Callers choose its size, and could make every enqueue fail.
+            # Baggage is left out, since callers choose its size, and could make every enqueue fail.
+            propagate.inject(enqueue.metadata, trace.set_span_in_context(span, Context()))
             try:
                 yield
             except Exception as error:
-                span.set_attribute("error.type", type(error).__qualname__)
+                span.set_attribute("error.type", _type_of(error))
                 raise
 
     @app.around_attempt
@@ -73,5 +73,10 @@ def _record_failure(span: "Span", error: BaseException) -> None:
     from opentelemetry.trace import StatusCode
 
     span.record_exception(error)
-    span.set_attribute("error.type", type(error).__qualname__)
+    span.set_attribute("error.type", _type_of(error))
     span.set_status(StatusCode.ERROR, f"{type(error).__name__}: {error}")
+
+
+def _type_of(error: BaseException) -> str:
+    """The conventions ask for the full name, which is also the one in the exception's event."""
+    return f"{type(error).__module__}.{type(error).__qualname__}".removeprefix("builtins.")
