@@ -10,19 +10,37 @@ import pytest
 import bide
 
 NO_STORE_IO = {
-    bide.App: "around_attempt around_enqueue close configure follow job lifespan running select webhook workflow",
-    bide.Job: "child_run encode_arguments options",
-    bide.Workflow: "child_run encode_arguments options step",
-    bide.Run: "",
-    bide.Selection: "as_of suited_to",
+    "App": "around_attempt around_enqueue configure job lifespan running webhook workflow",
+    "Enqueuer": "child_run",
+    "Extensions": "call current_call event host_version permission watch",
+    "Job": "child_run encode_arguments options",
+    "Notifications": "send",  # It is a job's handler.
+    "Policies": "make_key sign",
+    "Selection": "as_of suited_to",
+    "Workflow": "child_run encode_arguments options step",
 }
 
 
-@pytest.mark.parametrize("kind", NO_STORE_IO)
-def test_every_call_that_touches_the_store_has_an_async_form(kind):
-    methods = {name for name, _ in inspect.getmembers(kind, inspect.isfunction) if not name.startswith("_")}
-    lacking = {name for name in methods if not name.endswith("_async") and f"{name}_async" not in methods}
-    assert lacking - set(NO_STORE_IO[kind].split()) == set()
+def holders_of_the_store():
+    """Each class that is exported or is a part of an app, and whose objects are made with a way to the store."""
+    app = bide.App("test")
+    parts = [type(getattr(app, name)) for name in dir(app) if not name.startswith("_") and name != "internals"]
+    exported = [each for name in bide.__all__ if inspect.isclass(each := getattr(bide, name))]
+    for kind in {*parts, *exported, *bide.Job.__bases__}:
+        takes = inspect.getfullargspec(kind.__init__).args if inspect.isfunction(kind.__init__) else ()
+        if kind is bide.App or ({"runtime", "control"} & set(takes) and not hasattr(kind, "__aenter__")):
+            yield kind
+
+
+def test_every_call_that_touches_the_store_has_an_async_form():
+    lacking = {}
+    for kind in holders_of_the_store():
+        methods = {name for name, _ in inspect.getmembers(kind, inspect.isfunction) if not name.startswith("_")}
+        plain = {name for name in methods if not name.endswith("_async")}
+        assert all(inspect.iscoroutinefunction(getattr(kind, name)) for name in methods - plain)
+        if names := sorted(name for name in plain if f"{name}_async" not in methods):
+            lacking[kind.__name__] = " ".join(names)
+    assert lacking == NO_STORE_IO
 
 
 @pytest.fixture
@@ -73,6 +91,22 @@ def test_a_job_is_used_and_steered_from_a_loop(app):
         assert (await app.extensions.list_async(), (await app.privacy.read_async()).anonymous) == ([], False)
         with pytest.raises(bide.NotFound):
             await app.run_async(99)
+
+    asyncio.run(main())
+
+
+def test_the_service_is_asked_and_changes_are_followed_from_a_loop(app):
+    job = app.job(name="job")(lambda ctx: None)
+
+    async def main():
+        assert (await app.service.desired_async(), await app.notifications.targets_async()) == (frozenset(), {})
+        threads = asyncio.Queue()
+        stop = await app.follow_async(lambda: threads.put_nowait(threading.current_thread()))
+        await job.enqueue_async()
+        assert await asyncio.wait_for(threads.get(), 30) is threading.main_thread()
+        await stop()
+        assert await (await app.select_async("job", since="1h")).count_async() == 1
+        await app.close_async()
 
     asyncio.run(main())
 

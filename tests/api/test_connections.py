@@ -2,7 +2,8 @@
 
 import asyncio
 import sqlite3
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
+from uuid import uuid4
 
 import aiosqlite
 import asyncpg
@@ -13,6 +14,8 @@ import pytest
 import sqlalchemy
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
+from support.links import pgbouncer
+from support.programs import require
 
 import bide
 
@@ -40,14 +43,17 @@ class Caller:
         enqueuer = job.options(connection=self.connection, **options)
         return await enqueuer.enqueue_async(*args) if self._is_async else enqueuer.enqueue(*args)
 
+    async def emit(self, app, event):
+        return await done((app.emit_async if self._is_async else app.emit)(event, connection=self.connection))
+
 
 @asynccontextmanager
-async def connect(kind, url):
+async def connect(kind, url, **settings):
     library, _, driver = kind.partition("+")
     is_async, path = "async" in kind or "aio" in kind, url.removeprefix("sqlite:///")
     if driver:
         address = url.replace("://", f"+{driver}://", 1)
-        engine = create_async_engine(address) if is_async else sqlalchemy.create_engine(address)
+        engine = (create_async_engine if is_async else sqlalchemy.create_engine)(address, connect_args=settings)
         session = AsyncSession if is_async else Session
         connection = session(engine) if library.endswith("session") else await done(engine.connect())
         caller = Caller(connection, lambda text: connection.execute(sqlalchemy.text(text)), is_async)
@@ -59,9 +65,9 @@ async def connect(kind, url):
             {
                 "sqlite3": lambda: sqlite3.connect(path),
                 "aiosqlite": lambda: aiosqlite.connect(path),
-                "psycopg": lambda: psycopg.connect(url, row_factory=psycopg.rows.dict_row),
+                "psycopg": lambda: psycopg.connect(url, row_factory=psycopg.rows.dict_row, **settings),
                 "async psycopg": lambda: psycopg.AsyncConnection.connect(url),
-                "asyncpg": lambda: asyncpg.connect(url),
+                "asyncpg": lambda: asyncpg.connect(url, **settings),
             }[kind]()
         )
         caller = Caller(connection, connection.execute, is_async)
@@ -82,6 +88,15 @@ KINDS = [
     *("psycopg", "async psycopg", "psycopg2", "asyncpg", "session+psycopg", "session+psycopg2", "connection+psycopg"),
     *("session+asyncpg", "connection+asyncpg", "async session+psycopg"),
 ]
+POOLED = {
+    "psycopg": {"prepare_threshold": None},
+    "asyncpg": {"statement_cache_size": 0},
+    "session+asyncpg": {
+        "statement_cache_size": 0,
+        "prepared_statement_cache_size": 0,
+        "prepared_statement_name_func": lambda: f"__asyncpg_{uuid4()}__",
+    },
+}
 
 
 @pytest.fixture(scope="module")
@@ -148,6 +163,25 @@ def test_a_run_is_accepted_at_the_commit_or_never(declare, kind):
     assert results(app) == ["100% é $1 ?", "unique"]
 
 
+@pytest.mark.parametrize("kind", ["sqlite3", "session+aiosqlite", "psycopg", "session+asyncpg"])
+def test_an_event_counts_at_the_commit_or_never(declare, kind):
+    app, _, url, _ = declare(kind)
+    app.job(name="listener", on=bide.Event("saved"))(lambda ctx: ctx.cause.count)
+
+    async def main():
+        async with connect(kind, url) as caller:
+            for ending in ("rollback", "commit"):
+                assert (await caller.emit(app, "saved"), await caller.emit(app, "unheard of")) == (1, 0)
+                await caller.end(ending)
+
+    asyncio.run(main())
+    with suppress(ZeroDivisionError), app.tables.write() as sql:
+        assert app.emit("saved", connection=sql) == 1
+        raise ZeroDivisionError
+    app.drain()
+    assert [app.run(info.id).result() for info in app.runs("listener")] == [1]
+
+
 @pytest.mark.parametrize("kind", ["aiosqlite", "asyncpg", "session+asyncpg"])
 def test_many_runs_and_a_workflow_join_an_async_transaction(declare, kind):
     app, echo, url, _ = declare(kind)
@@ -207,6 +241,36 @@ def test_an_enqueue_that_waits_for_a_lock_can_be_cancelled_and_stores_nothing(de
 
     asyncio.run(main())
     assert app.runs() == []
+
+
+def test_a_connection_in_pipeline_mode_is_refused_before_anything_is_stored(declare):
+    app, echo, url, _ = declare("psycopg")
+    with psycopg.connect(url) as connection:
+        echo.options(connection=connection).enqueue("before")
+        with connection.pipeline(), pytest.raises(bide.InvalidInput, match="pipeline mode"):
+            echo.options(connection=connection).enqueue("within")
+    assert results(app) == ["before"]
+
+
+@pytest.mark.parametrize("kind", ["psycopg", "asyncpg", "session+asyncpg"])
+def test_an_enqueue_joins_through_a_pooler_that_changes_the_server_for_each_transaction(postgres, kind):
+    """Each driver is set as its manual says for such a pooler, and so keeps no prepared statement."""
+    with pgbouncer(require("pgbouncer"), postgres, "transaction") as port:
+        url = postgres.new_database().replace(f":{postgres.port}/", f":{port}/")
+        app = bide.App("test", store=url)
+        app.migrate()
+        echo = app.job(name="echo")(lambda ctx, text: text)
+
+        async def main():
+            async with connect(kind, url, **POOLED[kind]) as caller, connect(kind, url, **POOLED[kind]) as other:
+                for n in range(16):  # By default, psycopg prepares a statement at its sixth use.
+                    each = other if n % 3 else caller
+                    await each.enqueue(echo, str(n), **({"unique": str(n)} if n % 4 == 3 else {}))
+                    await each.end("rollback" if n == 0 else "commit")
+
+        with closing(app):
+            asyncio.run(main())
+            assert results(app) == [str(n) for n in range(1, 16)]
 
 
 def test_a_tenant_is_reached_and_the_callers_search_path_is_kept(declare):

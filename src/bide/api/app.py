@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Protocol
 from msgspec import structs
 
 from bide.api import alerts, declarations, notifications, webhooks
-from bide.api.async_forms import async_form
 from bide.api.declarations import FunctionOptions
 from bide.api.device import Device
 from bide.api.job import Job
@@ -29,7 +28,7 @@ from bide.model.limits import Wakeups, Workers
 from bide.model.search import Activity, JobCounts, JobTotals, RunFilters
 from bide.model.spec import JobOptions, JobSpec
 from bide.model.states import State
-from bide.model.triggers import OnAlert, valid_scope
+from bide.model.triggers import OnAlert
 from bide.model.units import SECOND, Duration, DurationLike, one_of, to_datetime, to_millis, valid_name, whole_number
 from bide.model.value import instance_of
 from bide.model.views import Arrivals, Counters, Explanation, QueueInfo, RunInfo, Status, Upcoming
@@ -37,6 +36,7 @@ from bide.rules.criteria import criteria
 from bide.runtime import activity as sums
 from bide.runtime import events, overview
 from bide.runtime import queues as queue_states
+from bide.runtime.async_forms import AsyncStop, async_form, listen_on_loop
 from bide.runtime.client import Runtime
 from bide.runtime.host_database import HostDatabase
 from bide.runtime.location import valid_tenant
@@ -330,10 +330,16 @@ class App:
 
         return backups.restore(self._runtime, path)
 
-    def emit(self, event: str, *, scope: str | None = None) -> int:
-        """Store that an event has happened, and return how many triggers listen for it."""
-        name, scope = valid_name(event, "event"), None if scope is None else valid_scope(scope)
-        return events.emit(self._runtime, name, scope)
+    def emit(self, event: str, *, scope: str | None = None, connection: object = None) -> int:
+        """Store that an event has happened, and return how many triggers listen for it.
+
+        With a `connection`, as for an enqueue, it counts when that commits, or never.
+        """
+        return events.emit(self._runtime, event, scope, connection)
+
+    async def emit_async(self, event: str, *, scope: str | None = None, connection: object = None) -> int:
+        """`emit`, without blocking the event loop. It is the form for an async connection."""
+        return await events.emit_async(self._runtime, event, scope, connection)
 
     def notify_on_desktop(self, enabled: bool = True) -> None:
         """Show alerts as desktop notifications, through a job named "desktop-alerts"."""
@@ -480,6 +486,10 @@ class App:
         """Call `changed`, from another thread, when jobs, runs or owners may have changed. Returns how to stop."""
         return self._runtime.followers.follow(changed)
 
+    async def follow_async(self, changed: Callable[[], object]) -> AsyncStop:
+        """`follow`, with `changed` called on this event loop. To stop, call and await what it returns."""
+        return await listen_on_loop(self._runtime, self.follow, changed)
+
     def check_store(self) -> list[str]:
         """What is wrong with the store, if anything. It reads all of it."""
         return self._runtime.store.check()
@@ -501,10 +511,11 @@ class App:
     export_bundle_async = async_form(export_bundle)
     import_bundle_async = async_form(import_bundle)
     recover_async = async_form(recover)
-    emit_async = async_form(emit)
+    close_async = async_form(close)
     notify_on_desktop_async = async_form(notify_on_desktop)
     run_async = async_form(run)
     runs_async = async_form(runs)
+    select_async = async_form(select)
     find_jobs_async = async_form(find_jobs)
     activity_async = async_form(activity)
     job_counts_async = async_form(job_counts)

@@ -2,13 +2,13 @@
 
 from msgspec.structs import replace
 
-from bide.api.async_forms import async_form
 from bide.model.device import Level, Signal
 from bide.model.errors import InvalidInput
 from bide.model.settings import Override
 from bide.model.units import Duration, DurationLike, optional_datetime, whole_number
 from bide.model.views import DeviceReading, DeviceState
 from bide.rules import readings
+from bide.runtime.async_forms import async_form
 from bide.runtime.client import Runtime
 from bide.runtime.status import Explainer
 from bide.store import meta

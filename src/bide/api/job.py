@@ -5,7 +5,6 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, Generic, Literal, ParamSpec, TypeVar
 
-from bide.api.async_forms import async_form
 from bide.api.run import Run
 from bide.engine.triggers import NEXT_RUN
 from bide.execution.context import Context
@@ -18,6 +17,7 @@ from bide.model.units import Duration, DurationLike, Millis, one_of, to_millis, 
 from bide.model.views import JobInfo
 from bide.model.work import NewRun
 from bide.rules.tags import given as checked_tags
+from bide.runtime.async_forms import async_form
 from bide.runtime.enqueue import enqueue, enqueue_async
 from bide.runtime.owners import OwnerControl
 from bide.runtime.status import Explainer

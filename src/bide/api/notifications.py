@@ -22,6 +22,7 @@ from bide.model.spec import JobSpec
 from bide.model.triggers import ALERT_KINDS, OnAlert
 from bide.model.units import DurationLike, did_you_mean
 from bide.runtime import added_jobs
+from bide.runtime.async_forms import async_form
 from bide.runtime.client import Runtime
 from bide.runtime.details import redacted
 from bide.runtime.output import private_folder
@@ -104,6 +105,11 @@ class Notifications:
             raise Defer("10m")
         if problem := self._deliver(secret, self._redacted(ctx.alert)):
             raise Fail(problem, "transport")
+
+    add_async = async_form(add)
+    targets_async = async_form(targets)
+    remove_async = async_form(remove)
+    test_async = async_form(test)
 
     def _redacted(self, alert: Alert) -> Alert:
         """An error or the output may quote the arguments that a job has asked to be hidden."""

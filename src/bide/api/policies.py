@@ -5,7 +5,6 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from bide.api.async_forms import async_form
 from bide.execution.route import parse_route
 from bide.extensions import witness
 from bide.extensions.files import read_limited
@@ -14,6 +13,7 @@ from bide.model.errors import Conflict
 from bide.model.policy import BUILT_IN, LAYERS, Layer, Policy
 from bide.model.units import one_of, optional_datetime
 from bide.model.views import PolicyInfo, PrivacyInfo
+from bide.runtime.async_forms import async_form
 from bide.runtime.client import Runtime
 from bide.store import meta
 from bide.store.base import Connection

@@ -5,7 +5,6 @@ from typing import Any, Generic, Literal, TypeVar, cast
 
 import msgspec
 
-from bide.api.async_forms import async_form
 from bide.model.errors import Conflict, InvalidInput, RunFailed
 from bide.model.output import Output
 from bide.model.search import RunDetails
@@ -14,6 +13,7 @@ from bide.model.units import Duration, DurationLike, one_of, whole_number
 from bide.model.views import Receipt, RunInfo, StepInfo
 from bide.rules.admission import Admission
 from bide.runtime import listings, output
+from bide.runtime.async_forms import async_form
 from bide.runtime.client import Runtime
 from bide.runtime.details import details_of
 from bide.runtime.owners import OwnerControl
@@ -166,7 +166,8 @@ class Run(Generic[R]):
     def cancel(self, *, wait: bool = True) -> bool:
         """Cancel the run, stopping its attempt if it has one. It undoes no effect, and does nothing to an ended run.
 
-        Like `retry` and `resolve`, it returns False if the request is stored but no owner has carried it out yet.
+        Like `retry` and `resolve`, it returns False if the request is stored but no owner has carried it out yet,
+        as within a framework's transaction, which the request joins.
         """
         if self.state not in (*ACTIVE, State.UNKNOWN):
             return True

@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from bide.api.async_forms import async_form
 from bide.api.run import VERDICTS, Verdict
 from bide.model.errors import InvalidInput
 from bide.model.search import Criteria, FailureGroup
@@ -16,6 +15,7 @@ from bide.model.states import ACTIVE, State
 from bide.model.units import one_of, to_millis, whole_number
 from bide.model.views import RunInfo
 from bide.runtime import listings
+from bide.runtime.async_forms import async_form
 from bide.runtime.owners import OwnerControl
 from bide.store import bulk, jobs
 from bide.store.base import Connection
@@ -143,17 +143,17 @@ class Selection:
     def _request_all(self, kind: str) -> BulkResult:
         """Each batch is one short transaction, and is seen done before the next, for as long as an owner answers."""
         runtime, (criteria, test) = self._runtime, self._narrowed(kind)
-        snapshot = self._matching(criteria, test)
+        snapshot, joined = self._matching(criteria, test), runtime.joins_transaction()
         # A cancel begins with the newest, so that it does not chase an owner that is starting the oldest.
         ids, requested, unanswered = sorted(snapshot, reverse=kind == "cancel"), 0, list[int]()
         for start in range(0, len(ids), _BATCH):
-            with runtime.write() as db:
+            with runtime.write_requests() as db:
                 still = Search(db, criteria, test).among(ids[start : start + _BATCH])
                 requests = self._request(db, kind, {run: snapshot[run] for run in sorted(still)})
             requested += len(requests)
-            if requests and (unanswered or not self._control.see_done(partial(_are_done, requests))):
+            if requests and (joined or unanswered or not self._control.see_done(partial(_are_done, requests))):
                 unanswered += requests
-        with runtime.read() as db:
+        with runtime.read_runs() as db:
             stored = bulk.count_standing(db, unanswered)
         return BulkResult(done=requested - stored, stored=stored, moved_on=len(ids) - requested)
 

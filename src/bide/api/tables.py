@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from typing import TypeVar
 
-from bide.api.async_forms import async_form
 from bide.model.errors import InvalidInput
 from bide.model.units import valid_name
+from bide.runtime.async_forms import async_form
 from bide.runtime.client import Runtime
 from bide.store.base import HostSql
 from bide.store.callers.tables import TablesTransaction

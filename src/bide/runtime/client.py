@@ -78,6 +78,8 @@ class Runtime:
         self.database: HostDatabase | None = None
         self.instead_of_joining: Callable[[Caller, Sequence[NewRun], Callable[[], Admitted]], Admitted] | None = None
         """In a test, this is given the connection that runs would join, and how to put them in a stand-in store."""
+        self.mark_request: Callable[[Caller, int], None] | None = None
+        """In a test, this is told of a request in the stand-in store that belongs to a connection's transaction."""
         self._threads = StoreThreads()
         self._followers: Followers | None = None
         self._opening = threading.RLock()
@@ -88,11 +90,15 @@ class Runtime:
     @classmethod
     @contextmanager
     def during_import(cls) -> Iterator[None]:
+        import logging
+
         token = _importing.set(True)
         try:
             yield
         finally:
             _importing.reset(token)
+            # By default `dictConfig` disables the loggers that exist already, and failures would go unreported.
+            logging.getLogger("bide").disabled = False
 
     @property
     def importing(self) -> bool:
@@ -177,9 +183,13 @@ class Runtime:
         """Whether the calling code has a transaction open on the database that is the store."""
         return self.database is not None and self.instead_of_joining is None and self.database.in_transaction()
 
+    def joins_transaction(self) -> bool:
+        """Whether runs and requests go into that transaction, where no owner sees them until it commits."""
+        return self._hosts_connection() is not None
+
     def holds_write_lock(self) -> bool:
         """Whether that transaction keeps every other connection from writing, and so every owner from working."""
-        return self._hosts_connection() is not None and not self.store.shared
+        return self.joins_transaction() and not self.store.shared
 
     def connection_to_join(self) -> object | None:
         """The framework's connection, if an enqueue belongs to its transaction."""
@@ -201,8 +211,8 @@ class Runtime:
         connection = self._hosts_connection()
         return self.store.read() if connection is None else self.store.joined(caller_of(connection), "read")
 
-    def _writing(self) -> AbstractContextManager[Connection]:
-        if self.holds_write_lock():
+    def _writing(self, joined: bool = False) -> AbstractContextManager[Connection]:
+        if joined or self.holds_write_lock():
             return self.store.joined(caller_of(self._hosts_connection()), "write")
         return self.store.write()
 
@@ -316,6 +326,12 @@ class Runtime:
         self.refuse_while_importing()
         self.store_declarations()
         return self._writing()
+
+    def write_requests(self) -> AbstractContextManager[Connection]:
+        """A request locks nothing that an owner needs, so it joins the framework's transaction on either store."""
+        self.refuse_while_importing()
+        self.store_declarations()
+        return self._writing(self.joins_transaction())
 
     @contextmanager
     def authority(self) -> Iterator[Connection]:

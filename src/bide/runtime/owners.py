@@ -66,6 +66,9 @@ class OwnerControl:
 
     async def offload_wait(self, function: Callable[[], T]) -> T:
         """For async code: make a call that waits for an owner, or is one."""
+        runtime = self.runtime
+        if runtime.database is not None and await runtime.offload(runtime.in_hosts_transaction):
+            return await runtime.offload(function)  # It belongs to that transaction, in which it waits for nothing.
         return await self.driver.call_waiting(function)
 
     def _start(
@@ -156,9 +159,12 @@ class OwnerControl:
 
     def request(self, kind: str, run: int, wait: bool) -> bool:
         """Ask the owner to change a run, and be that owner if there is none. Returns whether it has been done."""
-        with self.runtime.write() as db:
-            request, owned = meta.add_request(db, kind, run), bool(self.runtime.owners(db))
+        with self.runtime.write_requests() as db:
+            request = meta.add_request(db, kind, run)
             db.notify()
+            if self.runtime.joins_transaction():
+                return False
+            owned = bool(self.runtime.owners(db))
         return (wait or not owned) and self.see_done(lambda db: not meta.has_request(db, request))
 
     def see_done(self, done: Callable[[Connection], bool]) -> bool:

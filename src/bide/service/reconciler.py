@@ -14,6 +14,7 @@ from bide.model.service import FORMS, Form, ServiceForm, ServiceStatus, Standing
 from bide.model.units import SECOND, Duration, DurationLike, to_datetime
 from bide.rules.eligibility import needs_resident
 from bide.runtime import service_intent as intents
+from bide.runtime.async_forms import async_form
 from bide.runtime.client import Runtime
 from bide.runtime.service_intent import Intent
 from bide.service import schedulers, source
@@ -102,6 +103,12 @@ class Service:
             time_limit=str(Duration(intent.time_limit)) if on_demand.desired else None,
             needs_resident=self._too_long(intent) if on_demand.desired else [],
         )
+
+    desired_async = async_form(desired)
+    install_async = async_form(install)
+    uninstall_async = async_form(uninstall)
+    uninstall_own_async = async_form(uninstall_own)
+    status_async = async_form(status)
 
     def _too_long(self, intent: Intent) -> list[str]:
         with self._runtime.store.read() as db:

@@ -46,12 +46,12 @@ class Harness(Simulator):
     """Gives an app a fresh store. Nothing runs until the test says so, and then it runs in the test's own thread.
 
     `connection` is the connection or session whose transaction the test runs in; a Django app knows its own.
-    A run that was enqueued in a transaction or savepoint which has been rolled back then does not count.
+    A run or an event from a transaction or savepoint which has been rolled back then does not count.
     """
 
     def __init__(self, app: App, *, connection: object = None) -> None:
         super().__init__(app, start=datetime.now(UTC))
-        self._connection, self._marks = connection, Marks()
+        self._connection, self._marks, self._event_marks = connection, Marks(), Marks()
         self._raised: dict[int, Exception] = {}
         self._wait: Wait | None = None
         self._looked_at = time.monotonic()
@@ -59,18 +59,19 @@ class Harness(Simulator):
         runtime = self._runtime
         self._limits, runtime.limits = runtime.limits, runtime.limits._replace(concurrency=1)
         runtime.instead_of_joining = self._store_and_mark
+        runtime.mark_request = self._mark_event
         self._note_errors = contextmanager(self._noting_errors)
         runtime.hooks.around_attempt.insert(0, self._note_errors)
 
     def close(self) -> None:
-        self._runtime.limits = self._limits
+        self._runtime.limits, self._runtime.mark_request = self._limits, None
         if self._note_errors in self._runtime.hooks.around_attempt:
             self._runtime.hooks.around_attempt.remove(self._note_errors)
         super().close()
 
     def enqueued(self, job: Job[..., Any] | None = None) -> list[Enqueued]:
         """The pending runs, of one job or of all, oldest first."""
-        rolled_back = self._rolled_back()
+        rolled_back = self._rolled_back(self._marks)
         with self._runtime.store.read() as db:
             infos = history.newest(db, None, PENDING, self._limits.max_pending)
         runs = [
@@ -134,7 +135,7 @@ class Harness(Simulator):
 
     def run(self) -> None:
         if self._engine is not None:
-            self._cancel_rolled_back()
+            self.undo_rolled_back()
             # The app takes its times from the real clock, so a run for "now" must be due.
             passed = round((time.monotonic() - self._looked_at) * 1000) + 1
             self._clock.now += passed
@@ -160,6 +161,16 @@ class Harness(Simulator):
         while not reached():
             if not self._leap(None):
                 raise Conflict("the handler waits for something that will never happen")
+
+    def undo_rolled_back(self) -> None:
+        runs, events = self._rolled_back(self._marks), self._rolled_back(self._event_marks)
+        self._marks.clear()
+        self._event_marks.clear()
+        with self._runtime.store.write() as db:
+            for event in events:
+                meta.remove_request(db, event)
+            for run in runs:
+                meta.add_request(db, CANCEL, run)
 
     def _new_turn(self, *arguments: Any) -> Turn:
         turn = InlineTurn(*arguments)
@@ -207,25 +218,22 @@ class Harness(Simulator):
             self._marks.add(caller, ids)
         return ids, admission
 
-    def _rolled_back(self) -> set[int]:
-        if not self._marks:
+    def _mark_event(self, caller: Caller, request: int) -> None:
+        if self._connection is not None or self._runtime.database:
+            self._event_marks.add(caller, [request])
+
+    def _rolled_back(self, marks: Marks) -> set[int]:
+        if not marks:
             return set()
         database = self._runtime.database
         connection = database.connection() if database and self._connection is None else self._connection
         if not is_async(connection):
-            return self._marks.rolled_back(caller_of(connection))
+            return marks.rolled_back(caller_of(connection))
         if self._wait is None:
             raise InvalidInput("the test's connection is async: use the harness's async forms, such as `drain_async`")
         caller = self._wait(lambda: caller_of_async(connection))
         caller.wait = self._wait
-        return self._marks.rolled_back(caller)
-
-    def _cancel_rolled_back(self) -> None:
-        runs = self._rolled_back()
-        self._marks.clear()
-        with self._runtime.store.write() as db:
-            for run in runs:
-                meta.add_request(db, CANCEL, run)
+        return marks.rolled_back(caller)
 
 
 def _listing(runs: list[Enqueued]) -> str:

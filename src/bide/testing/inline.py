@@ -15,6 +15,9 @@ class Stage(Protocol):
     def run_until(self, reached: Callable[[], bool]) -> None:
         """Step the engine, and let time pass, from within a handler."""
 
+    def undo_rolled_back(self) -> None:
+        """Take back what was enqueued or emitted in a transaction that has been rolled back."""
+
 
 class InlineTurn(Turn):
     """It cannot give the thread back in mid-attempt, so while it waits it drives the simulator itself."""
@@ -33,6 +36,7 @@ class InlineTurn(Turn):
                 self._work_in_this_thread()
         finally:
             self.done = True
+        self.stage.undo_rolled_back()
 
     def pause(self, until: Callable[[], bool], wake_at: Millis | None = None) -> None:
         self.wake_at = wake_at
