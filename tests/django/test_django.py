@@ -2,24 +2,29 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import psycopg
 import pytest
+from support import systemd
 from support.postgres import PASSWORD
 
 SITE = Path(__file__).parent / "django_site"
 
 
 class Site:
-    def __init__(self, database):
+    def __init__(self, database, folder=SITE):
+        self.folder = folder
         self.database, self.settings = database, {"DATABASES": {"default": database}}
 
     def python(self, *words, expect=0):
         env = os.environ | {"SITE_SETTINGS": json.dumps(self.settings)}
-        done = subprocess.run([sys.executable, *words], cwd=SITE, env=env, capture_output=True, text=True, timeout=100)
+        done = subprocess.run(
+            [sys.executable, *words], cwd=self.folder, env=env, capture_output=True, text=True, timeout=100
+        )
         assert done.returncode == expect, done.stdout + done.stderr
         return done.stdout + done.stderr
 
@@ -46,7 +51,8 @@ def site(request, tmp_path):
 @pytest.mark.parametrize("site", ["memory", "sqlite", "postgres"], indirect=True)
 def test_the_projects_own_tests_pass_and_leave_its_database_alone(site, tmp_path):
     site.database["ATOMIC_REQUESTS"] = True
-    assert "Ran 19 tests" in site.manage("test", "things.cases", "--noinput")
+    cases = (SITE / "things" / "cases.py").read_text().count("def test_")
+    assert f"Ran {cases} tests" in site.manage("test", "things.cases", "--noinput")
     assert not (tmp_path / "site.db").exists()
 
 
@@ -68,11 +74,13 @@ def test_under_pytest_django(site):
 
 
 def test_migrate_and_the_command_with_workers_on_one_sqlite_file(site):
+    site.database["NAME"] = f"{Path(site.database['NAME']).as_uri()}?mode=rwc"
+    site.settings["LOGGING"] = {"version": 1}
     assert "Bide's tables are up to date" in site.manage("migrate", "--run-syncdb")
     site.shell("with transaction.atomic(): Thing.objects.count(); count.enqueue(); Thing.objects.create(name='a')")
     assert "python manage.py bide run" in site.manage("bide", "why", "count")
-    site.manage("bide", "run", "--until-idle")
-    assert site.shell("print(app.run(1).result())") == "1"
+    assert "count: run 1 succeeded" in site.manage("bide", "run", "--until-idle")
+    assert site.shell("print(app.run(1).result(), app.find_jobs('tasks'))") == "1 ['tasks', 'tasks.retrying']"
     assert "no job named 'nothing'" in site.manage("bide", "why", "nothing", expect=1)
 
 
@@ -104,3 +112,33 @@ with app.running(concurrency=1):
 def test_the_checks_name_a_bad_setting(site, settings, words):
     site.settings |= settings
     assert words in site.manage("check", expect=1)
+
+
+def as_a_service(folder):
+    """This runs in namespaces of its own."""
+    systemd.prepare()
+    project = Path(shutil.copytree(SITE, Path(folder, "project")))
+    database = {"ENGINE": "django.db.backends.sqlite3", "NAME": f"{folder}/site.db"}
+    site, settings = Site(database, project), (SITE / "settings.py").read_text()
+
+    def name_by_default(name):
+        default = json.dumps({"DATABASES": {"default": database | {"NAME": name}}})
+        (project / "settings.py").write_text(
+            settings.replace('["SITE_SETTINGS"]', f'.get("SITE_SETTINGS", {default!r})')
+        )
+
+    site.manage("migrate", "--run-syncdb")
+    systemd.allow(
+        site.shell("Thing.objects.create(name='a'); count.enqueue(); print(app.service.status().resident.name)")
+    )
+    with systemd.logged_in():
+        name_by_default("another.db")
+        assert "its settings name the database" in site.manage("bide", "service", "install", expect=2)
+        name_by_default(database["NAME"])
+        assert "Resident from login: on" in site.manage("bide", "service", "install")
+        assert site.shell("print(app.run(1).result('60s'), app.service.uninstall().resident.state)") == "1 off"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="systemd is Linux's")
+def test_systemd_runs_the_jobs_unless_it_would_give_them_another_database(tmp_path):
+    systemd.run_with_systemd(as_a_service, tmp_path)

@@ -76,3 +76,21 @@ def test_logs_can_be_json(project):
 def test_now_shows_a_failures_traceback_once(project):
     project.write("job = app.job(name='job')(lambda ctx: 1 / 0)")
     assert project.bide("now", "job", expect=1).count("Traceback") == 1
+
+
+def test_the_command_gives_each_failure_to_the_apps_own_handlers_whatever_dictconfig_disables(project):
+    jobs = project.write("""
+        if __name__ in sys.modules:  # The test's own process is left alone.
+            import logging.config
+            file = {"class": "logging.FileHandler", "filename": "log"}
+            handlers = {"file": file, "console": {"class": "logging.StreamHandler"}}
+            logging.config.dictConfig({"version": 1, "handlers": handlers, "root": {"handlers": list(handlers)}})
+
+        raises = app.job(name="raises")(lambda ctx: 1 / 0)
+        dies = app.job(name="dies", isolation="process")(lambda ctx: os._exit(3))
+    """)
+    jobs.raises.enqueue()
+    jobs.dies.enqueue()
+    printed = project.bide("run", "--until-idle", expect=(0, 1))
+    logged = sorted(line.partition(":")[0] for line in project.notes("log") if ": run " in line)
+    assert (logged, printed.count("dies: run 2")) == (["dies", "raises"], 1)

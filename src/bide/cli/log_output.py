@@ -2,6 +2,8 @@
 
 import json
 import logging
+import os
+import sys
 from datetime import UTC, datetime
 
 from bide.cli.output import plain
@@ -30,12 +32,25 @@ class _JsonHandler(logging.StreamHandler):  # type: ignore[type-arg]
         return json.dumps(extras | line, default=str, skipkeys=True)
 
 
+class _ToHostsHandlers(logging.Handler):
+    """It does what propagation would, but at the root's own level, and without printing a record a second time."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno < logging.root.level or record.process != os.getpid():  # A worker has the same handlers.
+            return
+        for handler in logging.root.handlers:
+            is_console = getattr(handler, "stream", None) in (sys.stdout, sys.stderr)
+            if record.levelno >= handler.level and not is_console:
+                handler.handle(record)
+
+
 def show_log(level: int, as_json: bool = False, endings: bool = True) -> None:
     """Without `endings`, how attempts end is left for the command itself to say."""
     handler: logging.Handler = _JsonHandler() if as_json else logging.StreamHandler()
     handler.setFormatter(_TextFormatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     handler.addFilter(lambda record: endings or not hasattr(record, "run"))
     log.addHandler(handler)
+    log.addHandler(_ToHostsHandlers())
     log.setLevel(level)
     log.propagate = False
     if as_json and not logging.root.handlers:  # Otherwise the app's own warnings would be printed as plain text.

@@ -1,5 +1,6 @@
 """What happens when Django starts, and when it migrates."""
 
+import logging
 from typing import Any
 
 from django.apps import AppConfig
@@ -18,6 +19,8 @@ class BideConfig(AppConfig):
         from bide.django.checks import check_settings
         from bide.django.project import database, task_backends
 
+        # By default, LOGGING disables the loggers that exist already, as this does if the settings import Bide.
+        logging.getLogger("bide").disabled = False
         checks.register(check_settings, "bide")
         pre_migrate.connect(_migrate, sender=self)  # It comes first, so that the project's migrations can enqueue.
         if database.problem() is None and database.connection().vendor == "sqlite":

@@ -135,13 +135,14 @@ def run_task(ctx: bide.Context, alias: str, call: Call) -> Returned:
     result.worker_ids.append(worker)
     now = timezone.now()
     result = replace(result, started_at=result.started_at or now, last_attempted_at=now)
-    signals.task_started.send(Backend, task_result=result)
+    sender = type(task.get_backend())
+    signals.task_started.send(sender, task_result=result)
     try:
         context = [base.TaskContext(task_result=result)] if task.takes_context else []
         value = normalize_json(task.call(*context, *call.args, **call.kwargs))
     except bide.Defer:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         path = f"{type(error).__module__}.{type(error).__qualname__}"
         ctx.effect(_RAISED + path)
         if ctx.last_attempt or _is_permanent(error, alias):
@@ -152,7 +153,7 @@ def run_task(ctx: bide.Context, alias: str, call: Call) -> Returned:
     return Returned(call, value)
 
 
-def _is_permanent(error: Exception, alias: str) -> bool:
+def _is_permanent(error: BaseException, alias: str) -> bool:
     options, _ = _jobs[alias]
     if isinstance(error, options.get("permanent", ())):
         return True
@@ -163,7 +164,7 @@ def _finish(result: Any, status: str, value: object) -> None:
     """A receiver that raises must not turn a task that has had its effect into a failure."""
     finished = replace(result, status=base.TaskResultStatus[status], finished_at=timezone.now())
     object.__setattr__(finished, "_return_value", value)
-    signals.task_finished.send_robust(Backend, task_result=finished)
+    signals.task_finished.send_robust(type(result.task.get_backend()), task_result=finished)
 
 
 def _task_of(call: Call, alias: str) -> Any:

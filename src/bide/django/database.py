@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from functools import cached_property
 from importlib.util import find_spec
 from typing import Any, TypeVar
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit
 
 from asgiref.sync import async_to_sync, sync_to_async
 from django.apps import apps
@@ -54,7 +54,7 @@ class DjangoDatabase(bide.HostDatabase):
         if not self.holds_store():
             return f"sqlite:///{os.path.join(self._stand_in.name, 'bide.db')}"
         if connection.vendor == "sqlite":
-            return f"sqlite:///{connection.settings_dict['NAME']}"
+            return f"sqlite:///{_path_of(str(connection.settings_dict['NAME']))}"
         given = connection.get_connection_params()
         parameters = {key: value for key, value in given.items() if key not in _NOT_FOR_LIBPQ and value is not None}
         if role := connection.settings_dict["OPTIONS"].get("assume_role"):
@@ -70,9 +70,9 @@ class DjangoDatabase(bide.HostDatabase):
         return connections[self.alias]
 
     def in_transaction(self) -> bool:
-        if self.on_event_loop():  # Django allows no transaction there.
-            return False
         connection = self.connection()
+        if self.on_event_loop():  # A transaction is open there only with DJANGO_ALLOW_ASYNC_UNSAFE, as in a notebook.
+            return bool(connection.in_atomic_block)
         if connection.connection is None:
             return bool(connection.in_atomic_block or not connection.settings_dict["AUTOCOMMIT"])
         return bool(connection.in_atomic_block or not connection.autocommit)
@@ -92,6 +92,15 @@ class DjangoDatabase(bide.HostDatabase):
             return await call()
 
         return async_to_sync(awaited)()
+
+
+def _path_of(name: str) -> str:
+    """Django has SQLite take a name that starts with file: as a URI."""
+    if not name.startswith("file:"):
+        return name
+    from urllib.request import url2pathname
+
+    return url2pathname(urlsplit(name).path)
 
 
 def in_tests() -> bool:

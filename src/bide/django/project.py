@@ -6,6 +6,7 @@ from typing import Any
 
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS
+from django.utils.module_loading import import_string
 
 import bide
 from bide.django.connections import FreshConnections
@@ -29,14 +30,21 @@ def _configured(given: Any) -> tuple[bide.App, DjangoDatabase]:
 
 
 def task_backends() -> list[Any]:
-    """The backends in the setting TASKS that are Bide's."""
-    ours = ("bide.django.Backend", "bide.django.backend.Backend")
-    aliases = [alias for alias, given in getattr(settings, "TASKS", {}).items() if given.get("BACKEND") in ours]
+    """The backends in the setting TASKS that are Bide's, or subclasses of it."""
+    aliases = [alias for alias, given in getattr(settings, "TASKS", {}).items() if _is_ours(given.get("BACKEND", ""))]
     if not aliases:
         return []
     from bide.django import tasks_api
 
     return [tasks_api.task_backends[alias] for alias in aliases]
+
+
+def _is_ours(backend: str) -> bool:
+    try:
+        kind = import_string(backend)
+    except ImportError:  # Django reports that itself.
+        return False
+    return any(base.__module__ == "bide.django.backend" for base in getattr(kind, "__mro__", ()))
 
 
 try:

@@ -21,7 +21,7 @@ MIDDLEWARE = [
 ]
 TASKS = {"default": {"BACKEND": "bide.django.Backend", "QUEUES": ["default", "mail"]}}
 TASKS["retrying"] = {
-    "BACKEND": "bide.django.Backend",
+    "BACKEND": "things.backends.OwnBackend",
     "OPTIONS": {"retry": bide.Fixed("1m"), "permanent": (KeyError,)},
 }
 globals().update(json.loads(os.environ["SITE_SETTINGS"]))

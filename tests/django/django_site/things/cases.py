@@ -1,6 +1,7 @@
 """Django's own runner runs these, on each database."""
 
 import asyncio
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -9,7 +10,7 @@ from functools import partial
 from unittest import mock
 
 import pytest
-from asgiref.sync import ThreadSensitiveContext, sync_to_async
+from asgiref.sync import ThreadSensitiveContext, async_to_sync, sync_to_async
 from django.contrib.auth.models import User
 from django.db import connection, transaction
 from django.test import Client, TestCase, TransactionTestCase
@@ -50,6 +51,17 @@ class WithHarness(TestCase):
         self.jobs.drain()
         assert [thing.name for thing in Thing.objects.all()] == ["kept"]
 
+    def test_a_rollback_takes_an_event_away_and_so_does_a_handlers(self):
+        jobs.think_again.enqueue()
+        with transaction.atomic():
+            app.emit("changed")
+            transaction.set_rollback(True)
+        self.jobs.drain()
+        assert (app.runs("recount"), Thing.objects.count()) == ([], 0)
+        assert app.emit("changed") == 1
+        self.jobs.drain()
+        assert len(app.runs("recount")) == 1
+
     async def test_an_async_test(self):
         await Thing.objects.acreate(name="first")
         runs = await jobs.count.enqueue_async(), await jobs.count_async.enqueue_async()
@@ -84,6 +96,12 @@ class WithHarness(TestCase):
         result.refresh()
         (error,) = result.errors
         assert (result.status, error.exception_class, "no such key" in error.traceback) == ("FAILED", KeyError, True)
+
+    def test_a_task_that_exits_has_failed_of_that(self):
+        result = chores.leave.enqueue()
+        self.jobs.drain(check=False)
+        result.refresh()
+        assert (result.status, result.errors[0].exception_class) == ("FAILED", SystemExit)
 
     def test_a_permanent_error_finishes_a_task_that_has_attempts_left(self):
         heard = []
@@ -156,6 +174,29 @@ class Committing(TransactionTestCase):
                 assert app.runs("recount") == []
         app.drain()
         assert [app.run(info.id).result() for info in app.runs("recount")] == [[1, 1]]
+
+    def test_a_cancel_counts_at_the_commit_or_never(self):
+        later = jobs.count.options(delay="1h", tags={"case": "cancel"})
+        kept = later.enqueue()
+        with transaction.atomic():
+            assert (kept.cancel(), async_to_sync(kept.cancel_async)()) == (False, False)
+            assert app.select(tags={"case": "cancel"}).cancel().stored == 1
+            transaction.set_rollback(True)
+        with transaction.atomic():
+            (regretted := jobs.count.enqueue()).cancel()
+        app.drain()
+        assert (kept.state, regretted.state, kept.cancel()) == ("waiting", "cancelled", True)
+
+    def test_a_transaction_on_an_event_loop_is_joined_where_django_allows_one(self):
+        async def cell():
+            with transaction.atomic():
+                jobs.make.options(tags={"case": "notebook"}).enqueue("rolled back")
+                transaction.set_rollback(True)
+            connection.close()
+
+        with mock.patch.dict(os.environ, DJANGO_ALLOW_ASYNC_UNSAFE="1"):
+            asyncio.run(cell())
+        assert app.runs(tags={"case": "notebook"}) == []
 
     def test_async_middleware_queries_in_the_transaction_of_a_plain_view(self):
         seen = []

@@ -22,3 +22,8 @@ async def look(context):
 @task
 def fail():
     raise KeyError("no such key")
+
+
+@task
+def leave():
+    raise SystemExit(3)

@@ -1,3 +1,5 @@
+from django.db import transaction
+
 import bide
 from bide.django import app
 from things.models import Thing
@@ -25,3 +27,11 @@ def make(ctx, name: str) -> None:
 @app.job(on=bide.Event("changed"))
 def recount(ctx) -> list[int]:
     return [ctx.cause.count, Thing.objects.count()]
+
+
+@app.job
+def think_again(ctx) -> None:
+    with transaction.atomic():
+        make.enqueue("undone by a handler")
+        app.emit("changed")
+        transaction.set_rollback(True)

@@ -1,0 +1,5 @@
+from bide.django import Backend
+
+
+class OwnBackend(Backend):
+    pass
