@@ -1,3 +1,4 @@
+import json
 from datetime import timedelta
 
 import pytest
@@ -141,7 +142,8 @@ def test_a_step_waits_for_a_delay_or_its_own_event_without_a_slot(app, sim, step
     sim.restart()
     assert (early.state, late.state, late.steps()[1].awaits) == ("succeeded", "running", "paid")
     assert {run.job for run in app.runs(state="running")} == {"order"}
-    assert "bide emit paid --scope 'order/$number'" in {reason.override for reason in app.why("order").reasons}
+    waits = [reason for reason in app.why("order").reasons if reason.code == "step"]
+    assert [("scope order/$number" in reason.release, reason.override) for reason in waits] == [(True, None)] * 2
     app.emit("paid", scope="order/2/card")
     assert late.wait().finished_at == START + timedelta(hours=2)
     assert ("step 'ship' expired" in never.wait().error, log.count("ship")) == (True, 2)
@@ -343,3 +345,47 @@ def test_finish_waits_for_a_steps_retry_beside_many_held_items(app, sim, monkeyp
     run = flow.start(numbers=list(range(30)))
     app.finish([run])
     assert {step.name: step.state for step in run.steps()} == {"held": "running", "z": "done"}
+
+
+class TestUnreadableGraphs:
+    """A newer release started the workflow, and an older one then took over."""
+
+    @pytest.fixture
+    def run(self, app, sim, step):
+        flow = app.workflow("flow")
+        first = flow.step(step("first", lambda ctx: "found"), delay="1h", compensate=step("undo"))
+        flow.step(step("second", lambda ctx: ctx.results), after=[first])
+        run = flow.start()
+        sim.run()
+        return run
+
+    def rewrite(self, app, sim, change):
+        with app.internals.runtime.store.write() as db:
+            before = db.value("SELECT graph FROM bide_flows")
+            db.run("UPDATE bide_flows SET graph = ?", change(before))
+        sim.restart()
+        return before
+
+    @staticmethod
+    def with_a_newer_option(stored):
+        graph = json.loads(stored)
+        graph["steps"][1]["colour"] = "blue"
+        return json.dumps(graph)
+
+    @pytest.mark.parametrize("damage", [with_a_newer_option, lambda stored: "{"], ids=["a newer option", "no JSON"])
+    def test_it_stops_after_its_begun_steps_and_a_retry_goes_on_from_there(self, app, sim, step, log, run, damage):
+        readable = self.rewrite(app, sim, damage)
+        assert (states(run), "step" in app.why("flow").codes) == ({"first": "running", "second": "ahead"}, True)
+        sim.advance("1h")
+        assert ("graph cannot be read" in run.info().error, run.info().needs_attention) == (True, True)
+        run.retry()
+        assert (step("healthy").enqueue().wait().state, run.state) == ("succeeded", "failed")
+        self.rewrite(app, sim, lambda stored: readable)
+        run.retry()
+        assert (run.result(), log) == ({"second": {"first": "found"}}, ["first", "healthy", "second"])
+
+    def test_a_cancel_ends_it(self, app, sim, log, run):
+        self.rewrite(app, sim, self.with_a_newer_option)
+        run.cancel()
+        sim.advance("2h")
+        assert (run.state, log) == ("failed", [])

@@ -127,8 +127,9 @@ class Explainer(HoldFinder):
                         "step_unknown", message, "resolving it", since, None, f"bide resolve {run.id} --as retry"
                     )
                     continue
-                until, override = run.due_at and to_millis(run.due_at), step.awaits and _emitting(job, step)
-                yield Reason("step", message, "that step ending", since, until or None, override, passing=True)
+                until = to_millis(run.due_at) if run.due_at else None
+                release, override = _event_release(job, step) if step.awaits else ("that step ending", None)
+                yield Reason("step", message, release, since, until, override, passing=True)
                 for lane in lanes.of_runs(db, [run.id]):
                     for hold in self._holds(db, self._catalog.job(db, lane.job_id), [lane], owners):
                         if hold.code != "no_owner":
@@ -161,12 +162,15 @@ def _running_workflows(db: Connection, job: JobRecord, limit: int) -> list[RunIn
     return history.newest(db, [job.id], [State.RUNNING], limit) if job.spec.graph else []
 
 
-def _emitting(job: JobRecord, step: StepInfo) -> str:
-    """The scope is given as its template, since the real one holds an argument."""
-    scope = (
-        next((each.scope for each in job.spec.graph.steps if each.name == step.name), None) if job.spec.graph else None
-    )
-    return shlex.join(["bide", "emit", str(step.awaits), *(["--scope", scope] if scope else [])])
+def _event_release(job: JobRecord, step: StepInfo) -> tuple[str, str | None]:
+    """What frees a step that waits for an event, and a command if one can be given without showing an argument."""
+    declared = next((each for each in job.spec.graph.steps if each.name == step.name), None) if job.spec.graph else None
+    if declared is None:
+        return "that event", None
+    if declared.scope_names:
+        return f"that event, in the scope {declared.scope} with this run's arguments filled in", None
+    scope = ["--scope", declared.scope_for({})] if declared.scope else []
+    return "that event", shlex.join(["bide", "emit", str(step.awaits), *scope])
 
 
 def _next_lane(job: JobRecord, now: Millis) -> Lane:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from bide.model.graphs import Graph
+from bide.model.graphs import MAX_STEPS, Call, Graph, Step
 from bide.model.value import from_json
 from bide.store.base import Connection, as_json
 
@@ -16,6 +16,7 @@ class Flow(NamedTuple):
     graph: Graph
     phase: str  # "forward", or how it will end: "failed" or "cancelled"
     error: str | None
+    unreadable: str | None = None  # Why this release cannot read its graph, of which it then has only an outline.
 
 
 class StepRow(NamedTuple):
@@ -42,6 +43,37 @@ def _graph(stored: str) -> Graph:
     return graph
 
 
+class _CallOutline(msgspec.Struct):
+    job: str
+
+
+class _StepOutline(msgspec.Struct):
+    name: str
+    call: _CallOutline
+    after: tuple[str, ...] = ()
+    over: str | None = None
+    over_argument: str | None = None
+    each: str | None = None
+    event: str | None = None
+
+    def as_step(self) -> Step:
+        fields = msgspec.structs.asdict(self)
+        fields["call"] = Call(self.call.job)
+        return Step(**fields)
+
+
+class _Outline(msgspec.Struct):
+    steps: list[_StepOutline]
+
+
+def _outline(db: Connection, id: int, stored: str) -> Graph:
+    """Enough of a graph that the steps which have begun can end, and that all can be shown."""
+    try:
+        return Graph([each.as_step() for each in msgspec.json.decode(stored, type=_Outline).steps])
+    except ValueError:
+        return Graph([Step(name, Call(name)) for name in steps(db, id)][:MAX_STEPS])
+
+
 def add(db: Connection, id: int, graph: Graph, arguments: str) -> None:
     values = msgspec.json.decode(arguments)
     rows = [(id, step.name, step.event, step.scope_for(values)) for step in graph.steps]
@@ -54,7 +86,13 @@ def find(db: Connection, id: int | None, graph: Graph | None = None) -> Flow | N
     """A caller that knows its `graph` is spared the reading of it."""
     stored = "NULL" if graph else "graph"
     row = db.row(f"SELECT run_id, {stored}, phase, error FROM bide_flows WHERE run_id = ?", id)
-    return Flow(row[0], graph or _graph(row[1]), *row[2:]) if row else None
+    if row is None:
+        return None
+    run, text, phase, error = row
+    try:
+        return Flow(run, graph or _graph(text), phase, error)
+    except ValueError as problem:
+        return Flow(run, _outline(db, run, text), phase, error, str(problem))
 
 
 def is_in_flight(db: Connection, id: int) -> bool:

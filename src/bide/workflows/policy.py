@@ -99,7 +99,8 @@ class WorkflowPolicy(Policy):
         assert flow is not None
         if len(self._graphs) >= _MOST_GRAPHS_KEPT:
             self._graphs.clear()
-        self._graphs[flow.id] = flow.graph
+        if not flow.unreadable:
+            self._graphs[flow.id] = flow.graph
         return flow
 
     def _begin(self, work: Work, run: RunRef) -> None:
@@ -114,6 +115,9 @@ class WorkflowPolicy(Policy):
         self._graphs.pop(run.id, None)
         flow = self._flow(work, run.id)
         pending.set_going(db, run.id, work.now)
+        if flow.unreadable:
+            self._advance(work, flow.id)
+            return
         steps = flows.steps(db, flow.id)
         if stuck := [name for name, row in steps.items() if row.state == "compensation_failed"]:
             self._compensate(work, flow, flow.graph[stuck[0]])
@@ -168,6 +172,8 @@ class WorkflowPolicy(Policy):
         """The usual way on, which reads only the step's neighbours. Returns whether there is nothing more to do."""
         db, flow, run = work.db, self._flow(work, id), pending.find(work.db, id)
         db.notify_others()
+        if flow.unreadable:
+            return False
         for step in flow.graph.followers(ended):
             if run is None or run.state is not State.RUNNING or self._flow(work, id).phase != "forward":
                 return False
@@ -233,10 +239,13 @@ class WorkflowPolicy(Policy):
         db.notify_others()
         while (run := pending.find(db, id)) and run.state is State.RUNNING:
             flow, steps = self._flow(work, id), flows.steps(db, id)
-            if flow.phase == "forward" and (ready := decisions.startable(flow.graph, steps)):
+            if flow.phase == "forward" and not flow.unreadable and (ready := decisions.startable(flow.graph, steps)):
                 self._start(work, flow, run, ready[0], bool(steps[ready[0].name].heard))
             elif decisions.is_busy(steps):
                 return
+            elif flow.unreadable:  # Nothing is compensated, so a retry by a release that can read it goes on from here.
+                self._end(work, flow, run, State.FAILED, f"its stored graph cannot be read: {flow.unreadable}")
+                pending.set_attention(db, id, True)
             elif flow.phase == "forward" and decisions.is_complete(steps):
                 self._end(work, flow, run, State.SUCCEEDED, None)
             elif stuck := [name for name, row in steps.items() if row.state == "compensation_failed"]:
