@@ -207,6 +207,12 @@ def test_a_name_that_is_not_text_or_a_folder_that_is_gone_gets_one_line(project)
     assert said == "bide: the working folder or the output cannot be used: No such file or directory\n"
 
 
+def test_both_of_two_daily_times_count(cli):
+    cli("add job --daily 2:30 --daily 14:30 --tz UTC -- true")
+    triggers = json.loads(cli("status --json"))["jobs"][0]["triggers"]
+    assert triggers == ["every day at 02:30 (UTC)", "every day at 14:30 (UTC)"]
+
+
 def test_every_trigger_that_is_given_counts(project):
     for name in "ab":
         (project.folder / name).mkdir()

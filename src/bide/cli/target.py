@@ -50,7 +50,8 @@ class Target:
 
     def hint(self, command: str) -> str:
         """A `bide` command, with the options that make it work on this same store."""
-        store = self._store and without_passwords(self._store)
+        # An address from the environment needs no option, which would hide it behind a copy that lacks its password.
+        store = self._store and self._store != os.environ.get("BIDE_STORE") and without_passwords(self._store)
         given = {"--app": self._import_path, "--data-dir": self._data_dir, "--store": store, "--tenant": self._tenant}
         options = "".join(f"{option} {shlex.quote(value)} " for option, value in given.items() if value)
         return f"{self._program} {options}{command.removeprefix('bide ')}"
@@ -93,9 +94,9 @@ def _import_problem(module: str, error: Exception) -> str:
 def complete_job(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
     given = ctx.find_root().params
     try:
-        jobs = (
-            Target(given.get("app"), given.get("data_dir"), given.get("store"), given.get("tenant")).app.status().jobs
-        )
+        jobs = Target(
+            given.get("app"), given.get("data_dir"), given.get("store"), given.get("tenant")
+        ).app.definitions()
     except BideError:
         return []
     return [job.name for job in jobs if job.name.startswith(typed)]
