@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # An installed package has its bytecode. Without it, each process of a test or benchmark would compile Bide anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: docs demo test test-frozen test-plain test-lowest test-newest test-windows soak chaos lint bench bench-postgres bench-usage bench-dashboard
+.PHONY: docs demo test test-frozen test-plain test-lowest test-newest test-oldest-sqlite test-windows soak chaos lint bench bench-postgres bench-usage bench-dashboard
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/outbox/demo.py
@@ -19,10 +19,10 @@ test-plain: $(VENV)/.dev
 	$(BIN)/pytest -q tests/installs/plain.py
 
 # A quick set that uses each dependency, for the two ends of what pyproject.toml allows.
-QUICK_TESTS ?= tests/model tests/api/test_enqueueing.py \
+QUICK_TESTS ?= tests/model tests/api/test_enqueueing.py tests/api/test_arguments.py \
 	tests/execution/test_commands.py tests/system/test_watch.py tests/extensions/test_brokers.py \
 	tests/extensions/test_policy.py tests/usage/test_reports.py tests/web/test_access.py
-QUICK_TOOLS := hypothesis pytest pytest-timeout standardwebhooks
+QUICK_TOOLS := hypothesis pydantic pytest pytest-timeout standardwebhooks
 NEWEST_PYTHON ?= python3.14
 
 # Its arguments are a name, an interpreter and a file of constraints.
@@ -38,6 +38,16 @@ test-lowest: $(VENV)/.dev
 
 test-newest: $(VENV)/.dev
 	$(call quick,newest,$(NEWEST_PYTHON),constraints.txt)
+
+# Between them, these use nearly every statement that Bide gives to SQLite.
+SQLITE_TESTS ?= tests/engine tests/workflows/test_workflows.py tests/store/test_sqlite.py tests/store/test_backups.py \
+	tests/api/test_search.py tests/usage/test_reports.py
+OLDEST_SQLITE := LD_LIBRARY_PATH=$(abspath .venv-sqlite) LD_PRELOAD=$(abspath .venv-sqlite)/missing.so
+
+test-oldest-sqlite: $(VENV)/.dev
+	test -f .venv-sqlite/missing.so || tests/installs/oldest-sqlite .venv-sqlite
+	$(OLDEST_SQLITE) $(BIN)/python -c 'import sqlite3; assert sqlite3.sqlite_version_info[:2] == (3, 34), sqlite3.sqlite_version'
+	$(OLDEST_SQLITE) $(BIN)/pytest -q -p no:cacheprovider -k 'not postgres' $(SQLITE_TESTS)
 
 soak: $(VENV)/.dev
 	cd tests && $(abspath $(BIN))/python -m support.world 1000000

@@ -1,6 +1,5 @@
 """Testing an app's use of its jobs: what it enqueues, and what the handlers then do."""
 
-import inspect
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from bide.api.app import App
 from bide.api.job import Job
 from bide.api.run import Run
 from bide.execution.context import Context
+from bide.execution.payloads import signature_of
 from bide.model.errors import Conflict, InvalidInput
 from bide.model.retry import Defer
 from bide.model.states import PENDING
@@ -200,7 +200,7 @@ class Harness(Simulator):
     def _matching(self, job: Job[..., Any], wanted: dict[str, Any]) -> list[Enqueued]:
         defaults = {}
         if job.handler:
-            parameters = inspect.signature(job.handler.function).parameters
+            parameters = signature_of(job.handler.function).parameters
             defaults = {name: parameters[name].default for name in job.handler.signature.names}
             for name in wanted.keys() - defaults.keys():
                 raise InvalidInput(f"{job.name} has no parameter {name!r}{did_you_mean(name, defaults)}")
