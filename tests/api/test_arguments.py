@@ -25,7 +25,10 @@ class Booking(pydantic.BaseModel, strict=True):
     times: list[datetime]
 
 
-def test_a_time_comes_back_in_its_named_zone(app):
+def test_a_time_comes_back_in_its_named_zone(app, store_url):
+    app.configure(store=store_url)
+    app.migrate()
+
     @app.job
     def next_day(ctx, at: datetime) -> datetime:
         return at + timedelta(days=1)

@@ -1,6 +1,7 @@
 """Trouble stays where it began: no run, job, definition or commit keeps other work waiting."""
 
 import json
+from contextlib import suppress
 
 import pytest
 
@@ -56,7 +57,10 @@ class TestRoom:
     def test_a_retry_needs_room_too(self, app, sim, declare):
         failed = declare("bad", lambda ctx: 1 / 0).enqueue()
         sim.run()
-        declare("later").options(delay="1h").enqueue_many([{}] * 5)
+        later = declare("later").options(delay="1h")
+        with suppress(bide.QueueFull):
+            for _ in range(6):
+                later.enqueue()
         with pytest.raises(bide.QueueFull, match="the app has 5 runs"):
             failed.retry()
         assert failed.state == "failed"
@@ -107,7 +111,7 @@ def test_a_condition_whose_class_is_gone_is_named(app, sim, declare, monkeypatch
     assert "a stored Undocked is not understood" in app.why("odd").reasons[0].message
 
 
-def test_long_commands_and_functions_do_not_take_each_others_slots(app, sim, declare):
+def test_long_functions_do_not_take_the_slots_of_commands(app, sim, declare):
     declare("long", lambda ctx: ctx.sleep("1h")).enqueue_many([{}] * 5)
     command = app.add("command", bide.Command(["true"])).enqueue()
     sim.run()

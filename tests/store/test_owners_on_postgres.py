@@ -106,6 +106,49 @@ def test_a_slow_commit_costs_no_lease(url):
         assert [run.wait("30s").state for run in runs] == ["succeeded"] * 2
 
 
+def test_a_commit_of_ten_thousand_children_costs_no_lease(url):
+    app, release = bide.App("shop", store=url, lease="2s"), threading.Event()
+    child = app.job(name="child")(lambda ctx: None).options(delay="1h")
+    innocent = app.job(name="innocent")(lambda ctx: release.wait() and ctx.check())
+
+    @app.job
+    def parent(ctx):
+        for _ in range(10_000):
+            ctx.enqueue(child)
+        ctx.commit()
+
+    # However quick this machine is, storing the children outlasts the lease.
+    slow_disk = """CREATE FUNCTION slowly() RETURNS trigger LANGUAGE plpgsql AS
+            'BEGIN PERFORM pg_sleep(2.5); RETURN NEW; END';
+        CREATE TRIGGER slowly BEFORE INSERT ON bide_runs FOR EACH ROW WHEN (NEW.id = 5000) EXECUTE FUNCTION slowly()"""
+    with psycopg.connect(url) as connection:
+        connection.execute(slow_disk)
+    with closing(app), app.running():
+        runs = [innocent.enqueue(), parent.enqueue()]
+        try:
+            runs[1].wait("60s")
+        finally:
+            release.set()
+        assert [run.wait("30s").state for run in runs] == ["succeeded"] * 2
+        assert app.get("child").info().counts == {"waiting": 10_000}
+
+
+def test_a_commit_that_always_meets_a_lock_fails_and_holds_up_nothing(url, simulate):
+    app = bide.App("shop")
+    locked = app.job(name="locked", on_commit=lambda sql, n: sql.execute("LOCK seen NOWAIT"))(lambda ctx: ctx.commit(1))
+    other = app.job(name="other")(lambda ctx: None)
+    sim = simulate(app, store=url)
+    with psycopg.connect(url) as connection:
+        connection.execute("CREATE TABLE seen (n integer)")
+        connection.commit()
+        connection.execute("LOCK seen")
+        run = locked.enqueue()
+        sim.advance("1s")
+        assert (other.enqueue().wait("1s").state, run.state) == ("succeeded", "running")
+        sim.advance("15s")
+        assert (run.state, "kept meeting a lock" in run.info().error) == ("failed", True)
+
+
 @pytest.mark.parametrize("ending", ["commit", "rollback"])
 @pytest.mark.parametrize("pending", [False, True], ids=["new", "pending"])
 @pytest.mark.parametrize("midway", [False, True], ids=["at the end", "midway"])
