@@ -74,3 +74,18 @@ def test_pending_runs_follow_their_job_to_another_queue(app, sim, declare):
 def test_queues_that_make_no_sense_are_refused(app, queues):
     with pytest.raises(bide.InvalidInput, match="queue"):
         app.running(queues=queues)
+
+
+def test_precedence_orders_a_jobs_runs_within_their_priority(app, sim):
+    order = []
+    job = app.job(name="job", concurrency=1)(lambda ctx, name: order.append(name))
+    for precedence in (0, -100, 20, -1, 100, 10):
+        job.options(precedence=precedence, queue=f"q{precedence % 3}").enqueue(precedence)
+    job.options(precedence=20).enqueue("second of 20")
+    job.options(precedence=-100, priority="interactive").enqueue("urgent")
+    job.options(precedence=-50, unique="one").enqueue("replaced")
+    job.options(precedence=50, unique="one", if_exists="replace").enqueue(50)
+    sim.run()
+    assert order == ["urgent", 100, 50, 20, "second of 20", 10, 0, -1, -100]
+    with pytest.raises(bide.InvalidInput, match="from -100 to 100"):
+        job.options(precedence=101)

@@ -13,7 +13,7 @@ from bide.execution.payloads import to_plain_json
 from bide.model.errors import Conflict, InvalidInput
 from bide.model.spec import JobSpec, PriorityName
 from bide.model.states import Origin, Priority
-from bide.model.units import Duration, DurationLike, Millis, one_of, to_millis, valid_name
+from bide.model.units import Duration, DurationLike, Millis, one_of, to_millis, valid_name, whole_number
 from bide.model.views import JobInfo
 from bide.model.work import NewRun
 from bide.rules.tags import given as checked_tags
@@ -113,6 +113,7 @@ class Job(Enqueuer[P, R]):
         unique: str | None = None,
         if_exists: Literal["keep", "replace"] = "keep",
         priority: PriorityName | None = None,
+        precedence: int | None = None,
         expires: DurationLike | None = None,
         start_by: datetime | None = None,
         finish_by: datetime | None = None,
@@ -138,6 +139,7 @@ class Job(Enqueuer[P, R]):
             "unique": None if unique is None else USER_UNIQUE + unique,
             "replace": replace,
             "priority": None if priority is None else Priority.parse(priority),
+            "precedence": None if precedence is None else whole_number(precedence, "precedence", -100, 100),
             "expires": _length(expires, "expires", 1),
             "start_by": _instant(start_by, "start_by"),
             "finish_by": _instant(finish_by, "finish_by"),

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
 from django.conf import settings
 from django.utils import timezone
@@ -86,7 +86,7 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
             run_after=run_after,
             token=os.urandom(8).hex(),
         )
-        enqueuer = self._job.options(at=run_after, priority=_priority_class(call.priority), queue=call.queue)
+        enqueuer = self._job.options(at=run_after, precedence=call.priority, queue=call.queue)
         run = enqueuer.enqueue(self.alias, call)
         result = _result(task, call, run.id, "READY", timezone.now())
         signals.task_enqueued.send(type(self), task_result=result)
@@ -226,11 +226,3 @@ def _local(instant: datetime | None) -> datetime | None:
 def _as_json(value: Any) -> Any:
     """Django's documentation has a task's arguments go through JSON and back, which turns each key into text."""
     return json.loads(json.dumps(normalize_json(value)))
-
-
-def _priority_class(priority: int) -> Literal["core", "interactive", "normal", "background", "maintenance"]:
-    if priority > 0:
-        return "core" if priority >= 50 else "interactive"
-    if priority < 0:
-        return "maintenance" if priority <= -50 else "background"
-    return "normal"

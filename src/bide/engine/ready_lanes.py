@@ -31,8 +31,8 @@ class Entry:
         self.review_at: Millis | None = None
 
 
-_Place = tuple[int, int, int, int, Entry]
-"""The job's last turn, the origin and head of the lane, and a number that breaks ties."""
+_Place = tuple[int, int, int, int, int, Entry]
+"""The job's last turn, the origin, precedence and head of the lane, and a number that breaks ties."""
 _Line = dict[tuple[int, str, int], list[_Place]]
 """A heap for each priority and group, since a group's rank changes with every start."""
 
@@ -141,7 +141,8 @@ class ReadyLanes:
 
     def _queue_up(self, entry: Entry, limit: str) -> None:
         lane = entry.lane
-        place = (self._shares.last_turn(lane.job_id), -lane.origin, lane.head, next(self._serial), entry)
+        turn = self._shares.last_turn(lane.job_id)
+        place = (turn, -lane.origin, -lane.precedence, lane.head, next(self._serial), entry)
         spec = entry.job.spec
         heappush(self._lines[limit].setdefault((tier(spec, lane.priority), *share_of(spec)), []), place)
 

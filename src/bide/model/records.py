@@ -34,6 +34,7 @@ class Lane(msgspec.Struct, gc=False):
     named_queue: str = ""  # Empty unless the runs were enqueued for another queue than their job's.
     partitioned: bool = False
     only_head: bool = False  # The runs after the first are not to be claimed.
+    precedence: int = 0
 
     def queue(self, spec: JobSpec) -> str:
         return self.named_queue or spec.queue or DEFAULT_QUEUE

@@ -53,6 +53,7 @@ class NewRun(msgspec.Struct, gc=False):
     part: str | None = None  # Its partition, which is worked out when it is admitted.
     metadata: str | None = None  # The JSON of what middleware sends along with it.
     tags: tuple[str, ...] = ()  # Those that its enqueue gave.
+    precedence: int = 0  # Among its job's runs of one priority, the highest goes first.
 
 
 NOT_BEGUN = -1

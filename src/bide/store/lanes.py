@@ -10,15 +10,17 @@ from bide.model.states import Origin, Priority
 from bide.model.units import Millis
 from bide.store.base import Connection, Query, Row
 
-PER_JOB = 2**24
+PER_JOB = 2**32
 """The schema gives each job this many consecutive values of `lane`."""
 COLUMNS = "lane, queue, job_id, version, origin, priority, id, coalesce(ready_at, created_at) AS since, interruptions"
 WIDTH = 9
 _ALONE, _PARTITIONED = 1, 16
+_PRECEDENCE = 2**24  # From here up, the key has it as one signed byte.
 _ORIGINS, _PRIORITIES = tuple(Origin), tuple(Priority)
 _READY = f"SELECT {COLUMNS} FROM bide_runs WHERE state = 'ready'"
 _FIRST = "ORDER BY lane, queue, id LIMIT 1"
 _LAST_LANE = 2**62
+LAST_JOB = _LAST_LANE // PER_JOB
 
 
 class Mark(NamedTuple):
@@ -58,6 +60,7 @@ def from_row(row: Row) -> Lane:
         suspect=interruptions > 0,
         named_queue=queue,
         partitioned=bool(key & _PARTITIONED),
+        precedence=(key // _PRECEDENCE + 128) % 256 - 128,
     )
 
 

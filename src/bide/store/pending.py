@@ -60,7 +60,8 @@ def new_row(job: int, run: NewRun, priority: Priority, timing: Timing, now: Mill
     due_at, deadline, expires_at = timing
     key = run.key or os.urandom(16).hex()
     basics = (job, int(run.origin), int(priority), run.version, key, run.payload, now)
-    if not (due_at or deadline is not None or run.unique or run.parent or run.cause or run.queue or run.part):
+    is_placed = run.queue or run.part or run.precedence
+    if not (due_at or deadline is not None or run.unique or run.parent or run.cause or is_placed):
         return basics if run.metadata is None else (*basics, run.metadata)
     state, ready_at = ("ready", now) if due_at is None and not run.held else ("waiting", None)
     times = (ready_at, due_at, None if due_at is None else run.delay, deadline, expires_at, run.finish_by)
@@ -79,6 +80,7 @@ def new_row(job: int, run: NewRun, priority: Priority, timing: Timing, now: Mill
         run.queue,
         run.part,
         run.metadata,
+        run.precedence,
     )
 
 
@@ -87,9 +89,9 @@ _BASICS = "job_id, origin, priority, version, key, payload, created_at"
 _INSERTS = {
     7: f"INSERT INTO bide_runs ({_BASICS}, state) VALUES (?, ?, ?, ?, ?, ?, ?, 'ready')",
     8: f"INSERT INTO bide_runs ({_BASICS}, metadata, state) VALUES (?, ?, ?, ?, ?, ?, ?, ?, 'ready')",
-    25: f"""INSERT INTO bide_runs ({_BASICS}, state, ready_at, due_at, delay, deadline, expires_at, finish_by,
-        unique_name, open_name, checkpoint, cause, parent, depth, step, item, queue, part, metadata)
-        VALUES ({", ".join("?" * 25)})
+    26: f"""INSERT INTO bide_runs ({_BASICS}, state, ready_at, due_at, delay, deadline, expires_at, finish_by,
+        unique_name, open_name, checkpoint, cause, parent, depth, step, item, queue, part, metadata, precedence)
+        VALUES ({", ".join("?" * 26)})
         ON CONFLICT DO NOTHING""",
 }
 
@@ -109,6 +111,7 @@ def replace(db: Connection, old: RunRef, run: NewRun, priority: Priority, timing
         "state": "ready" if due_at is None else "waiting",
         "origin": int(run.origin),
         "priority": int(priority),
+        "precedence": run.precedence,
         "version": run.version,
         "payload": run.payload,
         "ready_at": now,
@@ -143,7 +146,7 @@ def set_cause(db: Connection, id: int, cause: str) -> None:
 
 def count_active(db: Connection, job: int | None) -> int:
     others = in_states(State.WAITING, State.RETRY_SCHEDULED, State.RUNNING)
-    first, last = (0, 2**38) if job is None else (job, job)
+    first, last = (0, lanes.LAST_JOB) if job is None else (job, job)
     count: int = db.value(
         f"""SELECT (SELECT count(*) FROM bide_runs WHERE state = 'ready' AND lane BETWEEN ? AND ?)
                  + (SELECT count(*) FROM bide_runs WHERE {others} AND job_id BETWEEN ? AND ?)""",

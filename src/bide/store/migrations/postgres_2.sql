@@ -4,12 +4,14 @@
 ALTER TABLE bide_runs DROP COLUMN queue;
 ALTER TABLE bide_runs
     ADD COLUMN queue   text COLLATE "C" NOT NULL DEFAULT '',
+    ADD COLUMN precedence integer NOT NULL DEFAULT 0,
     ADD COLUMN part    text COLLATE "C",
     ADD COLUMN metadata text,
     ADD COLUMN readied xid8;
 ALTER TABLE bide_runs ALTER COLUMN readied SET DEFAULT pg_current_xact_id();
 ALTER TABLE bide_runs ADD COLUMN lane bigint GENERATED ALWAYS AS (
-    job_id * 16777216 + version * 256 + origin * 32 + (part IS NOT NULL)::integer * 16 + priority * 2
+    job_id * 4294967296 + (precedence & 255)::bigint * 16777216
+    + version * 256 + origin * 32 + (part IS NOT NULL)::integer * 16 + priority * 2
     + (interruptions >= 2)::integer
 ) STORED;
 CREATE INDEX bide_runs_ready ON bide_runs (lane, queue, id) WHERE state = 'ready';

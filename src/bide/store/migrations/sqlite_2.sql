@@ -31,6 +31,7 @@ CREATE TABLE bide_runs_2 (
     unique_name   TEXT,
     open_name     TEXT,                        -- the unique name, until the run first starts
     queue         TEXT NOT NULL DEFAULT '',    -- empty for the queue that its job names
+    precedence    INTEGER NOT NULL DEFAULT 0,  -- among its job's runs of one priority
     part          TEXT,                        -- its partition
     readied       INTEGER,                     -- set when it becomes ready after its insertion, until the owner has seen it
     cause         TEXT,
@@ -44,7 +45,8 @@ CREATE TABLE bide_runs_2 (
     payload       TEXT,
     -- Runs with the same lane and queue are alike to the engine. It decides once for them all.
     lane INTEGER AS (
-        job_id * 16777216 + version * 256 + origin * 32 + (part IS NOT NULL) * 16 + priority * 2 + (interruptions >= 2)
+        job_id * 4294967296 + (precedence & 255) * 16777216
+        + version * 256 + origin * 32 + (part IS NOT NULL) * 16 + priority * 2 + (interruptions >= 2)
     )
 );
 INSERT INTO bide_runs_2 (

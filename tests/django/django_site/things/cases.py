@@ -129,14 +129,14 @@ class WithHarness(TestCase):
 
     def test_priorities_and_delays(self):
         chores.order.clear()
-        for priority in (-100, 0, 10, -10, 100):
+        for priority in (-100, 0, 10, 20, -10, -9, 100):
             chores.add.using(priority=priority).enqueue(priority)
         chores.add.using(run_after=timezone.now() + timedelta(hours=1), priority=100).enqueue(7)
         self.jobs.drain()
-        assert chores.order == [100, 10, 0, -10, -100]
+        assert chores.order == [100, 20, 10, 0, -9, -10, -100]
         self.jobs.advance("61m")
         self.jobs.drain()
-        assert chores.order[5:] == [7]
+        assert chores.order[7:] == [7]
 
     async def test_an_async_task_with_a_context_and_a_queue(self):
         result = await chores.look.aenqueue()
