@@ -96,6 +96,22 @@ def test_each_entry_of_the_menu(project, screen, started):
 
 
 @on_x11
+def test_sigterm_lets_an_attempt_that_cannot_be_repeated_finish(project, screen, started):
+    jobs = project.write("""
+        @app.job(stop_grace="100ms")
+        def pay(ctx):
+            note("began")
+            ctx.sleep("3.5s")  # This is longer than Exit waits.
+    """)
+    started("trayer", "--edge", "top", "--align", "left", "--height", "24", stderr=subprocess.DEVNULL)
+    eventually(lambda: windows("trayer"))
+    tray, run = project.start_bide("tray"), jobs.pay.enqueue()
+    eventually(lambda: project.notes() and windows("bide"))
+    tray.terminate()
+    assert (tray.wait(30), run.state) == (0, "succeeded")
+
+
+@on_x11
 def test_without_a_desktop_it_says_so(project):
     env = {name: value for name, value in os.environ.items() if "DISPLAY" not in name}
     assert "use `bide run`" in project.bide("tray", expect=1, env=env)
@@ -116,8 +132,11 @@ def test_the_state_at_a_glance(app, simulate):
     assert seen() == ("waiting", "sync: waiting for a network connection: the device is offline (simulated)")
     sim.set(online=True)
     assert seen() == ("running", "Running sync")
+    assert glance(app.status()).exit == "Exit, and interrupt sync"
     app.pause()
     assert seen() == ("paused", "Paused")
     sim.advance("1m")
     assert seen() == ("attention", "Needs attention: sync")
     assert glance(app.status()).jobs == (("sync", "failed"),)
+    app.run(app.runs("sync")[0].id).resolve("failed")
+    assert seen() == ("paused", "Paused")

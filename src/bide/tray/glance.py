@@ -13,6 +13,7 @@ class Glance(NamedTuple):
     headline: str
     paused: bool = False
     jobs: tuple[tuple[str, str], ...] = ()  # Each job that can be run by hand has its name here, and where it stands.
+    exit: str = "Exit"  # It names what exiting now would leave `unknown`.
 
 
 def glance(status: Status) -> Glance:
@@ -34,11 +35,14 @@ def glance(status: Status) -> Glance:
     else:
         mood, headline = "idle", "Nothing is scheduled"
     by_hand = tuple((job.name, _standing(job)) for job in status.jobs if job.spec.payload)
-    return Glance(mood, headline, status.paused, by_hand)
+    unrepeatable = [job for job in running if not job.spec.idempotent and not job.spec.graph]
+    exit = f"Exit, and interrupt {_names(unrepeatable)}" if unrepeatable else "Exit"
+    return Glance(mood, headline, status.paused, by_hand, exit)
 
 
 def _needs_attention(job: JobInfo) -> bool:
-    failed = job.last is not None and job.last.state is State.FAILED and job.last.origin != "enqueue"
+    last = job.last
+    failed = last is not None and last.state is State.FAILED and last.origin != "enqueue" and not last.resolved
     awaited = any(map(job.counts.get, (State.FAILED, State.UNKNOWN)))
     return job.quarantined or job.overdue or job.needs_review or bool(job.interrupted) or failed or awaited
 

@@ -6,7 +6,7 @@ import signal
 import socket
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 
 from PySide6.QtCore import QObject, QRect, QSocketNotifier, Qt, QTimer, Signal
@@ -20,7 +20,7 @@ from bide.tray.glance import Glance, Mood, glance
 
 log = logging.getLogger("bide")
 
-_GRACE, _LAST_RESORT = "3s", 8.0
+_GRACE, _LAST_RESORT = 3.0, 8.0
 _GATHER = 250
 _LONGEST_LINE = 90
 # A colour and a sign, for those who cannot tell the colours apart. The sign is rectangles on a grid of 16.
@@ -68,7 +68,7 @@ class Tray(QObject):
         self._pause = menu.addAction("", lambda: self._act(app.resume if self._shown.paused else app.pause))
         self._jobs = menu.addMenu("Run &now")
         menu.addSeparator()
-        menu.addAction("E&xit", self.ended.emit)
+        self._exit = menu.addAction("", self.ended.emit)
         menu.aboutToShow.connect(self.changed)
         self.icon = QSystemTrayIcon(self)
         self.icon.setContextMenu(menu)
@@ -119,6 +119,7 @@ class Tray(QObject):
         self.icon.setToolTip(f"{self._app.name}: {now.headline}")
         self._headline.setText(_label(now.headline))
         self._pause.setText("&Resume all jobs" if now.paused else "&Pause all jobs")
+        self._exit.setText(_label(now.exit).replace("Exit", "E&xit", 1))
         self._jobs.setEnabled(bool(now.jobs))
         # While the names stay the same, an open menu keeps its place.
         if [name for name, _ in now.jobs] != [name for name, _ in before.jobs]:
@@ -144,26 +145,32 @@ def show(app: App, open_dashboard: Callable[[], None]) -> None:
         stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(waking.fileno()))
         notifier = QSocketNotifier(woken.fileno(), QSocketNotifier.Type.Read)
         notifier.activated.connect(lambda: woken.recv(64))
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: QTimer.singleShot(0, qt.quit))
         stack.callback(app.follow(tray.changed.emit))
-        owner = stack.enter_context(app.running(workers=True, grace=_GRACE))
+        owner = stack.enter_context(app.running(workers=True))
+        _stop_on_signals(owner, lambda: QTimer.singleShot(0, qt.quit))
         threading.Thread(target=_end_with, args=(owner, tray), daemon=True).start()
         tray.changed.emit()
         tray.icon.show()
         qt.exec()
         tray.icon.hide()
-        last_resort = threading.Timer(_LAST_RESORT, _leave_now)
-        last_resort.daemon = True
-        last_resort.start()
+        for seconds, action in ((_GRACE, partial(owner.stop, now=True)), (_LAST_RESORT, _leave_now)):
+            timer = threading.Timer(seconds, action)
+            timer.daemon = True
+            timer.start()
+
+
+def _stop_on_signals(owner: Running, exit: Callable[[], None]) -> None:
+    """The first lets attempts finish, as it does for `bide run`. A second is the same as Exit."""
+    actions = iter([owner.stop])
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: next(actions, exit)())
 
 
 def _end_with(owner: Running, tray: Tray) -> None:
-    """An icon must not go on showing an owner that has failed. Leaving the `with` raises the cause."""
-    try:
+    """An icon must not go on showing an owner that has ended. If it failed, leaving the `with` raises the cause."""
+    with suppress(Exception):
         owner.wait()
-    except Exception:
-        tray.ended.emit()
+    tray.ended.emit()
 
 
 def _leave_now() -> None:
