@@ -102,7 +102,7 @@ def test_since_chooses_runs_by_time(cli, own):
     for since in ("1h", "'2 hours ago'", "yesterday", "2001-01-01"):
         assert cli(f"logs job --since {since}").splitlines()[1::2] == ["one", "two"]
     assert cli("logs job --since 2999-01-01") == "No attempt has been made since then.\n"
-    assert "is not a time" in cli("logs job --since soon", expect=2)
+    assert "is a time such as" in cli("logs job --since soon", expect=2)
 
 
 WAITING = "echo first; until [ -e go ]; do sleep 0.02; done; rm go; echo second"

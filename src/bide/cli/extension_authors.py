@@ -9,6 +9,7 @@ import click
 
 import bide
 from bide.cli.output import say
+from bide.cli.parsers import pairs
 from bide.cli.target import Target, pass_target
 from bide.extensions import lint, scaffold, versions
 from bide.extensions.manifests import read_manifest
@@ -20,16 +21,6 @@ if TYPE_CHECKING:
 
 _folder_argument = click.argument("folder", metavar="DIR", type=click.Path())
 _key_option = click.option("--key", required=True, metavar="FILE", type=click.Path(), help="The private key.")
-
-
-def pairs(given: tuple[str, ...]) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for each in given:
-        name, equals, value = each.partition("=")
-        if not equals or name.strip() in found:
-            raise bide.InvalidInput(f"give {name[:50]!r} once, as NAME=VALUE")
-        found[name.strip()] = value
-    return found
 
 
 @click.command()
@@ -97,17 +88,18 @@ def try_(
     """
     with _trial(target, folder, trust) as trial:
         declared = read_manifest(Package.read(folder))
-        for name, value in pairs(settings).items():
+        for name, value in pairs(settings, "--set", "limit=10").items():
             if name not in declared.settings and f"secret:{name}" in declared.permissions:
                 trial.set_secret(name, value)
             else:
                 trial.configure({name: value})
-        for name, path in pairs(folders).items():
+        for name, path in pairs(folders, "--folder", "photos=~/Pictures").items():
             trial.grant_folder(name, path)
         for event in events:
             name, _, scope = event.partition("=")
             trial.emit(name, scope or None)
-        run = trial.run(job, **{name: _json_or_text(value) for name, value in pairs(arguments).items()})
+        given = pairs(arguments, "an argument", "limit=10")
+        run = trial.run(job, **{name: _json_or_text(value) for name, value in given.items()})
     if run.output:
         say(run.output.rstrip())
     for notice in run.notices:

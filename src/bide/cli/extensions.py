@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 import bide
-from bide.cli import extension_authors
+from bide.cli import extension_authors, parsers
 from bide.cli.output import agreed, print_json, say
 from bide.cli.service import say_who_runs
 from bide.cli.target import Target, json_option, pass_target
@@ -118,7 +118,7 @@ def _finish_update(target: Target, review: bide.Review, flags: dict[str, bool]) 
 def set_(target: Target, id: str, values: tuple[str, ...], reset: tuple[str, ...], yes: bool) -> None:
     """Change an extension's settings, and show them. `bide ext secret` keeps a secret out of your shell's history."""
     extensions = target.app.extensions
-    if given := extension_authors.pairs(values) | dict.fromkeys(reset):
+    if given := parsers.pairs(values, "set", "limit=10") | dict.fromkeys(reset):
         widenings = extensions.review_settings(id, given)
         for line in widenings:
             say(line, "cyan")

@@ -11,12 +11,13 @@ from msgspec.structs import replace
 
 import bide
 from bide import State
-from bide.cli import parsers
 from bide.cli.output import STATE_COLOURS, clock_time, print_json, say, span, write
 from bide.cli.target import Target, complete_job, json_option, pass_target
 from bide.execution.runners.tail import CUT
 from bide.model.output import cleaned
+from bide.model.past_times import past_time
 from bide.model.states import ACTIVE
+from bide.model.units import to_datetime, to_millis
 
 LOOK_EVERY_SECONDS = 0.1
 _PIECE = 2**20
@@ -88,7 +89,7 @@ def logs(
         raise click.UsageError("name a job, or a run with --run")
     if follow and as_json:
         raise click.UsageError("--follow prints text: leave out --json")
-    start = None if since is None else parsers.past_instant(since, app.time())
+    start = None if since is None else to_datetime(past_time(since, "--since", to_millis(app.time())))
     runs = [app.run(run_id)] if run_id is not None else [app.run(id) for id in _started(app, str(job), limit, start)]
     if follow:
         with suppress(KeyboardInterrupt):

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -25,24 +24,6 @@ def instant(given: str, tz: str | None, now: datetime) -> datetime:
     if time.tzinfo is None:
         time = time.replace(tzinfo=zone or local_zone())
     return time
-
-
-def past_instant(given: str, now: datetime) -> datetime:
-    """`2h`, `2h ago`, `today`, `yesterday`, `9:00` (the last one), or a date with or without a time."""
-    text, local = given.strip().lower(), now.astimezone(local_zone())
-    with suppress(InvalidInput):
-        return now - timedelta(milliseconds=bide.Duration.parse(text.removesuffix("ago")))
-    day, _, rest = text.partition(" ")
-    try:
-        if day in ("today", "yesterday"):
-            return _absolute(f"today {rest or '0:00'}", now, None) - timedelta(days=day == "yesterday")
-        if "-" not in text:
-            time = _absolute(f"today {text}", now, None)
-            return time - timedelta(days=time > local)
-        time = _absolute(text, now, None)
-    except ValueError:
-        raise InvalidInput(f"--since {given!r} is not a time: write it as 2h, yesterday, 09:00 or 2030-01-31") from None
-    return time if time.tzinfo else time.replace(tzinfo=local.tzinfo)
 
 
 def _absolute(text: str, now: datetime, zone: Any) -> datetime:

@@ -1,4 +1,4 @@
-"""The commands that show things: `status`, `logs` and `why`."""
+"""The commands that show things: `status` and `why`."""
 
 from collections.abc import Sequence
 from datetime import datetime

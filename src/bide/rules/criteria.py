@@ -1,13 +1,12 @@
 """Checking the filters of a search, which come alike from Python, the command and a page's address."""
 
-import re
 from collections.abc import Callable, Collection
-from datetime import date, datetime, time, timedelta
 
 from bide.model.errors import InvalidInput
+from bide.model.past_times import past_time
 from bide.model.search import Criteria, RunFilters, bare_type
 from bide.model.states import State
-from bide.model.units import Duration, DurationLike, Millis, did_you_mean, one_of, to_millis, whole_number
+from bide.model.units import Millis, did_you_mean, one_of, whole_number
 from bide.rules import tags
 
 _MOST_IDS = 10_000
@@ -24,7 +23,9 @@ def criteria(
         filters.get("workflow"),
         filters.get("ids"),
     )
-    since, until = _instant(filters.get("since"), "since", now), _instant(filters.get("until"), "until", now)
+    first, last = filters.get("since"), filters.get("until")
+    since = None if first is None else past_time(first, "since", now())
+    until = None if last is None else past_time(last, "until", now(), end_of_day=True)
     if since is not None and until is not None and since > until:
         raise InvalidInput("since is later than until, so nothing could match: swap them")
     if ids is not None and len(ids) > _MOST_IDS:
@@ -60,24 +61,3 @@ def _states(given: str | Collection[str] | None) -> tuple[State, ...]:
         return tuple(State)
     words = [given] if isinstance(given, str) else given
     return tuple(dict.fromkeys(State(one_of(word, "state", list(State))) for word in words))
-
-
-def _instant(given: datetime | DurationLike | None, what: str, now: Callable[[], Millis]) -> Millis | None:
-    """A length of time counts back from now. Text without a zone is in the local one, and a date is its whole day."""
-    if given is None:
-        return None
-    if isinstance(given, datetime):
-        return to_millis(given, what)
-    try:
-        if not isinstance(given, str):
-            return now() - Duration.parse(given, what)
-        if not re.match(r"\d{4}-", text := given.strip()):
-            return now() - Duration.parse(text.removesuffix("ago").strip(), what)
-        if len(text) > len("2030-01-31"):
-            return to_millis(datetime.fromisoformat(re.sub(r"(?<=[ T])(?=\d:)", "0", text)).astimezone(), what)
-        day = date.fromisoformat(text) + timedelta(days=what == "until")
-        return to_millis(datetime.combine(day, time()).astimezone(), what)
-    except (ValueError, OverflowError, OSError):
-        raise InvalidInput(
-            f"{what} is a time such as '2h', '2030-01-31' or '2030-01-31 9:00', not {given!r:.50}"
-        ) from None

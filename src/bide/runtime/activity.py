@@ -7,10 +7,10 @@ from itertools import accumulate
 from bide.model.errors import InvalidInput
 from bide.model.search import DURATION_BOUNDS, Activity, Histogram, JobTotals
 from bide.model.states import Ending
-from bide.model.units import Duration, Millis, to_datetime
+from bide.model.units import DAY, HOUR, MINUTE, Duration, Millis, to_datetime
 from bide.store import sums
 from bide.store.base import Connection
-from bide.store.sums import DAY, HOUR, MINUTE, Sum
+from bide.store.sums import Sum
 
 _LENGTHS = {2 * HOUR: MINUTE, 7 * DAY: HOUR, 90 * DAY: DAY}
 _NOTHING = Sum(0, 0, 0, 0, 0, 0, 0, 0)

@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from bide.model.units import Millis
+from bide.model.units import DAY, HOUR, MINUTE, Millis
 from bide.store.base import Connection
 
-MINUTE, HOUR, DAY = 60_000, 3_600_000, 86_400_000
 KEPT: dict[Millis, Millis] = {MINUTE: 3 * HOUR, HOUR: 8 * DAY, DAY: 92 * DAY}
 """For how long the periods of each length are kept."""
 

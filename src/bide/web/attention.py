@@ -58,7 +58,7 @@ def _of_job(app: bide.App, job: bide.JobInfo) -> Iterator[Concern]:
     if last and _is_open_failure(last) and last.origin != "enqueue" and not job.counts.get(State.FAILED):
         yield Concern("failed", *about, f"Its latest run failed: {_cause(app.run(last.id).info())}.", last)
     if job.quarantined:
-        yield Concern("quarantined", *about, "A run keeps killing its process, so nothing starts.", resumable=True)
+        yield Concern("quarantined", *about, "Run after run has killed its process, so nothing starts.", resumable=True)
     if job.interrupted:
         yield Concern("interrupted", *about, f"{counted(job.interrupted, 'run')} lost an owner. The next recovers it.")
     if job.overdue:

@@ -17,11 +17,11 @@ from bide.engine.work import Work
 from bide.model.records import JobRecord, Lane
 from bide.model.search import DURATION_BOUNDS, OTHER
 from bide.model.states import Ending
-from bide.model.units import SECOND, Millis
+from bide.model.units import HOUR, MINUTE, SECOND, Millis
 from bide.model.work import Attempt, Outcome
 from bide.store import meta, spans, sums
 from bide.store.base import Connection
-from bide.store.sums import HOUR, MINUTE, Sum
+from bide.store.sums import Sum
 
 MOST_LABELS, MOST_LABELS_OF_ADDED_JOBS = 300, 100
 """Jobs that are added at run time can be countless, so they leave room for those that the code declares."""
