@@ -109,7 +109,7 @@ def test_only_the_files_own_jobs_are_removed_or_replaced_and_only_when_told(cli,
         ('every = "1h"', "every = 1h", "(at line 24, column 10): put the value of every in straight quotes"),
         ('every = "1h"', "every = “1h”", "put the value of every in straight quotes"),
         ("'a b'", "'a b'#1 # Why", "line 16, jobs.prune.command: only a shell understands its '#'"),
-        ("[settings]", "#" * 2**20, "the limit is 1,024 KiB"),
+        ("[settings]", "#" * 2**20, "the limit is 1 MiB"),
     ],
     ids=lambda text: text[:20],
 )

@@ -7,7 +7,6 @@ from msgspec.structs import asdict, replace
 
 from bide.execution.route import parse_route
 from bide.extensions import witness
-from bide.extensions.files import read_limited
 from bide.extensions.witness import Seen
 from bide.model.errors import Conflict
 from bide.model.policy import BUILT_IN, LAYERS, Layer, Policy
@@ -17,6 +16,7 @@ from bide.runtime.async_forms import async_form
 from bide.runtime.client import Runtime
 from bide.store import meta
 from bide.store.base import Connection
+from bide.system.files import read_limited
 
 Path = str | os.PathLike[str]
 

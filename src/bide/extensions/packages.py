@@ -4,11 +4,12 @@ import hashlib
 import os
 import re
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
-from bide.extensions.files import read_limited
 from bide.model.errors import InvalidInput
+from bide.system.files import read_limited
 
 MANIFEST = "bide-extension.toml"
 MOST_BYTES, MOST_FILES = 8 * 1024 * 1024, 1000
@@ -19,7 +20,8 @@ _MAGIC = b"bide extension 1\0"
 _KEY_ENDS = len(_MAGIC) + 32
 _SIGNATURE_ENDS = _KEY_ENDS + 64
 _PART = re.compile(r"[^./\\:\x00-\x1f\ud800-\udfff][^/\\:\x00-\x1f\ud800-\udfff]{0,199}")
-_LONGEST_PATH = 500
+_LONGEST_PATH, _LONGEST_PART = 500, 255  # File systems count the second in bytes.
+_Files = Annotated[dict[str, bytes], msgspec.Meta(max_length=MOST_FILES)]
 
 
 class Package:
@@ -64,9 +66,11 @@ class Package:
         """From the store, where a signature was checked on the way in."""
         signed = archive if archive.startswith(_MAGIC) else None
         try:
-            files = msgspec.msgpack.decode(archive[_SIGNATURE_ENDS:] if signed else archive, type=dict[str, bytes])
+            files = msgspec.msgpack.decode(archive[_SIGNATURE_ENDS:] if signed else archive, type=_Files)
         except (msgspec.DecodeError, UnicodeError):
-            raise InvalidInput("an extension's code is damaged: install it again") from None
+            raise InvalidInput(
+                f"an extension's code is damaged, or has over {MOST_FILES:,} files: install it again"
+            ) from None
         return cls(files, signed)
 
     def signed_with(self, key_file: str | os.PathLike[str]) -> "Package":
@@ -103,10 +107,14 @@ class Package:
             path.write_bytes(content)
 
 
+def _is_file_name(part: str) -> bool:
+    return bool(_PART.fullmatch(part)) and len(part.encode()) <= _LONGEST_PART
+
+
 def _check_names(files: dict[str, bytes]) -> None:
     for name in files:
         parts = name.split("/")
-        if len(name) > _LONGEST_PATH or not all(map(_PART.fullmatch, parts)):
+        if len(name) > _LONGEST_PATH or not all(map(_is_file_name, parts)):
             raise InvalidInput(f"an extension cannot have a file named {name[:80]!r}")
         if any("/".join(parts[:length]) in files for length in range(1, len(parts))):
             raise InvalidInput(f"{name[:80]!r} is inside something that is a file too")

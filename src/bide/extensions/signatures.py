@@ -6,12 +6,13 @@ import os
 import msgspec
 
 from bide.extensions import versions
-from bide.extensions.files import parse_toml, read_limited, write_new
+from bide.extensions.files import parse_toml, write_new
 from bide.extensions.revocations import RevocationList
 from bide.model import extras
 from bide.model.errors import Denied, InvalidInput
 from bide.model.policy import LAYERS, LONGEST_VALIDITY, Layer, Policy, SignedPolicy
 from bide.model.units import HOUR, Duration, Millis, one_of, to_datetime, whole_number
+from bide.system.files import read_limited
 
 extras.require("extensions", "signing")
 

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from bide.engine.definitions import define
-from bide.extensions.files import read_limited, write_new
+from bide.extensions.files import write_new
 from bide.extensions.manifests import read_manifest
 from bide.extensions.packages import Package
 from bide.model.command import Command
@@ -22,6 +22,7 @@ from bide.runtime.client import Runtime
 from bide.store import extensions, history, jobs, timers
 from bide.store.base import Connection
 from bide.store.history import PastRun
+from bide.system.files import read_limited
 
 FORMAT = 1
 LARGEST = 64 * 1024 * 1024

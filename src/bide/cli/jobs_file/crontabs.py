@@ -15,7 +15,7 @@ from bide.cli.jobs_file.cron_lines import Comment, Entry, Variable
 from bide.cli.jobs_file.cron_names import name_for
 from bide.cli.jobs_file.spelling import comment, key, literally, toml
 from bide.cli.options import Given
-from bide.extensions.files import read_limited
+from bide.system.files import read_limited
 
 LARGEST = 128 * 1024
 MOST_LINES = 500

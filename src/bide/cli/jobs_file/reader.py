@@ -13,22 +13,23 @@ from bide import InvalidInput
 from bide.cli.config import with_setting
 from bide.cli.jobs_file.spelling import HIDDEN, with_home
 from bide.cli.options import OPTIONS, BadOption, Given, about, overlaid
-from bide.extensions.files import parse_toml, read_limited
+from bide.extensions.files import NESTING, TOML_TOKEN, parse_toml
 from bide.model.settings import Config
 from bide.model.spec import JobSpec
 from bide.model.units import did_you_mean
 from bide.runtime.added_jobs import BadJob
+from bide.system.files import read_limited
 
 LARGEST = 1024 * 1024
 MOST_JOBS = 1000
 _TABLES = ("settings", "defaults", "jobs")
-_TOKEN = re.compile(
-    r'''"""(?:[^"\\]|\\.|"(?!""))*+"{3,5}|\'\'\'.*?'{3,5}|"(?:[^"\\]|\\.)*+"|'[^']*'|#[^\n]*|[\[\]{}\n]''', re.DOTALL
-)
 
 
 def read(file: str, folder: str | None = None) -> "JobsFile":
     """Paths in it count from `folder`, or else from its own."""
+    path = os.path.expanduser(file)
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InvalidInput(f"{file} is no regular file: jobs belong to their file and run in its folder, so save one")
     return JobsFile(file, read_limited(file, "the jobs file", LARGEST), folder)
 
 
@@ -251,8 +252,8 @@ def _statements(text: str) -> Iterator[tuple[int, str]]:
     """Each header, assignment or comment of valid TOML, with the number of its first line."""
     start, line, open_brackets = 0, 1, 0
     text += "\n"
-    for token in _TOKEN.finditer(text):
-        open_brackets += {"[": 1, "{": 1, "]": -1, "}": -1}.get(token[0], 0)
+    for token in TOML_TOKEN.finditer(text):
+        open_brackets += NESTING.get(token[0], 0)
         if token[0] == "\n" and not open_brackets:
             statement = text[start : token.end()]
             yield line, statement

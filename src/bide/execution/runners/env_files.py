@@ -1,10 +1,12 @@
 """Files of variables, read as a shell reads them. What only a shell could work out is refused."""
 
+import io
 import os
 import re
 from collections.abc import Mapping
 
 from bide.model.errors import InvalidInput
+from bide.system.files import read_limited
 
 LARGEST = 1024 * 1024
 _GAP = re.compile(r"(?:\s+|#[^\n]*)*+")
@@ -42,16 +44,11 @@ def read_env_file(path: str, inherited: Mapping[str, str]) -> dict[str, str]:
 
 
 def _text_of(path: str) -> str:
+    content = io.BytesIO(read_limited(path, "the env file", LARGEST))
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            text = file.read(LARGEST + 1)
-    except OSError as error:
-        raise InvalidInput(f"the env file {path} cannot be read ({error.strerror}): check its path and mode") from None
+        return io.TextIOWrapper(content, encoding="utf-8-sig").read()
     except UnicodeDecodeError:
         raise InvalidInput(f"the env file {path} is not UTF-8 text: save it as UTF-8") from None
-    if len(text) > LARGEST:
-        raise InvalidInput(f"the env file {path} is over 1 MiB: is it the right file?")
-    return text
 
 
 def _after_gap(text: str, position: int) -> int:

@@ -1,6 +1,7 @@
 """Where each built-in agent keeps its data. The usual place comes first."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -11,6 +12,7 @@ from typing import NamedTuple
 Environ = Mapping[str, str]
 _EDITORS = ("Code", "Code - Insiders", "VSCodium", "Cursor", "Windsurf")
 _EDITOR_SERVERS = (".vscode-server", ".vscode-server-insiders", ".cursor-server")
+_LONGEST_SETTINGS = 16 * 1024 * 1024
 
 
 def _given(environ: Environ, name: str, otherwise: Path) -> Path:
@@ -48,8 +50,10 @@ def _extension(environ: Environ, home: Path, id: str, setting: str | None = None
 def _editor_setting(path: Path, name: str) -> str | None:
     """The file is JSON with comments and trailing commas, so the one line is picked out."""
     pattern = rf'^(?![ \t]*//).*"{re.escape(name)}"\s*:\s*("(?:[^"\\\n]|\\.)*")'
-    with suppress(OSError, ValueError):
-        if found := re.search(pattern, path.read_text("utf-8-sig"), re.MULTILINE):
+    if not os.path.isfile(path):  # Opening a named pipe would wait for ever.
+        return None
+    with suppress(OSError, ValueError), open(path, encoding="utf-8-sig") as file:
+        if found := re.search(pattern, file.read(_LONGEST_SETTINGS), re.MULTILINE):
             return str(json.loads(found[1]))
     return None
 

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 
@@ -14,12 +14,13 @@ from bide.usage.adapter import File, NotUnderstood, Visit, walk
 from bide.usage.adapters import pi, tables
 from bide.usage.adapters.locations import ROOTS
 from bide.usage.reader import zstandard
-from bide.usage.reader.lines import LONGEST_LINE
+from bide.usage.reader.lines import LONGEST_LINE, READ
 
 _EVENTS = "transcript_events"
 _ARCHIVES = ("session_transcript_archives", "session_transcript_cold_archives")
 _NO_TRANSCRIPTS = (".trajectory.", ".lock", ".tmp")
 _MOST_OPEN_SESSIONS = 50
+_LARGEST_ARCHIVE, _CHECKPOINT_EVERY = 512 * 1024 * 1024, 16 * 1024 * 1024
 _WORTH_DECODING = (b'"usage"', b'\\"usage\\"', b"session", b"model_change")
 
 
@@ -108,18 +109,39 @@ class _Database:
         """The value is one entry if it is `whole`, and otherwise lines of them."""
         data = stored.encode() if isinstance(stored, str) else stored if isinstance(stored, bytes) else b""
         stream = zstandard.unpacked(io.BytesIO(data)) if data.startswith(zstandard.MAGIC) else io.BytesIO(data)
-        read = stream.read if whole else stream.readline
         try:
-            while text := read(LONGEST_LINE):
-                if len(text) == LONGEST_LINE:
-                    self._visit.malformed()
-                    return
-                if any(word in text for word in _WORTH_DECODING) and (entry := self._visit.decode(text, pi.Entry)):
+            for text in self._whole(stream) if whole else self._lines(stream):
+                if _is_worth_decoding(text) and (entry := self._visit.decode(text, pi.Entry)):
                     pi.take(self._visit, session, entry)
         except Exception as error:
             if not zstandard.is_damage(error):
                 raise
             self._visit.malformed()
+
+    def _whole(self, stream: IO[bytes]) -> Iterator[bytes]:
+        if len(text := stream.read(LONGEST_LINE)) < LONGEST_LINE:
+            yield text
+        else:
+            self._visit.malformed()
+
+    def _lines(self, stream: IO[bytes]) -> Iterator[bytes]:
+        """A few kilobytes can unpack to millions of lines, so those of no interest are passed over in blocks."""
+        size = checked = 0
+        while block := stream.read(READ):
+            rest = stream.readline(LONGEST_LINE)
+            size += len(block) + len(rest)
+            if len(rest) == LONGEST_LINE or size > _LARGEST_ARCHIVE:
+                self._visit.malformed()
+                return
+            if _is_worth_decoding(block := block + rest):
+                yield from io.BytesIO(block)
+            if size - checked > _CHECKPOINT_EVERY:  # A row cannot be resumed, so only a stop ends it early.
+                checked = size
+                self._visit.checkpoint()
+
+
+def _is_worth_decoding(text: bytes) -> bool:
+    return any(word in text for word in _WORTH_DECODING)
 
 
 adapter = OpenClaw()

@@ -20,6 +20,11 @@ VERSION = 1
 LONGEST_LINE = 16 * 1024 * 1024
 LARGEST = 2 * 1024**3
 """The most that a file may unpack to, which is about ten million calls."""
+_MOST_LINES = 50_000
+_MOST_LISTS = 200_000
+"""The most on one line. A full chunk has an eighth of that, and each takes ten times its text's size in memory."""
+_MOST_EXPANSION = 500
+"""Digests do not compress, so a real export unpacks to about ten times its size."""
 
 _Int = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 _Sum = Annotated[int, msgspec.Meta(ge=0, le=10**15)]
@@ -112,7 +117,7 @@ def read(raw: IO[bytes], name: str) -> Iterator[Header | Chunk]:
     try:
         raw.seek(0)
         with gzip.GzipFile(fileobj=raw) as packed:
-            yield from _records(_lines(packed), name)
+            yield from _records(_lines(packed, raw))
     except (_Damage, gzip.BadGzipFile, EOFError, zlib.error, ValueError, RecursionError, msgspec.DecodeError) as error:
         if isinstance(error, bide.BideError):
             raise
@@ -120,16 +125,20 @@ def read(raw: IO[bytes], name: str) -> Iterator[Header | Chunk]:
         raise bide.InvalidInput(f"{name} cannot be imported: {cause}") from None
 
 
-def _lines(packed: gzip.GzipFile) -> Iterator[bytes]:
-    size = 0
+def _lines(packed: gzip.GzipFile, raw: IO[bytes]) -> Iterator[bytes]:
+    size = count = 0
     while line := packed.readline(LONGEST_LINE + 1):
-        size += len(line)
+        size, count = size + len(line), count + 1
         if len(line) > LONGEST_LINE or size > LARGEST:
             raise _Damage(f"it is past the limits of {LONGEST_LINE >> 20} MiB a line and {LARGEST >> 30} GiB in all")
+        if size > LONGEST_LINE + _MOST_EXPANSION * raw.tell():
+            raise _Damage("it unpacks to far more than any export of its size")
+        if count > _MOST_LINES or line.count(b"[") > _MOST_LISTS:
+            raise _Damage(f"it is past the limits of {_MOST_LINES:,} lines and {_MOST_LISTS:,} lists on a line")
         yield line
 
 
-def _records(lines: Iterator[bytes], name: str) -> Iterator[Header | Chunk]:
+def _records(lines: Iterator[bytes]) -> Iterator[Header | Chunk]:
     first = next(lines, b"")
     if (version := msgspec.json.decode(first, type=_Version).version) != VERSION:
         raise _Damage(f"its format is {version}, and this Bide knows only {VERSION}: upgrade it")
