@@ -63,7 +63,24 @@ def test_cycles_are_refused(app, sim, declare):
         other.drain()
 
 
-def test_a_job_at_boot_runs_once_for_each_boot(sim, declare, ran, monkeypatch):
+def test_a_boot_is_known_by_its_id_whatever_the_clock_says(sim, declare, ran, monkeypatch):
+    boot, booted = "first", sim.now
+    monkeypatch.setattr("bide.system.clock.boot_id", lambda: boot)
+    monkeypatch.setattr("psutil.boot_time", lambda: booted.timestamp())
+    declare(on=bide.Boot())
+    sim.advance("1h")
+    boot = "second"  # The clock starts where it did the last time.
+    sim.restart()
+    assert names(ran) == ["job"]
+    sim.advance("1h")
+    booted = sim.now  # The clock has been put right, which moves the time of the boot too.
+    sim.advance("1m")
+    sim.restart()
+    assert names(ran) == ["job"]
+
+
+def test_a_job_at_boot_runs_once_for_each_boot_where_boots_have_no_id(sim, declare, ran, monkeypatch):
+    monkeypatch.setattr("bide.system.clock.boot_id", lambda: None)
     declare(on=bide.Boot())
     booted = datetime(2001, 1, 1, tzinfo=UTC)
     monkeypatch.setattr("psutil.boot_time", lambda: booted.timestamp())

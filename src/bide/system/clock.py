@@ -32,6 +32,15 @@ class SystemClock:
             return time.monotonic_ns() // 1_000_000  # On Windows this clock counts sleep.
 
 
+def boot_id() -> str | None:
+    """Linux draws one at each start of the machine."""
+    try:
+        with open("/proc/sys/kernel/random/boot_id", encoding="ascii") as file:
+            return file.read().strip()
+    except OSError:
+        return None
+
+
 def watch_clock(changed: Callable[[], None]) -> Callable[[], None] | None:
     """Call `changed` on each resume and each setting of the clock. Returns how to stop, or None where it cannot."""
     if sys.platform not in ("linux", "android"):
