@@ -47,6 +47,22 @@ def test_a_target_can_be_tried_and_its_address_stays_secret(cli, own, receiver, 
     assert (list(secret.parent.iterdir()), own.definitions()) == ([], [])
 
 
+def test_an_alert_that_is_too_long_for_its_service_keeps_its_error_and_its_end(cli, own, receiver, monkeypatch):
+    monkeypatch.setattr("apprise.plugins.custom_json.NotifyJSON.body_maxlen", 400)
+    cli(f"notify add json://{receiver.address}/")
+    cli("add backup --shell -- 'printf %03000d 1; echo; echo disk full; exit 3'")
+    own.get("backup").now()
+    own.drain()
+    (text,) = [body["message"] for body in receiver.bodies]
+    assert len(text) <= 400
+    assert re.fullmatch(r"backup: run 1 failed: exited with code 3\s.*disk full.*--run 1 --all", text, re.DOTALL)
+
+
+def test_a_target_is_one_whole_address(cli, receiver):
+    assert "does not understand" in cli("notify add", "tgram://123456789:#/12345", expect=2)
+    assert "several" in cli("notify add", f"json://{receiver.address}/a, json://{receiver.address}/b", expect=2)
+
+
 def test_nothing_is_sent_in_anonymous_mode(cli, own, receiver):
     cli(f"notify add json://{receiver.address}/")
     cli(f"add job --at-start --ping http://{receiver.address}/check -- false")

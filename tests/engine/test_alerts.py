@@ -45,6 +45,29 @@ def test_repeats_are_merged_and_a_recovery_comes_last_and_once(app, sim, declare
     assert sum(alert.count for alert in heard[:3]) == 9
 
 
+@pytest.mark.parametrize("ends_well", [True, False])
+def test_a_job_that_keeps_relapsing_is_reported_hourly_and_its_last_alert_is_true(sim, declare, listen, ends_well):
+    heard, ends = listen(repeat="1h"), [0, 1] * 18 + [int(ends_well)]
+    job = declare("job", lambda ctx: 1 / ends.pop(0), on=bide.Event("never"))
+    while ends:
+        job.now()
+        sim.advance("5m")
+    assert [alert.kind for alert in heard] == ["failed", "recovered", "failed", "failed", "failed"]
+    sim.advance("3h")
+    assert heard[-1].kind == ("recovered" if ends_well else "failed")
+    assert sum(alert.count for alert in heard if alert.kind == "failed") == 19 - ends_well
+
+
+def test_a_command_that_cannot_pass_an_alert_on_is_reported_to_the_other_listeners(app, sim, declare, listen):
+    heard = listen()
+    for name in ("mail", "other-mail"):
+        app.add(name, bide.Command("echo | no-sendmail", shell=True), on=bide.OnAlert())
+    declare("job", lambda ctx: 1 / 0).now()
+    sim.advance("1h")
+    assert sorted(alert.job for alert in heard) == ["job", "mail", "other-mail"]
+    assert "no-sendmail" in heard[-1].output
+
+
 def test_a_plain_listener_hears_of_trouble_and_not_of_recovery(sim, declare):
     heard, broken = [], [True]
     declare("pager", lambda ctx: heard.append(ctx.alert), on=bide.OnAlert())

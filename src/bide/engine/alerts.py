@@ -19,6 +19,7 @@ from bide.model.units import Millis, to_millis
 from bide.store import history, meta, pending
 
 LAST_LINES, LAST_CHARACTERS = 20, 2000
+_RELAPSES = ("failed", "unknown", "stale")
 _EXIT = re.compile(r"exited with code ([0-9]+)|was killed by (SIG\w+)")
 
 
@@ -39,19 +40,23 @@ def listeners(catalog: Catalog) -> Iterator[tuple[JobRecord, OnAlert]]:
 
 def raise_alert(work: Work, kind: str, about: JobRecord, message: str, run: int | None) -> None:
     name = about.spec.name
+    if kind in _RELAPSES:
+        _withdraw_recoveries(work, name)
     interested = [
         (job, trigger)
         for job, trigger in listeners(work.catalog)
-        if kind in trigger.kinds and (not trigger.jobs or name in trigger.jobs)
+        if kind in trigger.kinds and (not trigger.jobs or name in trigger.jobs) and job.id != about.id
     ]
-    if not interested or _is_set_off_by_alerts(work.catalog, about):
+    if not interested:
+        return
+    if _is_set_off_by_alerts(work.catalog, about) and not _has_lost_an_alert(work, kind, about, run):
         return
     work.db.exclusive()
     alert = _with_details(work, about, Alert(kind, name, message, run, machine=work.catalog.device))
     for job, trigger in interested:
-        if kind == "recovered":
+        at = _not_before(work, job, about, kind, trigger.repeat) if trigger.repeat else None
+        if kind == "recovered" and at is None:
             _release_repeats(work, job, name)
-        at = _not_before(work, job, about, kind, trigger.repeat) if trigger.repeat and kind != "recovered" else None
         triggers.run_for(work, job, Cause(trigger.describe(), alert=alert), Origin.ALERT, _unique(kind, name), at)
 
 
@@ -71,12 +76,22 @@ def _is_set_off_by_alerts(catalog: Catalog, about: JobRecord) -> bool:
     return False
 
 
+def _has_lost_an_alert(work: Work, kind: str, listener: JobRecord, run: int | None) -> bool:
+    """The others hear of a command that could not pass an alert on, unless that was itself about a listener."""
+    failed = pending.find(work.db, run) if run and kind == "failed" and listener.spec.command else None
+    alert = msgspec.json.decode(failed.cause, type=Cause).alert if failed and failed.cause else None
+    subject = work.catalog.named.get(alert.job) if alert else None
+    return subject is not None and not _is_set_off_by_alerts(work.catalog, subject)
+
+
 def _not_before(work: Work, listener: JobRecord, about: JobRecord, kind: str, repeat: Millis) -> Millis | None:
     """When this alert may go. One that is still waiting takes it in, and keeps its own time."""
     if pending.holder_of(work.db, listener.id, _unique(kind, about.spec.name)):
         return None
     quiet, key = meta.document(work.db, quiet_name(about.id), _Quiet), f"{listener.id} {kind}"
     at = max(work.now, min(quiet.sent_at[key], work.now) + repeat) if key in quiet.sent_at else work.now
+    if kind == "recovered" and at > work.now:  # The job keeps relapsing, so it must first stay well for that long.
+        at = work.now + repeat
     meta.save_document(work.db, quiet_name(about.id), _Quiet(quiet.sent_at | {key: at}))
     return at if at > work.now else None
 
@@ -87,6 +102,17 @@ def _release_repeats(work: Work, listener: JobRecord, job: str) -> None:
         if waiting := pending.holder_of(work.db, listener.id, _unique(kind, job)):
             pending.hasten(work.db, waiting.id, work.now)
             pending.promote_due(work.db, work.now, BATCH)
+
+
+def _withdraw_recoveries(work: Work, job: str) -> None:
+    """A recovery that is still held back is no longer true."""
+    for listener, trigger in listeners(work.catalog):
+        if trigger.repeat and "recovered" in trigger.kinds:
+            work.db.exclusive()
+            if waiting := pending.holder_of(work.db, listener.id, _unique("recovered", job)):
+                pending.free_names(work.db, [waiting.id])  # A later recovery must not merge into it.
+                meta.add_request(work.db, meta.CANCEL, waiting.id)
+                work.again = True
 
 
 def _with_details(work: Work, about: JobRecord, alert: Alert) -> Alert:

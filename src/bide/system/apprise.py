@@ -4,11 +4,13 @@ import logging
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
+from urllib.parse import unquote
 
 from bide.model.errors import InvalidInput
 
+_MARKUP = 20  # This is room for what Apprise puts between a title and a body.
 _one_at_a_time = threading.Lock()
 
 
@@ -46,16 +48,36 @@ def _client(url: str) -> Any:
     import apprise
 
     client = apprise.Apprise(asset=apprise.AppriseAsset(app_id="Bide", app_desc="Bide", async_mode=False))
-    return client if url.isprintable() and client.add(url) else None
+    with suppress(Exception):  # Some of its parsers raise at a malformed address, and a traceback could show it.
+        if url.isprintable() and client.add(url):
+            return client
+    return None
 
 
 def check(url: str) -> None:
     with _complaints():
-        if _client(url) is None:
+        if (client := _client(url)) is None:
             raise InvalidInput(
                 "Apprise does not understand that address: it begins with the service, as ntfy://TOPIC, "
                 "mailtos://USER:PASSWORD@HOST and jsons://HOST/PATH do"
             )
+        if len(client) > 1:  # A retry for one would repeat the alert to the others.
+            raise InvalidInput("that is several addresses: add each by itself")
+
+
+def _fitted(service: Any, title: str, text: str) -> str:
+    """Left to itself, Apprise sends a text that is too long for the service, which then refuses it at every retry."""
+    from apprise import OverflowMode
+
+    if service.overflow_mode == OverflowMode.SPLIT:
+        return text
+    service.overflow_mode = OverflowMode.TRUNCATE  # Escapes can still lengthen what is cut here.
+    room = service.body_maxlen - len(title) - _MARKUP
+    if len(text) <= room or room < 3:
+        return text
+    # An alert begins with the error, and ends with the last of the output and the command that shows more.
+    start = min(len(text.partition("\n")[0]), room // 2)
+    return f"{text[:start]}\n...\n{text[start - room :]}"
 
 
 def send(url: str, title: str, text: str, trouble: bool) -> str | None:
@@ -63,9 +85,12 @@ def send(url: str, title: str, text: str, trouble: bool) -> str | None:
     with _complaints() as complaints:
         client = _client(url)
         kind = "failure" if trouble else "success"
-        if client and client.notify(title=title, body=text, notify_type=kind, body_format="text"):
+        if client and client.notify(
+            title=title, body=_fitted(client[0], title, text), notify_type=kind, body_format="text"
+        ):
             return None
     problem = complaints[-1] if complaints else "the service did not take it"
-    for part in sorted(re.findall(r"[^\s/:@?&=,]{4,}", url.partition("://")[2]), key=len, reverse=True):
-        problem = problem.replace(part, "<hidden>")
+    parts = re.findall(r"[^\s/:@?&=,]{4,}", url.partition("://")[2])
+    for part in sorted({*parts, *map(unquote, parts)}, key=len, reverse=True):
+        problem = re.sub(re.escape(part), "<hidden>", problem, flags=re.IGNORECASE)
     return problem[:300].rstrip(".")
