@@ -25,12 +25,13 @@ from bide.web import Server
 class System:
     def __init__(self):
         self.has, self.refuses, self.forgets = {}, False, False
+        self.name = "stand-in"
 
     def __call__(self, launch):
-        system = self
+        system, name = self, self.name
 
         class StandIn(Registration):
-            system, precision = "stand-in", "whenever"
+            system, precision = name, "whenever"
 
             def look(self):
                 return Found("active" if launch.name in system.has else "absent")
@@ -229,6 +230,22 @@ def test_add_and_why_say_that_a_job_needs_the_resident_form(system, tmp_path):
     assert json.loads(run("service", "status", "--json"))["needs_resident"] == ["long"]
     assert "will not start" not in run("service", "install", "--time-limit", "25h")
     assert intents.load(str(tmp_path.resolve() / "bide.db-bide" / "service")).forms == {"on-demand"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="lingering is systemd's")
+@pytest.mark.parametrize(
+    ("option", "code", "words"),
+    [("--resident", 0, "while you are logged out"), ("--resident", 1, "sudo loginctl"), ("--no-linger", 0, "on")],
+)
+def test_the_commands_own_service_outlasts_a_login(system, tmp_path, monkeypatch, option, code, words):
+    (loginctl := tmp_path / "loginctl").write_text(f'#!/bin/sh\necho "$1" > {tmp_path}/asked; exit {code}')
+    loginctl.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("bide.service.linger.is_enabled", lambda: False)
+    system.name = "systemd"
+    done = CliRunner().invoke(cli, ["--data-dir", str(tmp_path), "service", "install", option], catch_exceptions=False)
+    assert (done.exit_code, words in done.output) == (0, True)
+    assert [path.read_text() for path in tmp_path.glob("asked")] == ["enable-linger\n"] * (option != "--no-linger")
 
 
 def test_the_dashboards_switches_show_what_is_desired_beside_what_is_so(jobs, system):

@@ -1,5 +1,7 @@
 """`bide service`."""
 
+import getpass
+import shlex
 import sys
 
 import click
@@ -8,6 +10,7 @@ import bide
 from bide.cli.output import moment, print_json, say
 from bide.cli.target import Target, json_option, pass_target
 from bide.model.service import FORMS, Form
+from bide.service import linger
 
 _COLOURS = {"on": "green", "off": None, "needs repair": "red", "leftover": "yellow"}
 _TITLES = {"resident": "Resident from login", "on-demand": "On demand"}
@@ -26,8 +29,9 @@ def service() -> None:
 @click.option("--resident", is_flag=True, help="Keep an owner running from login. The default.")
 @click.option("--on-demand", is_flag=True, help="Have the system start a headless run when something is due.")
 @click.option("--time-limit", metavar="D", help="How long a headless run may last. Default: 5m.")
+@click.option("--no-linger", is_flag=True, help="On Linux, leave it that your services end when you log out.")
 @pass_target
-def install(target: Target, resident: bool, on_demand: bool, time_limit: str | None) -> None:
+def install(target: Target, resident: bool, on_demand: bool, time_limit: str | None, no_linger: bool) -> None:
     """Register with the system. With no form given, it repairs those that are on, or else installs the resident one."""
     found = target.app.service
     forms = _chosen(resident, on_demand) or [form for form in FORMS if form in found.desired()] or ["resident"]
@@ -37,6 +41,19 @@ def install(target: Target, resident: bool, on_demand: bool, time_limit: str | N
     for form in reversed(forms):
         result = found.install(form, time_limit=time_limit if form == "on-demand" else None)
     _show(target, result)
+    if result.system == "systemd" and target.is_own and not no_linger and not linger.is_enabled():
+        _enable_linger()
+
+
+def _enable_linger() -> None:
+    """Commands are expected to run as under cron. An app's jobs belong to a login, so it is not done for those."""
+    try:
+        linger.enable()
+    except bide.ServiceError:
+        remedy = shlex.join(["sudo", "loginctl", "enable-linger", getpass.getuser()])
+        say(f"Jobs will stop when you log out, since this system did not let you change that. Run: {remedy}", "yellow")
+    else:
+        say("Your services now also run while you are logged out. To undo that: loginctl disable-linger")
 
 
 @service.command()
