@@ -11,19 +11,37 @@ from support.programs import require, run_in_namespaces
 from support.project import Project, eventually
 
 import bide
+from bide.cli.jobs_file import cron_daemon
+from bide.cli.jobs_file.cron_daemon import of_this_machine
 
 TYPICAL = (Path(__file__).parent / "crontab").read_text()
 
 
 @pytest.fixture
-def convert(cli, project):
+def machine(tmp_path, monkeypatch):
+    """Puts a file on the machine whose cron is followed, which begins with none."""
+    monkeypatch.setattr(cron_daemon, "of_this_machine", lambda: of_this_machine(tmp_path / "machine"))
+
+    def put(name, text=""):
+        (path := tmp_path / "machine" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        path.chmod(0o755)
+        return path
+
+    return put
+
+
+@pytest.fixture
+def convert(cli, project, machine):
     os.makedirs(os.environ["HOME"])
 
     def convert(text, options="", expect=0):
         (project.folder / "tab").write_bytes(text if isinstance(text, bytes) else text.encode())
         convert.said = cli(f"crontab tab {options}", expect=expect)
         (project.folder / "jobs.toml").write_text(cli.out, encoding="utf-8")
-        return tomllib.loads(cli.out).get("jobs", {})
+        document = tomllib.loads(cli.out)
+        convert.env = document.get("defaults", {}).get("env")
+        return document.get("jobs", {})
 
     return convert
 
@@ -90,6 +108,40 @@ def test_mailto_mails_a_failure_with_its_output(convert, cli, own, project):
     assert ("no $space" in project.notes(), len(own.runs("mail-alerts"))) == (True, 1)
 
 
+def test_the_owner_is_mailed_by_default_and_a_missing_sendmail_is_named(convert, machine):
+    assert list(convert("@daily true")) == ["true"]
+    convert("MAILTO=me\n@daily true")
+    assert "no sendmail" in convert.said.splitlines()[-2]
+    machine("usr/sbin/sendmail")
+    mail = convert("MAILFROM=cron-$USER@example.org\n@daily true")["mail-alerts"]["env"]
+    assert (mail["MAILTO"], mail["MAILFROM"]) == (getpass.getuser(), f"cron-{getpass.getuser()}@example.org")
+    assert "no sendmail" not in convert.said
+    assert list(convert('MAILTO=""\n@daily true')) == ["true"]
+
+
+def test_cronies_additions_are_understood(convert, machine):
+    machine("usr/sbin/crond")
+    jobs = convert("-5~9 ~ * * mon~mon -n a\n@daily -n -q b 'x\\\\y\\%'\n9~5 * * * * c", expect=1)
+    minute, hour, *days = jobs["a"]["cron"].split()
+    assert (5 <= int(minute) <= 9, int(hour) < 24, days, jobs["a"]["command"]) == (True, True, ["*", "*", "1"], "a")
+    assert (jobs["b"]["command"], convert.env["PATH"]) == ("b 'x\\\\y%'", "/usr/bin:/bin:/usr/sbin:/sbin")
+    assert "line 3 is not carried over" in convert.said
+
+
+def test_on_ubuntu_a_job_keeps_the_systems_path(convert, machine):
+    machine("etc/environment", 'PATH="/usr/local/bin:/usr/bin:/snap/bin"\n')
+    machine("lib/systemd/system/cron.service", "[Service]\nExecStart=/usr/sbin/cron -f -P $EXTRA_OPTS\n")
+    convert("@daily aws s3 sync . s3://notes")
+    assert convert.env["PATH"] == "/usr/local/bin:/usr/bin:/snap/bin"
+
+
+def test_times_stay_in_the_machines_zone_though_the_shell_has_another(convert, machine, monkeypatch):
+    monkeypatch.setenv("TZ", "Asia/Tokyo")
+    monkeypatch.setattr("tzlocal.get_localzone_name", lambda: "Asia/Tokyo")
+    (machine("etc/environment").parent / "localtime").symlink_to(machine("usr/share/zoneinfo/Europe/Berlin"))
+    assert (convert("@daily true")["true"]["tz"], convert.env["TZ"]) == ("Europe/Berlin", "Europe/Berlin")
+
+
 def test_whatever_a_damaged_crontab_becomes_can_be_applied(convert, cli):
     draw = random.Random(1)
     pieces = [
@@ -112,7 +164,17 @@ def test_whatever_a_damaged_crontab_becomes_can_be_applied(convert, cli):
         cli("apply --dry-run jobs.toml")
 
 
+ENVIRONMENT = """
+F="from pam" # and a comment
+export G='$HOME/a b'
+#H=1
+I=a#b
+A=overruled
+PATH=/nowhere
+SHELL=/nowhere
+"""
 PROBES = r"""
+MAILTO=""
 A = two words
 B="  quoted"
 C=$A:~/x # not a comment
@@ -121,6 +183,7 @@ E=""
 T=~/x
 LOGNAME=other
 @reboot printf '\%s|' "$A" "$B" "$C" "$D" "${E-unset}" "$T" "$PATH" "$SHELL" "$PWD" "$LOGNAME" > out/variables
+@reboot printf '\%s|' "$F" "$G" "$H" "$I" > out/environment
 @reboot cat > out/input%a\%b%%c\\d\e\\%f
 @reboot cat > out/nothing%
 @reboot printf '\%s|' 'a\\b' 'c\d' 'e\\\%' > out/escapes # a comment to the shell
@@ -135,7 +198,12 @@ def under_cron_and_bide(folder, cron, shim):
     home = Path(folder, "home")
     (out := home / "out").mkdir(parents=True)
     (etc := Path(folder, "etc", "pam.d")).mkdir(parents=True)
-    (etc / "cron").write_text("".join(f"{part} required pam_permit.so\n" for part in ("auth", "account", "session")))
+    rules = "".join(f"{part} required pam_permit.so\n" for part in ("auth", "account", "session"))
+    (etc / "cron").write_text(f"{rules}session required pam_env.so conffile=/dev/null\n")
+    (etc.parent / "environment").write_text(ENVIRONMENT)
+    subprocess.run(["mount", "--bind", etc.parent / "environment", "/etc/environment"], check=True)
+    if os.path.isdir("/lib/systemd/system"):  # This cron is started here, and not as the machine's unit says.
+        subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/lib/systemd/system"], check=True)
     (etc.parent / "passwd").write_text(f"root:x:0:0::{home}:/bin/sh\n")
     (etc.parent / "group").write_text("root:x:0:\n")
     for place in ("/run", "/var/spool"):
@@ -146,14 +214,14 @@ def under_cron_and_bide(folder, cron, shim):
 
     def written():
         eventually(
-            lambda: len(list(out.iterdir())) == 5 and sum(bool(path.stat().st_size) for path in out.iterdir()) == 4
+            lambda: len(list(out.iterdir())) == 6 and sum(bool(path.stat().st_size) for path in out.iterdir()) == 5
         )
         time.sleep(0.2)
         return {path.name: (path.read_text(), path.unlink())[0] for path in list(out.iterdir())}
 
     os.environ["LOGNAME"] = "root"
     project = Project(home)
-    (home / "jobs.toml").write_text(project.bide("crontab", tab).rpartition("5 jobs")[0])
+    (home / "jobs.toml").write_text(project.bide("crontab", tab).rpartition("6 jobs")[0])
     project.bide("apply", "jobs.toml")
     app = bide.App("bide")
     app.finish([app.get(spec.name).now() for spec in app.definitions()])

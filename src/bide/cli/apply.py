@@ -160,6 +160,8 @@ def crontab(file: str | None, system: bool, user: str | None) -> None:
     _print(converted.text, secrets=True)
     for problem in converted.problems:
         say(f"bide: {problem}", "yellow", err=True)
+    if converted.mail_is_lost:
+        say(crontabs.NO_SENDMAIL, "yellow", err=True)
     then = "remove all but the lines above" if converted.problems else "empty it"
     say(f"{counted(converted.jobs, 'job')}. The crontab is as it was: {then} once they are applied.", err=True)
     sys.exit(1 if converted.problems else 0)

@@ -72,6 +72,7 @@ _MINUTE = Field("minute", 0, 59)
 _HOUR = Field("hour", 0, 23)
 _DAY = Field("day of the month", 1, 31)
 _MONTH = Field("month", 1, 12, MONTHS)
+FIELDS = (_MINUTE, _HOUR, _DAY, _MONTH, WEEKDAY)
 
 
 def _days(text: str) -> tuple[tuple[int, ...], bool]:

@@ -1,13 +1,16 @@
-"""The lines of a crontab, read as Debian's cron reads them."""
+"""The lines of a crontab, read as Debian's cron and cronie read them."""
 
+import random
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from bide import InvalidInput
+from bide.model.cron import FIELDS
 
 _VARIABLE = re.compile(r"""(?:"([^"=]+)"|'([^'=]+)'|([^\s="'@*\d][^\s=]*))[ \t]*=[ \t]*(.*)""", re.DOTALL)
 _COMMAND = re.compile(r"((?:[^\\%]|\\.?)*+)(?:%(.*))?", re.DOTALL)
+_OPTIONS = re.compile(r"\A(?:-[nq][ \t]+)+")  # In cronie and the BSDs, these only choose what is mailed or logged.
 
 
 class Comment(NamedTuple):
@@ -32,17 +35,34 @@ def numbered(text: str) -> Iterator[tuple[int, str]]:
         yield number, line.lstrip(" \t\xa0")
 
 
-def parse(line: str, system: bool) -> Comment | Variable | Entry:
+def parse(line: str, system: bool, is_cronie: bool) -> Comment | Variable | Entry:
     if line.startswith("#"):
         return Comment(line.removeprefix("#").removeprefix(" "))
     if variable := _VARIABLE.fullmatch(line):
         return Variable(variable[1] or variable[2] or variable[3], _unquoted(variable[4].rstrip(" \t")))
+    line = line.removeprefix("-")  # It keeps cronie from logging the command.
     times = 1 if line.startswith("@") else 5
     fields = re.split(r"[ \t\xa0]+", line, maxsplit=times + system)
     if len(fields) <= times + system or not fields[-1]:
         raise InvalidInput(f"it needs five fields for the time, {'a user, ' * system}and a command")
-    command, stdin = _split_input(fields[-1])
-    return Entry(" ".join(fields[:times]), fields[times] if system else None, command, stdin)
+    command, stdin = _split_input(_OPTIONS.sub("", fields[-1]), is_cronie)
+    return Entry(_drawn(fields[:times], random.Random(line)), fields[times] if system else None, command, stdin)
+
+
+def _drawn(times: list[str], chance: random.Random) -> str:
+    """To cronie, `6~15` is one number of that range, drawn when the crontab is read."""
+    rule = []
+    for text, field in zip(times, FIELDS, strict=False):
+        parts = text.split(",")
+        for place, part in enumerate(parts):
+            first, tilde, last = part.lower().partition("~")
+            if tilde:
+                least, most = field.number(first) if first else field.least, field.number(last) if last else field.most
+                if least > most:
+                    raise InvalidInput(f"the {field.name} range {part!r} runs backwards")
+                parts[place] = str(chance.randint(least, most))
+        rule.append(",".join(parts))
+    return " ".join(rule)
 
 
 def _unquoted(value: str) -> str:
@@ -54,11 +74,12 @@ def _unquoted(value: str) -> str:
     return value[1:-1]
 
 
-def _split_input(text: str) -> tuple[str, str | None]:
+def _split_input(text: str, is_cronie: bool) -> tuple[str, str | None]:
     """The first `%` ends the command, and each later one ends a line of its input."""
     parts = _COMMAND.fullmatch(text)
     assert parts is not None
-    command = re.sub(r"\\([\\%])", r"\1", parts[1])
+    # Debian's cron makes one backslash of two, and cronie keeps both.
+    command = re.sub(r"\\([\\%])", lambda pair: pair[0] if is_cronie and pair[1] != "%" else pair[1], parts[1])
     if not command.rstrip(" \t").endswith("\\"):
         command = command.rstrip(" \t")
     if not parts[2]:

@@ -6,11 +6,13 @@ import re
 import subprocess
 import sys
 from collections.abc import Iterator
+from string import Template
 from typing import NamedTuple
 
 import bide
 from bide import InvalidInput
-from bide.cli.jobs_file import cron_lines, writer
+from bide.cli.jobs_file import cron_daemon, cron_lines, writer
+from bide.cli.jobs_file.cron_daemon import MAILERS_PATH, Daemon
 from bide.cli.jobs_file.cron_lines import Comment, Entry, Variable
 from bide.cli.jobs_file.cron_names import name_for
 from bide.cli.jobs_file.spelling import comment, key, literally, toml
@@ -19,11 +21,10 @@ from bide.system.files import read_limited
 
 LARGEST = 128 * 1024
 MOST_LINES = 500
-_CRONS_VARIABLES = {"PATH": "/usr/bin:/bin", "SHELL": "/bin/sh"}
 _DEFAULTS = {
     "cwd": ("~", "Cron starts each command in the home folder."),
     "shell": (True, "It hands the line to /bin/sh."),
-    "env": (_CRONS_VARIABLES, "It gives these variables, with a short PATH unless the crontab has its own."),
+    "env": ({}, "It gives these variables: its own, those of /etc/environment, and the crontab's."),
     "missed": ("skip", 'It skips the times that pass while the machine is off. "merge" makes up for them, once.'),
     "concurrency": (10, "It starts a job again while the last run is still going. 1 prevents that."),
     "timeout": ("never", "It stops no job. Bide's own default is 24h."),
@@ -38,6 +39,7 @@ _WRAPPERS = {
     r"mountpoint": 'when = "mounted:PATH" waits for the disk, and does not lose the run',
     r"hc-ping\.com": "ping = URL reports the start, success and failure",
 }
+NO_SENDMAIL = "This machine has no sendmail, so MAILTO reaches nobody. Install one, or use: bide notify add URL"
 _MAIL = (
     'printf "To: %s\\nSubject: %s\\nContent-Type: text/plain; charset=utf-8\\n\\n%s\\n" '
     '"$MAILTO" "$BIDE_ALERT_TITLE" "$BIDE_ALERT_TEXT" | sendmail -i -t ${MAILFROM:+-f "$MAILFROM"}'
@@ -48,6 +50,8 @@ class Converted(NamedTuple):
     text: str
     jobs: int
     problems: list[str]
+    mail_is_lost: bool
+    """Whether the crontab has a MAILTO, though this machine has no sendmail."""
 
 
 def convert(file: str | None, system: bool, user: str | None) -> Converted:
@@ -56,7 +60,7 @@ def convert(file: str | None, system: bool, user: str | None) -> Converted:
     system = system or path.endswith("/etc/crontab") or os.path.dirname(path).endswith("/etc/cron.d")
     if user and not system:
         raise InvalidInput("--user chooses among the lines of a system crontab: add --system")
-    return Conversion(system, user or getpass.getuser()).of(_content(file))
+    return Conversion(system, user or getpass.getuser(), cron_daemon.of_this_machine()).of(_content(file))
 
 
 def _content(file: str | None) -> str:
@@ -84,10 +88,10 @@ def _own_crontab() -> bytes:
 
 
 class Conversion:
-    def __init__(self, system: bool, user: str) -> None:
-        self._system, self._user = system, user
-        self._variables: dict[str, str] = {}
-        self._shared = dict(_CRONS_VARIABLES)  # These are the variables of the first job, which go in [defaults].
+    def __init__(self, system: bool, user: str, daemon: Daemon) -> None:
+        self._system, self._user, self._daemon = system, user, daemon
+        self._variables = dict(daemon.variables)
+        self._shared = dict(daemon.variables)  # These are the variables of the first job, which go in [defaults].
         self._names: set[str] = set()
         self._mailed: dict[tuple[str, str], list[str]] = {}  # The jobs for each MAILTO and MAILFROM.
         self._blocks: list[str] = []
@@ -105,10 +109,11 @@ class Conversion:
                 self._blocks.append(f"{comment(f'NOT CARRIED OVER, line {number}: {error}')}\n{comment(line)}\n\n")
         jobs = len(self._names)
         self._blocks += self._mail_jobs()
-        return Converted(f"{_heading(self._shared)}\n{''.join(self._blocks)}".rstrip() + "\n", jobs, self._problems)
+        written = f"{_heading(self._shared)}\n{''.join(self._blocks)}".rstrip() + "\n"
+        return Converted(written, jobs, self._problems, bool(self._mailed) and not self._daemon.has_sendmail)
 
     def _take(self, line: str) -> None:
-        parsed = cron_lines.parse(line, self._system)
+        parsed = cron_lines.parse(line, self._system, self._daemon.is_cronie)
         if isinstance(parsed, Comment):
             self._blocks.append(f"{comment(parsed.text)}\n")
         elif "\ufffd" in line:
@@ -125,12 +130,17 @@ class Conversion:
         self._check_user(entry)
         given: Given = {"command": None} | schedule | self._command(entry)
         name = self._unused(name_for(entry.command))
-        if address := self._variables.get("MAILTO"):
-            self._mailed.setdefault((address, self._variables.get("MAILFROM", "")), []).append(name)
+        # With no MAILTO at all, cron mails the crontab's owner.
+        if address := self._address("MAILTO", self._user if self._daemon.has_sendmail else ""):
+            self._mailed.setdefault((address, self._address("MAILFROM", "")), []).append(name)
         written = writer.as_written({"shell": True} | given, secrets=True)
         if written["shell"]:
             del written["shell"]
         self._blocks.append(writer.table(f"jobs.{key(name)}", written, [*self._notes(entry)]) + "\n")
+
+    def _address(self, variable: str, otherwise: str) -> str:
+        """Cronie expands the user's name in an address, though nothing in any other value."""
+        return Template(self._variables.get(variable, otherwise)).safe_substitute(USER=self._user, LOGNAME=self._user)
 
     def _check_user(self, entry: Entry) -> None:
         if entry.user not in (None, self._user):
@@ -141,7 +151,7 @@ class Conversion:
     def _schedule(self, rule: str) -> Given:
         if rule.lower() == "@reboot":
             return {"at-boot": True}
-        zone = self._variables.get("CRON_TZ")
+        zone = self._variables.get("CRON_TZ") or self._daemon.zone
         trigger = bide.Cron(rule, tz=zone or None)
         return {"cron": [trigger.expression]} | ({"tz": trigger.tz} if zone else {})
 
@@ -157,7 +167,7 @@ class Conversion:
         if variables.get("HOME"):
             given["cwd"] = variables["HOME"]
         if not self._names:
-            self._shared = _CRONS_VARIABLES | variables
+            self._shared = dict(variables)
         if env := {name: value for name, value in variables.items() if self._shared.get(name) != value}:
             given["env"] = env
         return given
@@ -170,6 +180,8 @@ class Conversion:
             yield "Without its > /dev/null, `bide logs` and alerts would have the output. Bide mails none of it."
         if entry.stdin:
             yield "Cron ends a command at its first %, and gives it the rest as input. Check that this was meant."
+        if re.match(r"(\[|test |pgrep )", entry.command) and "&&" in entry.command and "||" not in entry.command:
+            yield "When its test says no, it exits with 1, which is a failure. `if TEST; then ...; fi` does not."
         if entry.rule.lower() == "@reboot":
             yield "It runs once after each boot. A server that never exits is better off as a unit of its own."
         if entry.command.rstrip().endswith("&"):
@@ -187,17 +199,18 @@ class Conversion:
 
     def _mail_jobs(self) -> Iterator[str]:
         for (address, sender), jobs in self._mailed.items():
-            env = {"MAILTO": address, "PATH": "/usr/sbin:/usr/bin:/bin"} | {"MAILFROM": sender}
+            env = {"MAILTO": address, "PATH": MAILERS_PATH} | {"MAILFROM": sender}
             values = {"command": _MAIL, "on-alert": True, "about": jobs, "repeat": "1h", "attempts": 10}
             values |= writer.as_written({"env": env}, secrets=True)
-            note = "MAILTO: cron mailed any output. This mails when a job fails or is in trouble, with its last lines."
-            yield writer.table(f"jobs.{self._unused('mail-alerts')}", values, [note]) + "\n"
+            notes = ["Cron mailed any output. This mails when a job fails or is in trouble, with its last lines."]
+            notes += [] if self._daemon.has_sendmail else [NO_SENDMAIL]
+            yield writer.table(f"jobs.{self._unused('mail-alerts')}", values, notes) + "\n"
 
 
 def _heading(variables: dict[str, str]) -> str:
     lines = [
         comment("Made from a crontab. Read it, and then: bide apply FILE"),
-        comment("Without a MAILTO, nothing is mailed. To hear of failures: bide notify add URL"),
+        comment("To hear of failures on your phone or in a chat: bide notify add URL"),
         "",
         comment("These keep what cron did. Change them here, or for one job in its own table."),
         "[defaults]",
