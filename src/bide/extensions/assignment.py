@@ -16,7 +16,7 @@ from bide.extensions.sandbox.channel import Assignment, Bounds
 from bide.extensions.sandbox.plans import zone_folders
 from bide.extensions.secrets import names_of
 from bide.model.errors import Denied, InvalidInput
-from bide.model.grants import Grant
+from bide.model.grants import Choices, Grant
 from bide.model.triggers import Event
 from bide.model.work import Batch
 from bide.rules import authority
@@ -25,7 +25,7 @@ from bide.store.base import Store
 
 
 class Unfit(Exception):
-    """The extension is not made for this version of the host, so its runs are held."""
+    """The extension is not made for this version of the host or of Bide, so its runs are held."""
 
 
 class ChosenElsewhere(Exception):
@@ -50,7 +50,7 @@ def prepare(store: Store, offers: Offers, broker: Broker, batch: Batch, scratch:
             raise Void("it was updated as it started")
         package = Package.stored(extensions.code(db, grant.id, grant.digest))
         choices = extensions.choices(db, grant.id)
-        manifest = read_manifest(package, choices)
+        manifest = _manifest(package, choices)
         secrets = names_of(db, grant.id)
         secrets |= set(offers.bench.secrets) if offers.bench else set()
         backlog = extensions.backlog(db, job.id, events.HANDLES_PER_RUN) if attempt.unique == NEXT_RUN else {}
@@ -106,6 +106,13 @@ def prepare(store: Store, offers: Offers, broker: Broker, batch: Batch, scratch:
         folders=chosen,
     )
     return Prepared(assignment, grant, assignment.folder, to_write, max(delivered, default=None))
+
+
+def _manifest(package: Package, choices: Choices) -> Manifest:
+    try:
+        return read_manifest(package, choices)
+    except InvalidInput as error:
+        raise Unfit(f"its stored manifest cannot be read: {error}") from None
 
 
 def _raw(stored: str | None) -> msgspec.Raw:

@@ -56,7 +56,8 @@ class Installer:
         granted = old if old and old.consented else None
         changes: list[tuple[str, bool]] = []
         if granted and granted.digest != package.digest:
-            changes = consent.differences(views.manifest_of(self.db, granted), manifest, self._offers)
+            installed, _ = views.manifest_or_stand_in(self.db, granted)
+            changes = consent.differences(installed, manifest, self._offers)
             if package.key and not granted.key:
                 changes.append(("It is now signed, and its updates must be signed with the same key.", False))
             trust = ", and it runs as trusted." if granted.trusted else "."

@@ -8,6 +8,7 @@ from bide.extensions.manifests import Manifest, read_manifest
 from bide.extensions.offers import IN_FOREGROUND, Offers
 from bide.extensions.packages import Package
 from bide.extensions.secrets import names_of
+from bide.model.errors import InvalidInput
 from bide.model.extension_views import ExtensionFolder, ExtensionInfo, ExtensionJob, ExtensionSetting, Quota
 from bide.model.grants import BUDGETED, Choices, Grant
 from bide.model.spec import JobSpec
@@ -24,23 +25,30 @@ def manifest_of(db: Connection, grant: Grant) -> Manifest:
     return read_manifest(Package.stored(extensions.code(db, grant.id, grant.digest)), extensions.choices(db, grant.id))
 
 
+def manifest_or_stand_in(db: Connection, grant: Grant) -> tuple[Manifest, str | None]:
+    """One that a newer release installed may be unreadable. It then asks for nothing, and comes with the reason."""
+    try:
+        return manifest_of(db, grant), None
+    except InvalidInput as error:
+        return Manifest(grant.id, grant.version, {}, None, {}, {}), f"its stored manifest cannot be read: {error}"
+
+
 def standing(db: Connection, grant: Grant) -> str:
     """An extension shows as quarantined if any one of its jobs is."""
     return "quarantined" if grant.consented and extensions.has_quarantined_job(db, grant.id) else grant.standing
 
 
 def info(db: Connection, grant: Grant, offers: Offers, folders_root: Path) -> ExtensionInfo:
-    manifest, choices = manifest_of(db, grant), extensions.choices(db, grant.id)
+    (manifest, unreadable), choices = manifest_or_stand_in(db, grant), extensions.choices(db, grant.id)
     permissions: dict[str, str] = {}
     for spec in manifest.jobs.values():
         permissions |= consent.permission_phrases(spec.sandboxed, offers) if spec.sandboxed else {}
-    previous = Package.stored(extensions.code(db, grant.id, grant.previous)) if grant.previous else None
     return ExtensionInfo(
         id=grant.id,
         version=grant.version,
         standing=standing(db, grant),
         trusted=grant.trusted,
-        held=_held(db, grant, manifest, offers),
+        held=[unreadable] if unreadable else _held(db, grant, manifest, offers),
         update_waits=grant.update is not None,
         background=sorted(set().union(*map(authority.background_classes, manifest.jobs.values()))),
         permissions=dict(sorted(permissions.items())),
@@ -49,8 +57,16 @@ def info(db: Connection, grant: Grant, offers: Offers, folders_root: Path) -> Ex
         settings=_settings(db, manifest),
         folders=_folders(manifest, choices),
         key=grant.key,
-        previous_version=read_manifest(previous).version if previous else None,
+        previous_version=_previous_version(db, grant),
     )
+
+
+def _previous_version(db: Connection, grant: Grant) -> str | None:
+    """There is no going back to one that cannot be read."""
+    if grant.previous:
+        with suppress(InvalidInput):
+            return read_manifest(Package.stored(extensions.code(db, grant.id, grant.previous))).version
+    return None
 
 
 def _held(db: Connection, grant: Grant, manifest: Manifest, offers: Offers) -> list[str]:

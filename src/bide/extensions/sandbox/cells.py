@@ -3,9 +3,10 @@
 import threading
 from contextlib import suppress
 
+from bide.execution.runners.interpreter import require_python
 from bide.execution.runners.trees import Guardian, Tree
 from bide.extensions.sandbox import confinement
-from bide.extensions.sandbox.channel import Channel
+from bide.extensions.sandbox.channel import FOLDER, Channel
 
 _SPARE_LINGERS = 5.0
 
@@ -16,6 +17,7 @@ class Cell:
         self._may_have_children = confinement.obstacle() is not None
         self.channel = Channel()
         with self.channel.launch() as launch:
+            require_python(launch.argv[0], FOLDER)
             self.tree = Tree(guardian, launch.argv, launch.env, **launch.options)
             launch.started(self.tree.process.pid)
         with suppress(OSError):  # If it has died, that shows when it is used.

@@ -7,6 +7,7 @@ import importlib
 import io
 import json
 import os
+import signal
 import socket
 import sys
 
@@ -113,7 +114,15 @@ def _hide_the_machine() -> None:
         socket.gethostname = lambda: anonymous.nodename
 
 
+def _leave_signals_to_the_host() -> None:
+    """Some supervisors signal every process of a service, and it is the host that says when an attempt stops."""
+    if sys.platform != "win32":
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda number, frame: None)
+
+
 def main() -> None:
+    _leave_signals_to_the_host()
     host = context.Host(int(sys.argv[1]))
     prepared = jail.Jail(host.receive())
     given = host.receive()
