@@ -173,6 +173,14 @@ def test_cancel_works_with_no_owner_and_starts_nothing(sim, declare, ran):
     assert (first.cancel(), first.state, second.state, ran) == (True, "cancelled", "ready", [])
 
 
+def test_an_ordinary_stop_waits_for_a_long_attempt_that_cannot_be_repeated(sim, declare):
+    payment = declare("pay", lambda ctx: ctx.sleep("25s")).enqueue()
+    repeatable = declare("sync", lambda ctx: ctx.sleep("1m"), idempotent=True).enqueue()
+    sim.run()
+    sim.stop()
+    assert (payment.state, repeatable.state, sim.now - START) == ("succeeded", "ready", timedelta(seconds=25))
+
+
 def test_shutdown_claims_nothing_gives_a_grace_and_repeats_nothing_blindly(sim, declare, ran):
     quick = declare("quick", lambda ctx: ctx.sleep("5s"), concurrency=1)
     safe, unsafe = declare("safe", slow_at_first, idempotent=True), declare("unsafe", slow_at_first)
