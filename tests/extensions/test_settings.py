@@ -71,7 +71,7 @@ def test_a_job_reads_defaults_and_then_what_the_user_typed(app, sim, install):
         ("count", True, "must be a number"),
         ("count", "101", "from 1 to 100"),
         ("count", float("nan"), "from 1 to 100"),
-        ("loud", "maybe", "on or off"),
+        ("loud", "maybe", "yes or no"),
         ("format", "pdf", "one of html, Markdown"),
         ("title", "two\nlines", "one line"),
         ("title", "x" * 2001, "too long"),

@@ -6,6 +6,7 @@ import click
 from msgspec.structs import replace
 
 import bide
+from bide.api.app import MOST_CONCURRENCY
 from bide.cli import parsers
 from bide.cli.output import say
 from bide.cli.target import Target, pass_target
@@ -15,7 +16,6 @@ from bide.model.work import OUTPUT_TAIL
 from bide.runtime.added_jobs import Plan, carry_out
 
 NAMES = tuple(field.replace("_", "-") for field in Config.__struct_fields__)
-_MOST_CONCURRENCY = 1000
 
 
 def with_setting(config: Config, name: str, text: str) -> Config:
@@ -28,7 +28,7 @@ def with_setting(config: Config, name: str, text: str) -> Config:
     if text.strip().lower() == "default":
         value = getattr(Config(), field)
     elif name == "concurrency":
-        value = whole_number(parsers.number(text, name), name, most=_MOST_CONCURRENCY)
+        value = whole_number(parsers.number(text, name), name, most=MOST_CONCURRENCY)
     elif name in ("history", "log-age"):
         value = int(bide.Duration.parse(text, name, least=SECOND))
     elif (value := parse_size(text, name)) < 2 * OUTPUT_TAIL:

@@ -8,8 +8,8 @@ import msgspec
 from bide.cli import parsers
 from bide.cli.output import moment, print_json, print_table, say
 from bide.cli.target import Target, json_option, pass_target
-from bide.model.units import one_of
-from bide.rules.readings import parse_switch, spell
+from bide.model.units import one_of, parse_switch
+from bide.rules.readings import spell
 
 
 @click.group(invoke_without_command=True)

@@ -10,13 +10,13 @@ import msgspec
 
 from bide.execution.destinations import parse_destination
 from bide.model.errors import InvalidInput
+from bide.model.units import parse_switch
 
 MOST_SETTINGS = 32
 MOST_CHOICES = 50
 LONGEST_LABEL = 100
 LONGEST_VALUE = 2000
 LARGEST_NUMBER = 2**53
-_SWITCH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?"
 # Besides control characters, these can make a line show other than it reads.
 _DECEPTIVE = re.compile("[\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -59,7 +59,7 @@ class Setting(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if self.type == "number":
             return self._number(given, name)
         if self.type == "switch":
-            return _switch(given, name)
+            return parse_switch(given, name)
         if not isinstance(given, str):
             raise InvalidInput(f"{name} must be text, not {type(given).__name__}")
         if self.type == "choice":
@@ -90,13 +90,6 @@ class Setting(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             if choice.casefold() == given.strip().casefold():
                 return choice
         raise InvalidInput(f"{name} must be one of {', '.join(self.choices)}, not {given!r:.50}")
-
-
-def _switch(given: object, name: str) -> bool:
-    word = str(given).strip().lower() if isinstance(given, str | bool) else ""
-    if word not in _SWITCH:
-        raise InvalidInput(f"{name} must be on or off")
-    return _SWITCH[word]
 
 
 def _url(given: str, name: str) -> str:

@@ -143,6 +143,13 @@ def one_of(given: str, what: str, choices: Collection[str]) -> str:
     return word
 
 
+def parse_switch(given: object, what: str) -> bool:
+    word = str(given).strip().lower() if isinstance(given, str | bool) else ""
+    if word not in ("yes", "on", "true", "1", "no", "off", "false", "0"):
+        raise InvalidInput(f"{what} must be yes or no, not {given!r:.50}")
+    return word in ("yes", "on", "true", "1")
+
+
 def valid_name(given: str, what: str) -> str:
     if not isinstance(given, str) or not re.fullmatch(r"\w[\w.:/@+ -]{0,199}(?<! )", given):
         raise InvalidInput(

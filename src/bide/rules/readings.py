@@ -6,7 +6,7 @@ from bide.model.device import LISTS, THERMAL_LEVELS, Level, Reading, Signal
 from bide.model.errors import InvalidInput
 from bide.model.records import Sensed
 from bide.model.settings import Override
-from bide.model.units import Millis, one_of, whole_number
+from bide.model.units import Millis, one_of, parse_switch, whole_number
 
 OVERRIDE_SOURCE = "set by you"
 SETTABLE = tuple(signal for signal in Signal if signal not in (Signal.NETWORK_ID, *LISTS))
@@ -63,10 +63,6 @@ def _parse_level(signal: Signal, value: Level) -> Level:
             raise InvalidInput(f"battery must be a percentage, such as 40, not {value!r}")
         return whole_number(int(text.removesuffix("%")), "battery", 0, 100)
     return parse_switch(text, signal)
-
-
-def parse_switch(text: str, what: str) -> bool:
-    return one_of(text, what, ("yes", "no", "on", "off", "true", "false")) in ("yes", "on", "true")
 
 
 def spell(value: Level) -> str:

@@ -215,3 +215,7 @@ def save_document(db: Connection, name: str, state: msgspec.Struct) -> None:
         name,
         as_json(state),
     )
+
+
+def delete_document(db: Connection, name: str) -> bool:
+    return bool(db.changed("DELETE FROM bide_documents WHERE name = ?", name))

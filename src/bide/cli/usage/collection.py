@@ -11,14 +11,11 @@ from bide.cli.output import counted, print_json, print_table, say
 from bide.cli.target import Target, json_option, pass_target
 from bide.cli.usage import shared
 from bide.cli.usage.shared import collector_of, warn_of
+from bide.model.units import parse_switch
 from bide.usage import Settings
 from bide.usage.reports.text import one_line
 
 _BEHIND = 75  # This is EX_TEMPFAIL, as for a run that is held.
-_SWITCHES = {
-    **dict.fromkeys(("yes", "on", "true", "1"), True),
-    **dict.fromkeys(("no", "off", "false", "0"), False),
-}
 
 
 @click.command()
@@ -121,9 +118,7 @@ def _value(name: str, text: str) -> object:
         raise bide.InvalidInput("automatic is changed by `bide usage enable` and `bide usage disable`")
     default = getattr(Settings(), name, "")
     if isinstance(default, bool):
-        if text.lower() not in _SWITCHES:
-            raise bide.InvalidInput(f"{name} is yes or no, not {text!r}")
-        return _SWITCHES[text.lower()]
+        return parse_switch(text, name)
     return None if default is None and text.lower() in ("", "none", "off", "local", "default") else text
 
 

@@ -11,7 +11,7 @@ from bide.engine.work import Work
 from bide.model.records import Cause, JobRecord, Timer
 from bide.model.triggers import Boot
 from bide.model.units import SECOND, Millis
-from bide.store import documents, meta, timers
+from bide.store import meta, timers
 from bide.system import clock
 
 
@@ -46,7 +46,7 @@ class BootPolicy(Policy):
                         _note_boot(work, job, timer, starting)
 
     def on_removal(self, work: Work, job: JobRecord) -> bool:
-        documents.delete(work.db, _name(job.id))
+        meta.delete_document(work.db, _name(job.id))
         return True
 
 

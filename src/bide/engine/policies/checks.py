@@ -18,7 +18,7 @@ from bide.model.units import Millis
 from bide.model.work import NOT_BEGUN, Attempt, NewRun
 from bide.rules.conditions import forcing
 from bide.rules.facts import Facts
-from bide.store import claims, documents, jobs, meta
+from bide.store import claims, jobs, meta
 from bide.store.base import Connection
 
 
@@ -71,11 +71,11 @@ class CheckPolicy(Policy):
         """Someone who starts the job by hand has the check asked again at once."""
         if spec.when and runs[0].origin is Origin.MANUAL and _checks(spec):
             db.exclusive()
-            if documents.delete(db, _name(job)):
+            if meta.delete_document(db, _name(job)):
                 record = jobs.by_id(db, job)
                 jobs.redefine(db, job, record.spec, record.device)  # This makes the owner judge the job afresh.
 
     def on_removal(self, work: Work, job: JobRecord) -> bool:
         if _checks(job.spec):
-            documents.delete(work.db, _name(job.id))
+            meta.delete_document(work.db, _name(job.id))
         return True

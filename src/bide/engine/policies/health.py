@@ -17,7 +17,7 @@ from bide.model.records import JobRecord, Lane
 from bide.model.states import State
 from bide.model.units import Millis, roughly, to_millis
 from bide.model.work import Attempt, Changes
-from bide.store import documents, history, meta
+from bide.store import history, meta
 from bide.store.base import Connection
 from bide.store.pending import RunRef
 
@@ -142,8 +142,8 @@ class HealthPolicy(Policy):
         return min(times, default=None)
 
     def on_removal(self, work: Work, job: JobRecord) -> bool:
-        documents.delete(work.db, _name(job.id))
-        documents.delete(work.db, alerts.quiet_name(job.id))
+        meta.delete_document(work.db, _name(job.id))
+        meta.delete_document(work.db, alerts.quiet_name(job.id))
         return True
 
 
