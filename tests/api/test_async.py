@@ -4,15 +4,15 @@ import asyncio
 import inspect
 import threading
 
-import psycopg
 import pytest
 
 import bide
+from bide.store.postgres.server import Server
 
 NO_STORE_IO = {
     "App": "around_attempt around_enqueue configure job lifespan running webhook workflow",
     "Enqueuer": "child_run",
-    "Extensions": "call current_call event host_version permission watch",
+    "Extensions": "call current_call event host_version permission",
     "Job": "child_run encode_arguments options",
     "Notifications": "send",  # It is a job's handler.
     "Policies": "make_key sign",
@@ -136,9 +136,9 @@ def test_300_waiters_share_one_listener_and_a_few_connections(app, store_url, mo
     owner = bide.App("test", store=store_url)
     owner.job(name="echo", idempotent=True)(lambda ctx, n: n)
     store, listeners, connections = app.internals.runtime.store, [], []
-    follow, connect = store.follow, psycopg.connect
+    follow, connect = store.follow, Server.connect
     monkeypatch.setattr(store, "follow", lambda changed: listeners.append(changed) or follow(changed))
-    monkeypatch.setattr(psycopg, "connect", lambda *args, **given: connections.append(1) or connect(*args, **given))
+    monkeypatch.setattr(Server, "connect", lambda *args, **given: connections.append(1) or connect(*args, **given))
 
     async def main():
         runs = await asyncio.gather(*(echo.enqueue_async(n) for n in range(300)))
@@ -150,7 +150,7 @@ def test_300_waiters_share_one_listener_and_a_few_connections(app, store_url, mo
     assert asyncio.run(main()) == list(range(300))
     owner.close()
     assert len(listeners) == 1
-    assert len(connections) <= 10  # The owner's are among them.
+    assert len(connections) in (range(1, 13) if store.shared else [0])  # The owner's are among them.
 
 
 def test_a_waiter_outlasts_a_restart_of_the_database(restartable_postgres):

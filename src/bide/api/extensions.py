@@ -10,7 +10,6 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from bide.api.async_forms import async_form
 from bide.execution.payloads import Signature
 from bide.extensions import folders, grant_changes, host_calls, revocations, versions, views
 from bide.extensions.installer import Installer
@@ -27,6 +26,7 @@ from bide.model.grants import Choices
 from bide.model.states import ACTIVE, PENDING, State
 from bide.model.triggers import Trigger
 from bide.model.units import Duration, DurationLike, did_you_mean, one_of
+from bide.runtime.async_forms import AsyncStop, async_form, listen_on_loop
 from bide.runtime.owners import OwnerControl
 from bide.store import extensions, history, meta, retention
 from bide.store.meta import CANCEL
@@ -115,6 +115,10 @@ class Extensions:
     def watch(self, listener: Callable[[ExtensionChange], object]) -> Callable[[], None]:
         """Call `listener`, from another thread, with each change in the extensions. Returns how to stop."""
         return Watcher(self._runtime.store, self._offers, listener).stop
+
+    async def watch_async(self, listener: Callable[[ExtensionChange], object]) -> AsyncStop:
+        """`watch`, with `listener` called on this event loop. To stop, call and await what it returns."""
+        return await listen_on_loop(self._runtime, self.watch, listener)
 
     def review(self, folder: Source) -> Review:
         """Say what installing or updating to an extension would allow. Nothing is stored.

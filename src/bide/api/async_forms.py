@@ -1,1 +1,0 @@
-from bide.runtime.async_forms import async_form as async_form
