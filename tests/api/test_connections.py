@@ -273,6 +273,13 @@ def test_an_enqueue_joins_through_a_pooler_that_changes_the_server_for_each_tran
             assert results(app) == [str(n) for n in range(1, 16)]
 
 
+def test_the_options_in_sqlalchemys_address_of_a_file_are_no_part_of_its_name(declare):
+    _, echo, url, _ = declare("sqlite3")
+    run = echo.enqueue("here")
+    with closing(bide.App("test", store=f"{url}?timeout=30&check_same_thread=false")) as other:
+        assert [info.id for info in other.runs()] == [run.id]
+
+
 def test_a_tenant_is_reached_and_the_callers_search_path_is_kept(declare):
     app, echo, url, _ = declare("psycopg", tenant="joined")
     with psycopg.connect(url) as connection:

@@ -42,6 +42,8 @@ def _checked(url: str) -> str:
     if path in ("", ":memory:"):
         shown = re.sub(r"(?s)(://|[=@]).*", r"\1...", url)  # What follows may hold a password.
         raise InvalidInput(f"{shown!r} is not a store's address: write sqlite:///app.db or postgresql://host/database")
+    if not os.path.exists(_absolute(path)):  # To SQLAlchemy, what follows a ? is options and no part of the name.
+        path = re.sub(r"\?\w+=[^/]*$", "", path)
     return _SQLITE + _absolute(path)
 
 
