@@ -41,6 +41,8 @@ class Home(Protocol):
 
     def way(self, job: str) -> tuple[bool, str | None]: ...
 
+    def holds_write_lock(self) -> bool: ...
+
 
 class Context:
     """One attempt's view of its run.
@@ -212,6 +214,8 @@ class Context:
         A `batch` goes to the job's `on_commit` function in the same transaction, and its return value comes back.
         Raises Cancelled if the attempt no longer has the right to store anything.
         """
+        if self._home.holds_write_lock():
+            raise Conflict("ctx.commit needs the lock that your transaction has: call it when that has ended")
         commit = self._gathered.next_commit(batch)
         return self._gathered.committed(commit, self._link.commit(commit))
 

@@ -198,6 +198,13 @@ class Committing(TransactionTestCase):
             asyncio.run(cell())
         assert app.runs(tags={"case": "notebook"}) == []
 
+    def test_a_checkpoint_does_not_wait_for_its_own_handlers_lock(self):
+        (info,) = app.finish([jobs.checkpoint_in_a_transaction.enqueue()])
+        if connection.vendor == "sqlite":
+            assert "the lock that your transaction has" in info.error
+        else:
+            assert info.state == "succeeded"
+
     def test_async_middleware_queries_in_the_transaction_of_a_plain_view(self):
         seen = []
 

@@ -35,3 +35,9 @@ def think_again(ctx) -> None:
         make.enqueue("undone by a handler")
         app.emit("changed")
         transaction.set_rollback(True)
+
+
+@app.job(timeout="20s")
+def checkpoint_in_a_transaction(ctx) -> None:
+    with transaction.atomic():
+        ctx.commit()
