@@ -1,6 +1,7 @@
 """GitHub Copilot CLI: a row for each call, or a line for each, or in early versions only a sum at each shutdown."""
 
 import sqlite3
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from datetime import datetime
@@ -121,14 +122,14 @@ class _Session:
 
     @cached_property
     def _rows(self) -> list[tuple[float, Parts]]:
-        """The time and the counters of the session's rows, which are counted when the database is read."""
+        """The time and the counters of the session's rows, in order. They are counted when the database is read."""
         if not self._database.is_file():
             return []
         with closing(open_database(str(self._database))) as db:
             if "session_id" not in tables.columns(db, _TABLE):
                 return []
             rows = tables.rows_where(db, _TABLE, _Row, "session_id = ?", self._id)
-            return [(aware(row.created_at).timestamp(), _parts(row)) for row in rows]
+            return sorted((aware(row.created_at).timestamp(), _parts(row)) for row in rows)
 
     @cached_property
     def _parts_in_rows(self) -> set[Parts]:
@@ -167,7 +168,8 @@ class _Session:
         state.update(sums=sums, ended_at=at.timestamp())
         if state.pop("has_records", False):
             return
-        has_rows = any(began < time <= at.timestamp() for time, _ in self._rows)
+        before, by_now = (bisect_right(self._rows, time, key=lambda row: row[0]) for time in (began, at.timestamp()))
+        has_rows = by_now > before
         for model, (calls, *parts) in used.items():
             call = _call(self._id, at, model, tuple(parts), state.get("project"))
             call.calls, call.since, call.running = max(1, calls), since, True

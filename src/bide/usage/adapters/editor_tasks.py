@@ -2,7 +2,7 @@
 
 import os
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -104,12 +104,12 @@ class _Task:
         place = bisect_left(self._tags, (time, ""))
         if near := self._tags[max(0, place - 1) : place + 1]:
             return min(near, key=lambda tag: abs(tag[0] - time))[1]
-        earlier = [use for use in self._changes_of_model if (use.ts or 0) <= time] or self._changes_of_model[:1]
-        return earlier[-1].model_id if earlier else None
+        changes = self._changes_of_model
+        return changes[max(0, bisect_right(changes, time, key=_time_of) - 1)].model_id if changes else None
 
     @cached_property
     def _changes_of_model(self) -> list[_ModelUse]:
-        return side_files.read(self._folder / "task_metadata.json", _Metadata).model_usage
+        return sorted(side_files.read(self._folder / "task_metadata.json", _Metadata).model_usage, key=_time_of)
 
     @cached_property
     def _tags(self) -> list[tuple[float, str]]:
@@ -125,6 +125,10 @@ class _Task:
                     tags.append((time, model))
                 model = None
         return sorted([*tags, (time, model)] if model else tags)
+
+
+def _time_of(use: _ModelUse) -> float:
+    return use.ts or 0
 
 
 def _tags_and_times(path: Path) -> Iterator[tuple[bytes, bytes]]:
