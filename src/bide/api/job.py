@@ -1,5 +1,6 @@
 """A job, in the hands of the code that enqueues it."""
 
+import os
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from itertools import islice
@@ -16,6 +17,7 @@ from bide.model.states import Origin, Priority
 from bide.model.units import Duration, DurationLike, Millis, one_of, to_millis, valid_name, whole_number
 from bide.model.views import JobInfo
 from bide.model.work import NewRun
+from bide.rules.admission import Admission
 from bide.rules.tags import given as checked_tags
 from bide.runtime.async_forms import async_form
 from bide.runtime.enqueue import enqueue, enqueue_async
@@ -39,20 +41,20 @@ class Enqueuer(Generic[P, R]):
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
         """Store a run. Once this has returned, the run survives a crash."""
-        run = self._run_with(args, kwargs)
+        run = self._own_run(args, kwargs)
         (id,), admission = enqueue(self._runtime, self._job.spec, (run,), self._connection)
-        return Run(self._control, id, admission)
+        return self._handle(id, run, admission)
 
     def enqueue_many(self, arguments: Iterable[Mapping[str, Any]]) -> list[Run[R]]:
         """Store a run for each mapping of arguments, in one transaction: all of them, or none."""
         if not (runs := self._runs_with(arguments)):
             return []
         ids, admission = enqueue(self._runtime, self._job.spec, runs, self._connection)
-        return [Run(self._control, id, admission) for id in ids]
+        return [self._handle(id, run, admission) for id, run in zip(ids, runs, strict=True)]
 
     async def enqueue_async(self, /, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
         """`enqueue`, without blocking the event loop. It is the form for an async connection."""
-        return (await self._store_async([self._run_with(args, kwargs)]))[0]
+        return (await self._store_async([self._own_run(args, kwargs)]))[0]
 
     async def enqueue_many_async(self, arguments: Iterable[Mapping[str, Any]]) -> list[Run[R]]:
         """`enqueue_many`, without blocking the event loop."""
@@ -62,7 +64,10 @@ class Enqueuer(Generic[P, R]):
 
     async def _store_async(self, runs: list[NewRun]) -> list[Run[R]]:
         ids, admission = await enqueue_async(self._runtime, self._job.spec, runs, self._connection)
-        return [Run(self._control, id, admission) for id in ids]
+        return [self._handle(id, run, admission) for id, run in zip(ids, runs, strict=True)]
+
+    def _handle(self, id: int, run: NewRun, admission: Admission) -> Run[R]:
+        return Run(self._control, id, admission, None if admission is Admission.COALESCE else run.key)
 
     def _runs_with(self, arguments: Iterable[Mapping[str, Any]]) -> list[NewRun]:
         if "unique" in self._options:
@@ -71,7 +76,7 @@ class Enqueuer(Generic[P, R]):
         for given in islice(arguments, self._runtime.limits.max_pending + 1):  # Any more could only be refused.
             if not isinstance(given, Mapping):
                 raise InvalidInput(f"enqueue_many takes a mapping of arguments for each run, not {given!r:.50}")
-            runs.append(self._run_with((), dict(given)))
+            runs.append(self._own_run((), dict(given)))
         return runs
 
     def child_run(self, /, *args: P.args, **kwargs: P.kwargs) -> NewRun:
@@ -85,6 +90,13 @@ class Enqueuer(Generic[P, R]):
         # Arguments are encoded by today's function, which may be newer than a job that was added from it.
         version = job.handler.signature.version if job.handler and (args or kwargs) else spec.version
         return NewRun(spec.name, job.encode_arguments(args, kwargs), version, **self._options)
+
+    def _own_run(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> NewRun:
+        """One that may join a caller's transaction gets its key here, so that its `Run` can tell it from any other."""
+        run = self._run_with(args, kwargs)
+        if self._connection is not None or self._runtime.database:
+            run.key = os.urandom(16).hex()
+        return run
 
 
 class Job(Enqueuer[P, R]):

@@ -1,11 +1,12 @@
 """A run, in the hands of whoever enqueued it or looked it up."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, Generic, Literal, TypeVar, cast
 
 import msgspec
 
-from bide.model.errors import Conflict, InvalidInput, RunFailed
+from bide.model.errors import Conflict, InvalidInput, NotFound, RunFailed
 from bide.model.output import Output
 from bide.model.search import RunDetails
 from bide.model.states import ACTIVE, PENDING, Ending, State
@@ -17,7 +18,7 @@ from bide.runtime.async_forms import async_form
 from bide.runtime.client import Runtime
 from bide.runtime.details import details_of
 from bide.runtime.owners import OwnerControl
-from bide.store import extensions, flows, history, jobs, pending
+from bide.store import extensions, flows, history, jobs, lookups, pending
 from bide.store.base import Connection
 from bide.store.meta import CANCEL
 from bide.workflows import decisions
@@ -31,10 +32,14 @@ VERDICTS = ("succeeded", "failed", "retry")
 class Run(Generic[R]):
     """`admission` says whether enqueueing admitted it, delayed it, or merged with a run that was there."""
 
-    __slots__ = ("_control", "_handed_over", "admission", "id")
+    __slots__ = ("_control", "_handed_over", "_key", "admission", "id")
 
-    def __init__(self, control: OwnerControl, id: int, admission: Admission | None = None) -> None:
+    def __init__(
+        self, control: OwnerControl, id: int, admission: Admission | None = None, key: str | None = None
+    ) -> None:
+        """It has the run's `key` if its enqueue may be rolled back, after which SQLite gives the id to another run."""
         self._control = control
+        self._key = key
         self.id = id
         self.admission = admission
         self._handed_over: str | None = None
@@ -52,23 +57,35 @@ class Run(Generic[R]):
     def _runtime(self) -> Runtime:
         return self._control.runtime
 
-    def info(self) -> RunInfo:
+    @contextmanager
+    def _reading(self) -> Iterator[Connection]:
         with self._runtime.read_runs() as db:
+            if self._key and lookups.key(db, self.id) not in (self._key, None):
+                raise NotFound(f"run {self.id} was rolled back with its transaction, and another run has its id now")
+            yield db
+
+    def _require_not_rolled_back(self) -> None:
+        if self._key:
+            with self._reading():
+                pass
+
+    def info(self) -> RunInfo:
+        with self._reading() as db:
             return listings.annotated(self._runtime, db, [history.run(db, self.id)])[0]
 
     @property
     def state(self) -> State:
-        with self._runtime.read_runs() as db:
+        with self._reading() as db:
             return history.run(db, self.id).state
 
     def details(self) -> RunDetails:
         """Its arguments, checkpoint and result as text, less what its job redacts. Raises Denied if that is all."""
-        with self._runtime.read_runs() as db:
+        with self._reading() as db:
             return details_of(self._runtime.registry, db, history.run(db, self.id))
 
     def receipts(self) -> list[Receipt]:
         """One for each attempt, oldest first."""
-        with self._runtime.read_runs() as db:
+        with self._reading() as db:
             return history.receipts(db, self.id)
 
     def output(self, attempt: int | None = None, *, start: int = 0, limit: int = 2**31) -> Output:
@@ -78,16 +95,17 @@ class Run(Generic[R]):
         the last 64 KiB are kept.
         """
         start, limit = whole_number(start, "start", 0), whole_number(limit, "limit", 1024)
+        self._require_not_rolled_back()
         return output.read(self._runtime, self.id, attempt, start, limit)
 
     def steps(self) -> list[StepInfo]:
         """Where each step stands, if this is a workflow's run."""
-        with self._runtime.read_runs() as db:
+        with self._reading() as db:
             return steps_of(db, self.id)
 
     def arguments(self) -> dict[str, Any] | None:
         """The arguments that it was given, by name. None once it has succeeded, and for an extension's run."""
-        with self._runtime.read_runs() as db:
+        with self._reading() as db:
             info, (payload, version) = history.run(db, self.id), history.payload(db, self.id)
             job = jobs.by_id(db, history.job_of(db, self.id) or 0)
         if payload is None or info.extension:
@@ -110,7 +128,7 @@ class Run(Generic[R]):
     async def wait_async(self, timeout: DurationLike | None = None) -> RunInfo:
         """`wait`, without blocking the event loop. Any number of waiters share one listener."""
         limit = Duration.optional(timeout, "timeout")
-        if self._runtime.database:
+        if self._runtime.database or self._key:
             await self._runtime.offload(self._require_reachable)
         ended = await self._control.driver.await_run(self.id, limit)
         info = await self.info_async()
@@ -123,6 +141,7 @@ class Run(Generic[R]):
             return not history.active_among(db, [self.id])
 
     def _require_reachable(self) -> None:
+        self._require_not_rolled_back()
         in_the_way = self._runtime.in_hosts_transaction() and self.state in ACTIVE
         if in_the_way and (self._runtime.holds_write_lock() or self._has_ended()) and self.state in ACTIVE:
             raise Conflict(f"run {self.id} cannot start while your transaction is open: wait for it after the commit")
@@ -138,7 +157,7 @@ class Run(Generic[R]):
 
     def _result_of(self, info: RunInfo) -> R:
         runtime = self._runtime
-        with runtime.read_runs() as db:
+        with self._reading() as db:
             stored, job = history.result(db, self.id), jobs.find(db, info.job)
             last = history.receipts(db, self.id)[-1:]
         lost = any(receipt.ending is Ending.SUCCEEDED and receipt.error for receipt in last)
@@ -178,7 +197,7 @@ class Run(Generic[R]):
         state = self.state
         if state not in (*pending.REOPENABLE, *PENDING):
             raise Conflict(f"run {self.id} is {state}, so there is nothing to retry: start a new run of its job")
-        with self._runtime.read_runs() as db:
+        with self._reading() as db:
             if obstacle := _obstacle_to_retry(db, self.info()):
                 raise Conflict(f"run {self.id} cannot be retried: {obstacle}")
             if state not in PENDING:

@@ -19,3 +19,8 @@ def which_are_running(db: Connection, runs: Collection[int]) -> dict[int, bool]:
 def state(db: Connection, run: int) -> str | None:
     stored: str | None = db.value("SELECT state FROM bide_runs WHERE id = ?", run)
     return stored
+
+
+def key(db: Connection, run: int) -> str | None:
+    stored: str | None = db.value("SELECT key FROM bide_runs WHERE id = ?", run)
+    return stored
