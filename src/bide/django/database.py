@@ -71,15 +71,18 @@ class DjangoDatabase(bide.HostDatabase):
 
     def in_transaction(self) -> bool:
         connection = self.connection()
-        if self.on_event_loop():  # A transaction is open there only with DJANGO_ALLOW_ASYNC_UNSAFE, as in a notebook.
-            return bool(connection.in_atomic_block)
-        if connection.connection is None:
-            return bool(connection.in_atomic_block or not connection.settings_dict["AUTOCOMMIT"])
-        return bool(connection.in_atomic_block or not connection.autocommit)
+        if connection.in_atomic_block:  # With DJANGO_ALLOW_ASYNC_UNSAFE, as in a notebook, that can be on a loop.
+            return True
+        if self.on_event_loop():  # Django would refuse to connect there.
+            return False
+        return not (connection.settings_dict["AUTOCOMMIT"] if connection.connection is None else connection.autocommit)
 
     def holds_store(self) -> bool:
-        connection = self.connection()
-        return not (connection.vendor == "sqlite" and connection.is_in_memory_db())
+        return not (self._is_sqlite and self.connection().is_in_memory_db())
+
+    @cached_property
+    def _is_sqlite(self) -> bool:
+        return bool(self.connection().vendor == "sqlite")
 
     def keeps_connections(self) -> bool:
         return not in_tests()

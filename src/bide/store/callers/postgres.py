@@ -44,7 +44,7 @@ class PostgresCaller(Driven, ABC):
 
 class Psycopg(PostgresCaller):
     def __init__(self, connection: Any) -> None:
-        if getattr(connection.info, "pipeline_status", 0):  # Answers come late there, and each is needed at once.
+        if connection.pgconn.pipeline_status:  # Answers come late there, and each is needed at once.
             raise InvalidInput("that connection is in pipeline mode: enqueue before or after its `pipeline()` block")
         self._connection = connection
 
@@ -56,8 +56,8 @@ class Psycopg(PostgresCaller):
 
     @property
     def route(self) -> Hashable:
-        info = self._connection.info
-        return info.host, info.port, info.dbname, info.parameter_status("client_encoding")
+        raw = self._connection.pgconn  # Its `info` would decode each of these, for every enqueue.
+        return raw.host, raw.port, raw.db, raw.parameter_status(b"client_encoding")
 
     @property
     def in_transaction(self) -> bool:
@@ -79,6 +79,14 @@ class AsyncPsycopg(Psycopg):
 
 
 class Psycopg2(Psycopg):
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+
+    @property
+    def route(self) -> Hashable:
+        info = self._connection.info
+        return info.host, info.port, info.dbname, info.parameter_status("client_encoding")
+
     def execute(self, sql: str, values: Sequence[object]) -> Result:
         import importlib
 
