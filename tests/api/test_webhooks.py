@@ -16,7 +16,9 @@ def deliver(app, sim):
         remaining, times, began = iter(answers), [], sim.now
         with Web() as web:
             web.answer = lambda request: times.append((sim.now - began).total_seconds()) or (*next(remaining), b"")
-            run = app.webhook("hooks", secret=secret, **options).enqueue(web.url, {"type": "order.paid", "note": "é"})
+            run = app.webhook("hooks", secret=secret, local_addresses=True, **options).enqueue(
+                web.url, {"type": "order.paid", "note": "é"}
+            )
             info = run.wait()
         for request in web.requests:
             assert Webhook(SECRET).verify(request.body, request.headers) == {"type": "order.paid", "note": "é"}
@@ -25,6 +27,14 @@ def deliver(app, sim):
         return info, times
 
     return deliver
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "127.1", "2130706433", "[::ffff:127.0.0.1]"])
+def test_a_local_address_is_refused_however_it_is_written(app, sim, host):
+    with Web() as web:
+        info = app.webhook("hooks", secret=SECRET).enqueue(web.url.replace("127.0.0.1", host), {}).wait()
+    assert (info.state, info.attempts, web.requests) == ("failed", 1, [])
+    assert "local_addresses=True" in info.error
 
 
 def test_it_is_signed_and_retried_until_it_is_taken(deliver):

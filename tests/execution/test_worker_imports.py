@@ -6,7 +6,7 @@ from support.project import eventually
 
 def test_a_job_that_a_library_made_is_found_in_the_script_that_declared_it(project):
     project.write("""
-        hook = app.webhook("hook", secret="whsec_c2VjcmV0", retry=None)
+        hook = app.webhook("hook", secret="whsec_c2VjcmV0", local_addresses=True, retry=None)
 
         if __name__ == "__main__":
             from http.server import BaseHTTPRequestHandler, HTTPServer

@@ -90,7 +90,7 @@ def test_tenants_of_one_store_cannot_see_or_run_each_others_work(store_url, post
     url = postgres.new_database() if store_url.startswith("postgres") else store_url
     acme, zeta = (bide.App("shop", store=url, tenant=name) for name in ("Acme", "zeta"))
     with Web() as web:
-        jobs = {app: app.webhook("ship", secret="whsec_c2VjcmV0") for app in (acme, zeta)}
+        jobs = {app: app.webhook("ship", secret="whsec_c2VjcmV0", local_addresses=True) for app in (acme, zeta)}
         for app in jobs:
             app.migrate()
         acme.add("private", bide.Command(["true"]))

@@ -223,14 +223,16 @@ class App:
         *,
         secret: Secret,
         on_gone: Callable[[str], object] | None = None,
+        local_addresses: bool = False,
         **options: Unpack[JobOptions],
     ) -> Job[[str, Any], int]:
         """Declare a job that posts signed webhooks: `enqueue(url, body)`.
 
         `secret` may be a list, while keys are rotated, or a function of the URL. `on_gone` is called with a URL
-        that has answered 410, which asks for no more webhooks.
+        that has answered 410, which asks for no more webhooks. Addresses often come from users, so one on this device
+        or a private network is refused unless `local_addresses`.
         """
-        return self.job(name=name, **(webhooks.SETTINGS | options))(webhooks.sender(secret, on_gone))
+        return self.job(name=name, **(webhooks.SETTINGS | options))(webhooks.sender(secret, on_gone, local_addresses))
 
     def add(
         self,

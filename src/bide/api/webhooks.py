@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from bide.execution.context import Context
-from bide.model.errors import ErrorClass, InvalidInput, RouteDown
+from bide.model.errors import Denied, ErrorClass, InvalidInput, RouteDown
 from bide.model.retry import Defer, Exponential, Fail, Retry
 from bide.model.spec import JobOptions
 from bide.model.units import DAY, MINUTE, Duration
@@ -20,7 +20,9 @@ _OVERLOADED = (429, 502, 504)
 _REST_FOR_OVERLOADED = Duration(MINUTE)
 
 
-def sender(secret: Secret, on_gone: Callable[[str], object] | None) -> Callable[[Context, str, Any], int]:
+def sender(
+    secret: Secret, on_gone: Callable[[str], object] | None, local_addresses: bool
+) -> Callable[[Context, str, Any], int]:
     def deliver(ctx: Context, url: str, body: Any) -> int:
         text, now = as_json(body), datetime.now(UTC)
         timestamp = str(int(now.timestamp()))
@@ -33,9 +35,14 @@ def sender(secret: Secret, on_gone: Callable[[str], object] | None) -> Callable[
             ),
         }
         try:
-            response = ctx.http.post(url, headers=headers, content=text, follow_redirects=False)
+            response = ctx.http.post(
+                url, headers=headers, content=text, follow_redirects=False, public_only=not local_addresses
+            )
         except RouteDown:
             raise Defer("5s") from None
+        except Denied as denial:
+            remedy = "give the webhook local_addresses=True if you choose its receivers yourself"
+            raise Fail(f"{denial}: {remedy}", ErrorClass.PERMISSION_DENIED) from None
         except InvalidInput as error:
             raise Fail(str(error), ErrorClass.INVALID_INPUT) from None
         if 200 <= response.status < 300:

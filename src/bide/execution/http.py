@@ -53,6 +53,7 @@ class Way(NamedTuple):
     route: str | None
     destinations: Collection[str] | None = None
     local_addresses: bool = True
+    public_only: bool = False  # Not even an address that is plainly local may be reached.
 
 
 @cache
@@ -99,8 +100,12 @@ class Http:
         content: bytes | str = b"",
         json: Any = None,
         follow_redirects: bool = True,
+        public_only: bool = False,
     ) -> Response:
-        """Raises ConnectionError if no answer comes. Any status is an answer."""
+        """Raises ConnectionError if no answer comes. Any status is an answer.
+
+        With `public_only`, an address on this device or a private network raises Denied, whatever name leads to it.
+        """
         import httpx
 
         method, given = method.upper(), {name.lower(): value for name, value in (headers or {}).items()}
@@ -115,7 +120,7 @@ class Http:
             fixed["idempotency-key"] = key = self._keys.of(request)
             request.headers.setdefault("idempotency-key", key)
             for _ in range(_MOST_REDIRECTS + 1):
-                response = self._send(request)
+                response = self._send(request, public_only)
                 if (
                     not follow_redirects
                     or response.status not in (301, 302, 303, 307, 308)
@@ -134,14 +139,16 @@ class Http:
         partialmethod(request, "DELETE"),
     )
 
-    def _send(self, request: "httpx.Request") -> Response:
-        way, url = self._way(), request.url
+    def _send(self, request: "httpx.Request", public_only: bool) -> Response:
+        way, url = self._way()._replace(public_only=public_only), request.url
         host = url.raw_host.decode()
         place = origin(url.scheme, host, url.port)
         if url.scheme not in ("http", "https") or not host or url.userinfo:
             raise InvalidInput("a request's address starts with http:// or https://, and has no user or password")
         if way.destinations is not None and place not in way.destinations:
             raise Denied(f"the job has no permission network:{place}")
+        if public_only and is_plainly_local(place):
+            raise Denied(f"{host} is a local address")
         if way.routed and way.route is None:
             raise RouteDown("anonymous mode is on, and no route is set")
         return self._exchange(request, way, place)
@@ -156,6 +163,8 @@ class Http:
         self._count(len(request.content) + len(url.raw_path) + sum(len(k) + len(v) for k, v in request.headers.raw))
         # The route looks the name up. Otherwise we do, once, and connect to the very address that we checked.
         hosts = [host] if way.routed else _addresses(host, way.local_addresses or is_plainly_local(place))
+        if way.public_only and not way.routed and any(map(is_local, hosts)):
+            raise Denied(f"{host} leads to a local address")
         with httpx.HTTPTransport(verify=_trust(), proxy=way.route if way.routed else None) as transport:
             for address in hosts:
                 extensions = {"sni_hostname": host, "timeout": httpx.Timeout(30, connect=10).as_dict()}
