@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+import bide
+
 SHOP = """
 import bide
 app = bide.App("shop")
@@ -52,3 +54,13 @@ def test_an_action_on_many_asks_first_and_leaves_unknown_runs_alone(shop):
     assert "leaves out 1 unknown run" in shop("cancel", "--job", "invoice", input="y\n")
     shop("resolve", "--state", "unknown", "--as", "succeeded", "--yes")
     assert states(shop) == ["cancelled"] * 3 + ["failed", "succeeded"]
+
+
+@pytest.mark.parametrize("command", ["runs --json", "status --json", "why pay", "why pay --json", "show 1 --json"])
+def test_what_a_job_redacts_is_left_to_its_logs(cli, own, command):
+    job = own.job(name="pay", redact=["card"], partition=bide.Partition("card"))(lambda ctx, card: int(card))
+    job.enqueue(card="hunter2")
+    own.drain()
+    shown = cli(command)
+    assert ("ValueError" in shown, "hunter2" in shown) == (True, False)
+    assert "hunter2" in cli("logs pay")

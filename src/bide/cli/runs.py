@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 import click
+from msgspec.structs import replace
 
 import bide
 from bide import State
@@ -141,7 +142,7 @@ def show_run(target: Target, run_id: int, as_json: bool) -> None:
     info, details = run.info(), run.details()
     data = {"arguments": details.arguments, "checkpoint": details.checkpoint, "result": details.result}
     if as_json:
-        print_json({"run": info, "details": details})
+        print_json({"run": replace(info, error=info.summary), "details": details})
         return
     say(f"Run {info.id} of {info.job} is {'interrupted' if info.interrupted else info.state}.")
     facts = {"Created": moment(info.created_at, now), "Queue": info.queue, "Tags": _tags(info), "Error": info.summary}

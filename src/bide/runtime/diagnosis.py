@@ -1,7 +1,7 @@
 """What `why` says of a job besides what holds its due runs: its triggers, its other runs, and its owners."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -66,14 +66,14 @@ def about_runs(
     counts: Mapping[State, int],
     living: list[OwnerRecord],
     count_to: int | None,
-    discreet: bool,
+    is_discreet: Callable[[RunInfo], bool],
 ) -> Iterator[Reason]:
     def others(state: State) -> str:
         at_least = "at least " if counts[state] == count_to else ""
         return f" (and {at_least}{counts[state] - 1:,} more)" if counts[state] > 1 else ""
 
     def error(run: RunInfo) -> str | None:
-        return run.gist if discreet else run.error
+        return run.gist if is_discreet(run) else run.error
 
     def instant(run: RunInfo) -> Millis:
         return to_millis(run.finished_at or run.started_at or run.created_at)
@@ -94,7 +94,7 @@ def about_runs(
             message, until = f"run {next_run.id}{others(state)} {words}", to_millis(next_run.due_at)
             code = "delayed" if state is State.WAITING else "retry_scheduled"
             waits = Reason(code, message, "that time coming", instant(next_run), until, f"bide retry {next_run.id}")
-            yield _held_for_its_arguments(next_run, waits.since, discreet) or waits
+            yield _held_for_its_arguments(next_run, waits.since, is_discreet(next_run)) or waits
     for last in history.newest(db, [job.id], INACTIVE, 1):
         if last.state is State.FAILED and last.origin != "enqueue" and not counts.get(State.FAILED):
             message = f"its latest run, {last.id}, failed: {error(last)}"

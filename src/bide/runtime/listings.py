@@ -20,7 +20,12 @@ class _Secrecy(NamedTuple):
 
 def runs(runtime: Runtime, db: Connection, ids: Collection[int]) -> list[RunInfo]:
     """The newest first."""
-    return annotated(runtime, db, history.runs(db, ids)) if ids else []
+    return listed(runtime, db, history.runs(db, ids)) if ids else []
+
+
+def listed(runtime: Runtime, db: Connection, found: list[RunInfo]) -> list[RunInfo]:
+    """In a list, a run whose job redacts anything has only the gist of its error."""
+    return [replace(run, error=run.summary) if run.redacted else run for run in annotated(runtime, db, found)]
 
 
 def annotated(runtime: Runtime, db: Connection, found: list[RunInfo]) -> list[RunInfo]:

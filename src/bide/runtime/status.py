@@ -14,7 +14,7 @@ from bide.model.triggers import Timed
 from bide.model.units import Millis, optional_datetime, to_datetime, to_millis
 from bide.model.views import Explanation, JobInfo, Owner, QueueInfo, RunInfo, Status, StepInfo, Why
 from bide.rules import schedule
-from bide.runtime import diagnosis, queues
+from bide.runtime import details, diagnosis, listings, queues
 from bide.runtime.client import Runtime
 from bide.runtime.holds import HoldFinder, residents
 from bide.store import claims, history, jobs, lanes, meta, timers
@@ -70,14 +70,21 @@ class Explainer(HoldFinder):
             next_times=[to_datetime(time) for time in next_times],
             counts=counts,
             stopped_by=[reason.message for reason in stops],
-            last=next(iter(history.newest(db, [job.id], INACTIVE, 1)), None),
+            last=self._last(db, job),
             held=[hold.message for hold in holds],
             stage=next((views.stage(views.steps_of(db, run.id)) for run in _running_workflows(db, job, 1)), None),
             interrupted=len(diagnosis.orphaned(db, job, owners)),
             overdue=not paused and bool(due) and now - min(due) >= job.spec.overdue,
         )
 
+    def _last(self, db: Connection, job: JobRecord) -> RunInfo | None:
+        last = next(iter(history.newest(db, [job.id], INACTIVE, 1)), None)
+        return listings.listed(self._runtime, db, [last])[0] if last and (last.error or last.partition) else last
+
     def why(self, name: str, discreet: bool = False) -> Explanation:
+        def is_discreet(run: RunInfo) -> bool:
+            return discreet or bool(details.redacted(self._runtime.registry, db, run.id, run.parent))
+
         with self._runtime.read() as db:
             self._load(db)
             job, now, living = jobs.named(db, name), db.now(), self._runtime.owners(db)
@@ -95,7 +102,7 @@ class Explainer(HoldFinder):
                 found += diagnosis.unseen_on_demand(job)
             if living and not owners:
                 found = [diagnosis.only_temporary(reason, living[0]) for reason in found]
-            found += diagnosis.about_runs(db, job, counts, living, self._count_to, discreet)
+            found += diagnosis.about_runs(db, job, counts, living, self._count_to, is_discreet)
             found += diagnosis.about_definition(job, owners)
             found += self._about_steps(db, job, owners)
             for owner in owners:

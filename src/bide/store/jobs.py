@@ -36,7 +36,7 @@ def _stand_in(name: str, stored: str, error: Exception) -> JobSpec:
     try:
         return JobSpec(name, handler, **msgspec.structs.asdict(msgspec.json.decode(stored, type=_Basics)))
     except ValueError:
-        return JobSpec(name, handler, payload="")
+        return JobSpec(name, handler, payload="", redact=True)
 
 
 class _Basics(msgspec.Struct):
@@ -45,6 +45,7 @@ class _Basics(msgspec.Struct):
     payload: str = ""
     extension: str | None = None
     idempotent: bool = False
+    redact: bool | list[str] | None = None
 
 
 def find(db: Connection, name: str) -> JobRecord | None:
