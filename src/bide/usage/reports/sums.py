@@ -20,6 +20,9 @@ ALL_TIME = (0, 2**40)
 _HELD_AT_ONCE = 20_000
 _BUCKETS = f"""SELECT quarter, band, span, machine, {", ".join(COUNTED)} FROM usage_buckets
     WHERE label = ? AND quarter >= ? AND quarter < ?"""
+_BUCKETS_BY_DAY = f"""SELECT min(quarter), band, span, machine, {", ".join(f"sum({name})" for name in COUNTED)}
+    FROM usage_buckets WHERE label = ? AND quarter >= ? AND quarter < ?
+    GROUP BY CASE span WHEN 0 THEN quarter / {QUARTERS_A_DAY} ELSE quarter END, band, span, machine"""
 
 Key = tuple[str | None, ...]
 """A period, and then the labels by which the sums are split."""
@@ -92,7 +95,9 @@ class Sums:
             # Most prices change only at midnight, UTC.
             step = 1 if offer in self._book.changing_within_a_day else QUARTERS_A_DAY
             keys: dict[int, Key] = {}
-            for bucket in sql.execute(_BUCKETS, (label.id, *selection.quarters)):
+            # Most conversations lie within one period, and SQLite then sums their buckets more quickly.
+            by_day = step > 1 and period_of(label.first_quarter) == period_of(label.last_quarter)
+            for bucket in sql.execute(_BUCKETS_BY_DAY if by_day else _BUCKETS, (label.id, *selection.quarters)):
                 quarter, band, span, machine = bucket[:4]
                 if wanted_machine is not None and names.get(machine) != wanted_machine:
                     continue
@@ -127,11 +132,13 @@ class _Label(NamedTuple):
     source: str
     project: str | None
     conversation: str | None
+    first_quarter: int
+    last_quarter: int
 
 
 def _labels(sql: bide.HostSql, selection: Selection) -> list[_Label]:
     only = {_COLUMNS[name]: shown(value) for name, value in selection.only.items() if name != "machine"}
     conditions = "".join(f" AND coalesce({column}, 'unknown') = ?" for column in only)
-    query = f"""SELECT id, provider, model, speed, agent, project, conversation FROM usage_labels
-        WHERE last_quarter >= ? AND first_quarter < ?{conditions}"""
+    query = f"""SELECT id, provider, model, speed, agent, project, conversation, first_quarter, last_quarter
+        FROM usage_labels WHERE last_quarter >= ? AND first_quarter < ?{conditions}"""
     return list(map(_Label._make, sql.execute(query, (*selection.quarters, *only.values()))))
