@@ -5,6 +5,7 @@ import json
 import os
 import random
 import shutil
+import sys
 
 import pytest
 from support.mutating import mutations
@@ -97,6 +98,13 @@ def test_an_export_holds_no_text_and_no_path_of_a_log_and_replaces_only_an_expor
     assert (b"claude-haiku-4-5" in text, b"private thought" in text, b".jsonl" in text) == (True, False, False)
     with pytest.raises(bide.Conflict, match="left alone"):
         pair[0].export_calls(write(tmp_path / "thesis", b"precious"))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no modes")
+def test_an_export_and_a_new_sync_folder_are_private(collector, tmp_path):
+    collector.export_calls(tmp_path / "export")
+    collector.configure(sync_folder=tmp_path / "synced")
+    assert [(tmp_path / name).stat().st_mode & 0o077 for name in ("export", "synced")] == [0, 0]
 
 
 def dump(collector):

@@ -50,7 +50,7 @@ def sync_folder(given: str | os.PathLike[str]) -> str:
     """It is made if need be, but its parent is not, since that may be a drive that is not mounted."""
     path = Path(_resolved(given))
     try:
-        path.mkdir(exist_ok=True)
+        path.mkdir(0o700, exist_ok=True)  # Its files name the user's projects.
     except FileNotFoundError:
         raise bide.InvalidInput(f"the folder {path.parent} does not exist: make it, or mount it") from None
     except OSError as error:

@@ -85,12 +85,12 @@ class _Damage(Exception):
 _decode = msgspec.json.Decoder(Chunk | _End).decode
 
 
-def write(path: str, header: Header, chunks: Iterable[Chunk]) -> None:
+def write(path: str, header: Header, chunks: Iterable[Chunk], mode: int = 0o666) -> None:
     """The file appears whole or not at all, since something may be copying its folder."""
     folder, name = os.path.split(path)
     partial = os.path.join(folder, f".{name}.{os.urandom(4).hex()}.tmp")
     try:
-        with open(partial, "xb") as raw:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as raw:
             with gzip.GzipFile("", "wb", compresslevel=3, fileobj=raw, mtime=0) as packed:
                 packed.write(msgspec.json.encode(header) + b"\n")
                 count = 0

@@ -30,7 +30,8 @@ def export_all(app: bide.App, given: str | os.PathLike[str]) -> Transfer:
     now = records.millis(app.time())
     try:
         with app.tables.read() as sql:
-            export_file.write(path, header(sql, now), chain(call_chunks(sql, 0, 2**62), folded_chunks(sql)))
+            chunks = chain(call_chunks(sql, 0, 2**62), folded_chunks(sql))
+            export_file.write(path, header(sql, now), chunks, mode=0o600)  # It names the user's projects.
             return Transfer(total_calls(sql), 0, sorted(machines.names(sql).values()))
     except OSError as error:
         raise bide.BideError(f"{path} cannot be written: {error.strerror}") from None
