@@ -14,6 +14,7 @@ import pytest
 from support import systemd
 from support.project import eventually, is_gone
 from support.servers import Web
+from usage import logs
 
 from bide.extensions import signatures
 from bide.extensions.packages import MANIFEST, Package
@@ -21,7 +22,7 @@ from bide.extensions.packages import MANIFEST, Package
 HERE = Path(__file__).parent
 NOTES = HERE.parents[1] / "examples" / "notes"
 # These are installed here for other tests. An app's own environment would not have them.
-NOT_INSTALLED = "apprise django gevent hypothesis mypy psycopg pydantic pygments pytest rich setuptools sqlalchemy trio"
+NOT_INSTALLED = "django gevent hypothesis mypy psycopg pygments pytest rich setuptools sqlalchemy trio"
 EXTENSION = """
 import importlib, os, sqlite3, sys, zoneinfo
 
@@ -57,12 +58,13 @@ def programs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("builds")
     command = [sys.executable, "-m", "PyInstaller", "--log-level=ERROR"]
     command += (f"--exclude-module={name}" for name in NOT_INSTALLED.split())
+    no_extras = ["--exclude-module=apprise", "--exclude-module=pydantic"]
     builds = [
-        subprocess.Popen([*command, f"--paths={NOTES}", HERE / "driven_notes.py"], cwd=folder),
-        subprocess.Popen([*command, "--onefile", HERE / "roles.py"], cwd=folder),
+        subprocess.Popen([*command, *no_extras, f"--paths={NOTES}", HERE / "driven_notes.py"], cwd=folder),
+        subprocess.Popen([*command, "--onefile", HERE / "with_extras.py"], cwd=folder),
     ]
     assert [build.wait() for build in builds] == [0, 0]
-    return {"one folder": folder / "dist/driven_notes/driven_notes", "one file": folder / "dist/roles"}
+    return {"one folder": folder / "dist/driven_notes/driven_notes", "one file": folder / "dist/with_extras"}
 
 
 @pytest.fixture(params=["one folder", "one file"])
@@ -84,6 +86,15 @@ def test_threads_workers_commands_and_extensions_run_and_the_app_starts_once(pro
     confined = {"missing": [], "escapes": [], "zone": "Asia/Tokyo", "text": "Zoë", "encoding": "utf-8"}
     assert call(program, "each_runner", "sample") == [True, True, "hello\n", confined]
     assert Path("starts").read_text() == "start\n"
+
+
+def test_the_collector_and_apprise_work(programs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    logs.write(logs.transcript(Path.home()), logs.response("a", 0, usage={"input_tokens": 1_000_000}))
+    assert call(programs["one file"], "cost") == 1
+    with Web() as web:
+        call(programs["one file"], "alert", web.url.replace("http", "json"))
+    assert [b"failing" in request.body for request in web.requests] == [True]
 
 
 def test_without_the_call_it_says_so_and_never_starts_the_app_again(program, monkeypatch):

@@ -20,6 +20,7 @@ def in_thread(ctx):
 def in_worker(ctx, seconds: float = 0):
     Path("worker").write_text(str(os.getpid()))
     time.sleep(seconds)
+    assert os.environ["LD_LIBRARY_PATH"] == sys._MEIPASS
     return os.getpid()
 
 
@@ -29,6 +30,10 @@ def mark(ctx, path: str):
 
 
 def each_runner(extension):
+    # PyInstaller's manual suggests the first, and its hook for Qt does the second on Windows.
+    os.environ.pop("LD_LIBRARY_PATH")
+    os.environ["PATH"] = sys._MEIPASS + os.pathsep + os.environ["PATH"]
+    assert sys._MEIPASS not in bide.Command(["true"]).inherited["PATH"]
     app.extensions.install(app.extensions.review(extension))
     command = app.add("command", bide.Command(["sh", "-c", "echo hello $LD_LIBRARY_PATH"])).now()
     runs = [in_thread.enqueue(), in_worker.enqueue(), app.get("sample/main").enqueue(program=sys.executable)]

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import signal
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 
 from bide.model.errors import InvalidInput
@@ -15,6 +16,16 @@ _KEPT_VARIABLES = (
     *("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "BIDE_HOME"),
     *("SYSTEMROOT", "COMSPEC", "PATHEXT", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "TEMP"),
 )
+
+
+def _basic_variables() -> dict[str, str]:
+    kept = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
+    # PyInstaller's hooks may put a frozen app's libraries on the PATH, from a folder that is new at each start.
+    if "PATH" in kept and (bundle := getattr(sys, "_MEIPASS", None)):
+        kept["PATH"] = os.pathsep.join(
+            entry for entry in kept["PATH"].split(os.pathsep) if not entry.startswith(bundle)
+        )
+    return kept
 
 
 class Command(Value):
@@ -50,7 +61,7 @@ class Command(Value):
         self.keep_children = True if keep_children else None  # None is not stored.
         self.ping = None if ping is None else _ping_address(ping)
         if inherited is None:
-            inherited = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
+            inherited = _basic_variables()
         self.inherited = dict(inherited)
         self._check_text()
 

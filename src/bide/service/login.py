@@ -8,6 +8,7 @@ from contextlib import suppress
 from bide.launch import DISGUISE
 from bide.model.errors import ServiceError
 from bide.service import task_xml
+from bide.system import frozen
 from bide.system.registration import Found, Registration
 
 assert sys.platform == "win32"
@@ -52,6 +53,7 @@ class LoginValue(Registration):
         subprocess.Popen(  # The next login may be days away.
             line,
             cwd=os.path.dirname(self.launch.python),
+            env=frozen.for_a_new_instance(os.environ),
             stdin=nowhere,
             stdout=nowhere,
             stderr=nowhere,

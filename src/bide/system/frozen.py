@@ -41,8 +41,15 @@ def command(role: Role) -> list[str]:
 
 
 def bootloader_variables() -> dict[str, str]:
-    """With these, a helper uses this process's unpacked files and does not unpack its own."""
-    return {name: value for name, value in os.environ.items() if name.startswith("_PYI_") or name == _LIBRARY_PATH}
+    """With these, a helper uses this process's unpacked files and libraries. There are none unless it is frozen."""
+    if not is_frozen():
+        return {}
+    variables = {name: value for name, value in os.environ.items() if name.startswith("_PYI_")}
+    if sys.platform not in ("win32", "darwin"):
+        # The app may have taken its folder out, to start other programs, and a helper's bootloader does not add it.
+        folders = [bundle(), *os.environ.get(_LIBRARY_PATH, "").split(os.pathsep)]
+        variables[_LIBRARY_PATH] = os.pathsep.join(dict.fromkeys(filter(None, folders)))
+    return variables
 
 
 def for_other_programs(variables: Mapping[str, str]) -> dict[str, str]:
@@ -55,6 +62,11 @@ def for_other_programs(variables: Mapping[str, str]) -> dict[str, str]:
         if original := restored.pop(f"{_LIBRARY_PATH}_ORIG", None):
             restored[_LIBRARY_PATH] = original
     return restored
+
+
+def for_a_new_instance(variables: Mapping[str, str]) -> dict[str, str]:
+    """For a process that outlives this one, and so must not use unpacked files that go when this one ends."""
+    return for_other_programs(variables) | ({"PYINSTALLER_RESET_ENVIRONMENT": "1"} if is_frozen() else {})
 
 
 _is_helper = role() is not None

@@ -64,6 +64,7 @@ class Guardian:
         try:
             self._process = subprocess.Popen(
                 argv,
+                env=os.environ | frozen.bootloader_variables(),
                 stdin=reading,
                 stdout=subprocess.DEVNULL,
                 pass_fds=() if self._lock is None else (self._lock,),

@@ -33,7 +33,7 @@ class WorkerProcess:
                 passed.append(theirs.enter_context(closing(their_end)).fileno())
             path = json.dumps([os.path.abspath(entry) for entry in sys.path])
             argv = [*command, path, *map(str, passed)]
-            self.tree = Tree(guardian, argv, os.environ, pass_fds=passed)
+            self.tree = Tree(guardian, argv, os.environ | frozen.bootloader_variables(), pass_fds=passed)
             ours.pop_all()
         self.channel, self.control = channels
 

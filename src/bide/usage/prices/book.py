@@ -1,6 +1,7 @@
 """The prices that a report uses: the user's own, or else those of the price list."""
 
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -49,7 +50,8 @@ def _edition() -> str:
     spec = find_spec("genai_prices")
     if spec is None:
         raise bide.Conflict("the price list needs Bide's `usage` extra: install it with pip install '.[usage]'")
-    installed = os.stat(str(spec.origin))
+    # In a frozen app the package is no file, but part of the program.
+    installed = os.stat(sys.executable if getattr(sys, "frozen", False) else str(spec.origin))
     return f"{installed.st_size} {installed.st_mtime_ns}"
 
 

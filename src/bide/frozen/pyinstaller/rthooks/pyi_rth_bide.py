@@ -1,6 +1,17 @@
 """This runs before a frozen app's own script, and plays the roles that must have none of the app in their memory."""
 
 
+def _bide_close_splash_screen() -> None:
+    """A service or an uninstaller never reaches the app's code that would close it."""
+    import os
+    import sys
+
+    if sys.argv[1:2] in (["--bide-role"], ["--bide-uninstall"]) and os.environ.get("_PYI_SPLASH_IPC", "0") != "0":
+        import pyi_splash
+
+        pyi_splash.close()
+
+
 def _bide_play_role() -> None:
     import os
     import sys
@@ -55,5 +66,6 @@ def _bide_play_role() -> None:
     sys.exit(0)
 
 
+_bide_close_splash_screen()
 _bide_play_role()
-del _bide_play_role
+del _bide_close_splash_screen, _bide_play_role
