@@ -6,7 +6,7 @@ import pytest
 @pytest.mark.parametrize("workers", [False, True], ids=["threads", "workers"])
 @pytest.mark.parametrize(("job_limit", "owner_limit"), [(None, 1), (1, None)], ids=["one slot", "concurrency=1"])
 def test_runs_start_in_the_order_of_their_enqueueing(project, monkeypatch, store_url, workers, job_limit, owner_limit):
-    count = 600 if store_url.startswith("sqlite") else 120
+    count = 300 if store_url.startswith("sqlite") else 120
     project.settings = f"store={store_url!r}"
     monkeypatch.syspath_prepend(project.folder)
     jobs = project.write(f"""

@@ -8,12 +8,12 @@ from bide.execution.context import Context
 from bide.model.errors import Denied, ErrorClass, InvalidInput, RouteDown
 from bide.model.retry import Defer, Exponential, Fail, Retry
 from bide.model.spec import JobOptions
-from bide.model.units import DAY, MINUTE, Duration
+from bide.model.units import MINUTE, Duration
+from bide.rules.outcomes import LONGEST_RETRY_AFTER
 from bide.store.base import as_json
 
 # These retries span three and a half days, so that they outlast a receiver's bad weekend.
 SETTINGS = JobOptions(idempotent=True, routed=True, timeout="1m", retry=Exponential("5s", "12h", attempts=20))
-LONGEST_RETRY_AFTER = DAY
 Secret = str | Sequence[str] | Callable[[str], str | Sequence[str]]
 _GONE = 410
 _OVERLOADED = (429, 502, 504)
