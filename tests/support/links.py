@@ -85,10 +85,11 @@ class Link:
                     continue
                 flowing = threading.Event()
                 flowing.set()
+                for end in (client, server):  # It comes first, since `cut` may close them once they are listed.
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 self._sockets += (client, server)
                 self._flowing.append(flowing)
                 for source, sink in ((client, server), (server, client)):
-                    sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     arguments = (source, sink, flowing, source is server)
                     threading.Thread(target=self._relay, args=arguments, daemon=True).start()
 
