@@ -1,7 +1,7 @@
 import sys
 import tracemalloc
 from dataclasses import dataclass
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
 import pydantic
@@ -107,3 +107,30 @@ def test_a_run_with_an_argument_that_the_owner_does_not_know_waits_for_one_that_
     assert newer.result("0s") == ["a", "b"]
     old.close()
     new.close()
+
+
+class ZoneOfDateutil2(tzinfo):
+    """It has no attribute for its name."""
+
+    def __init__(self, file):
+        self._file = file
+
+    def utcoffset(self, moment):
+        return moment and BERLIN.utcoffset(moment.replace(tzinfo=None))
+
+    def __repr__(self):
+        return f"tzfile({self._file!r})"
+
+
+@pytest.mark.parametrize(
+    ("file", "zone"),
+    [("/usr/share/zoneinfo/Europe/Berlin", BERLIN), ("Europe/Berlin", BERLIN), ("/etc/localtime", None)],
+)
+def test_a_zone_that_is_known_by_its_file_keeps_its_name(app, file, zone):
+    @app.job
+    def echo(ctx, at: datetime) -> datetime:
+        return at
+
+    run = echo.enqueue(NOON.replace(tzinfo=ZoneOfDateutil2(file)))
+    app.drain()
+    assert (run.result(), run.result().tzinfo) == (NOON, zone or timezone(timedelta(hours=1)))

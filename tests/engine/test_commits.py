@@ -1,6 +1,9 @@
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime, time, timedelta, timezone
+from zoneinfo import ZoneInfo
 
+import msgspec
 import pytest
 
 import bide
@@ -220,3 +223,23 @@ def test_the_hosts_tables_follow_the_app_into_the_simulator(app, simulate):
     simulate(app)
     job = app.job(name="job", on_commit=lambda sql, id: sql.execute("INSERT INTO early VALUES (?)", [id]).rowcount)
     assert job(lambda ctx: ctx.commit(7)).enqueue().result() == 1
+
+
+class Visit(msgspec.Struct):
+    photo: bytes
+    times: dict[int, list[datetime]]
+    daily: time | None = None
+
+
+@pytest.mark.parametrize("zone", [ZoneInfo("Europe/Berlin"), timezone(timedelta(hours=5)), UTC])
+def test_times_in_a_batch_and_in_its_answer_keep_their_zones(app, sim, zone):
+    noon, seen = datetime(2030, 3, 30, 12, tzinfo=zone), []
+    visits = [Visit(b"\0", {}), Visit(b"\xff", {1: [noon]}, noon.timetz())]
+
+    def take(sql: bide.HostSql, batch: list[Visit]):
+        seen.append(batch)
+        return {"first": batch[1].times[1][0]}
+
+    app.job(name="job", on_commit=take)(lambda ctx: seen.append(ctx.commit(visits))).enqueue()
+    sim.run()
+    assert repr(seen) == repr([visits, {"first": noon}])

@@ -1,5 +1,7 @@
 """What works in a thread works in a worker."""
 
+import subprocess
+
 import pytest
 from support.project import eventually
 
@@ -51,16 +53,28 @@ def test_a_scripts_job_can_use_a_spawned_process_pool(project, argv):
     assert (project.start(*argv).wait(60), project.notes()) == (0, ["49"])
 
 
-def test_a_job_that_no_import_declares_runs_in_a_thread_unless_it_needs_a_worker(project):
+def test_a_job_that_no_import_declares_runs_in_a_thread_or_is_refused_if_it_needs_a_worker(project):
     project.write("""
         if __name__ == "__main__":
             plain = app.job(name="plain")(lambda ctx: os.getpid())
-            isolated = app.job(name="isolated", isolation="process")(lambda ctx: None)
-            runs = plain.enqueue(), isolated.enqueue()
+            run = plain.enqueue()
             app.drain(workers=True)
-            note((runs[0].result("1s") == os.getpid(), str(runs[1].state)))
+            note(run.result("1s") == os.getpid())
+            for needs in ({"isolation": "process"}, {"budget": bide.Budget(memory="1GiB")}):
+                try:
+                    app.job(name="isolated", **needs)(lambda ctx: None)
+                except bide.InvalidInput as error:
+                    note("only under `if __name__" in str(error))
+        else:
+            app.job(name="imported", isolation="process")(lambda ctx: None)
+        app.job(name="after", isolation="process")(lambda ctx: None)
     """)
-    assert (project.start("jobs.py").wait(60), project.notes()) == (0, ["(True, 'ready')"])
+    assert (project.start("jobs.py").wait(60), project.notes()) == (0, ["True"] * 3)
+
+
+def test_a_job_that_needs_a_worker_is_refused_at_a_prompt(project):
+    code = "import bide; bide.App('a').job(name='a', isolation='process')(lambda ctx: None)"
+    assert "not declared in a file" in project.start("-c", code, stderr=subprocess.PIPE).communicate()[1]
 
 
 def test_importing_one_handler_does_not_keep_another_from_enqueueing(project):

@@ -10,6 +10,7 @@ import msgspec
 from bide.api.job import Job
 from bide.api.run import checked_verdict
 from bide.api.workflow import Workflow
+from bide.execution import scripts
 from bide.execution.context import Context
 from bide.execution.handler import Handler, OnCommit, RetryDelay
 from bide.execution.payloads import Migration, Signature
@@ -89,6 +90,11 @@ def declare(control: OwnerControl, function: Callable[..., Any], given: Function
         **options,
     )
     handler = Handler(name, function, runtime, **code)
+    if spec.needs_worker and (cause := scripts.why_no_import_declares(function)):
+        raise InvalidInput(
+            f"{name} must run in a worker, which finds a job by importing its module, but {cause}: "
+            "declare it at a module's top level"
+        )
     spec = _with_tags_checked(_with_partition_checked(spec, handler), handler)
     if required := handler.signature.required:
         if spec.on and not template:

@@ -3,11 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import msgspec
-
+from bide.execution import batches
 from bide.execution.payloads import to_plain_json
 from bide.execution.runners.handlers import Link
-from bide.model.encoding import encode_other
 from bide.model.errors import Conflict, InvalidInput
 from bide.model.units import format_size
 from bide.model.work import MAX_BATCH, MAX_CHILDREN, MAX_EFFECTS, Attempt, Changes, Commit, Committed, NewRun
@@ -69,8 +67,8 @@ class AttemptState:
         if self.over:
             raise Conflict("this attempt's handler has returned, so it can commit no more")
         try:
-            packed = None if batch is None else msgspec.msgpack.encode(batch, enc_hook=encode_other)
-        except (TypeError, ValueError, OverflowError) as error:
+            packed = None if batch is None else batches.pack(batch)
+        except (TypeError, ValueError, OverflowError, RecursionError) as error:
             raise InvalidInput(f"the batch cannot be encoded: {error}") from None
         if packed and len(packed) > MAX_BATCH:
             raise InvalidInput(f"a batch of {format_size(len(packed))} is over {format_size(MAX_BATCH)}: split it")
@@ -88,7 +86,7 @@ class AttemptState:
         self.effects = list(self.effects[len(commit.effects) :])
         self.attempt.checkpoint = commit.changes.checkpoint or self.attempt.checkpoint
         self.attempt.job_state = commit.changes.job_state or self.attempt.job_state
-        return None if answer.result is None else msgspec.msgpack.decode(answer.result)
+        return None if answer.result is None else batches.unpack(answer.result)
 
 
 def _size_of(run: NewRun) -> int:

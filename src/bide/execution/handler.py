@@ -9,12 +9,11 @@ from typing import Any
 
 import msgspec
 
-from bide.execution import outcomes
+from bide.execution import batches, outcomes, scripts
 from bide.execution.attempt_state import AttemptState
 from bide.execution.context import Context, Home
 from bide.execution.payloads import Migration, Signature, annotations_of, signature_of
 from bide.execution.runners.handlers import Link, Target
-from bide.model.encoding import decode_other, encode_other
 from bide.model.errors import ErrorClass, InvalidInput
 from bide.model.retry import Fail
 from bide.model.states import Ending
@@ -56,14 +55,14 @@ class Handler:
         self._on_commit = on_commit
         self._permanent = permanent
         self._retry_delay = retry_delay
-        self._declared_in = _module_being_imported()
+        self._declared_in = scripts.module_being_imported()
 
     def target(self) -> Target:
         target = self._home.locate()
         target.handler = self.name
         target.modules.append(self.function.__module__)
         # A script that merely calls the app's code, as a test runner does, is not the app's to import.
-        if self._declared_in and (self._declared_in != "__main__" or _main_uses_bide()):
+        if self._declared_in and (self._declared_in != "__main__" or scripts.main_uses_bide()):
             target.modules.append(self._declared_in)
         main = sys.modules["__main__"]
         target.main_script = getattr(main, "__file__", None)
@@ -192,14 +191,13 @@ class Handler:
     def commit(self, sql: HostSql, batch: bytes) -> bytes:
         if self._on_commit is None:
             raise InvalidInput(f"{self.name} has no function to take a batch: declare the job with on_commit=...")
-        return msgspec.msgpack.encode(self._on_commit(sql, self._decode_batch(batch)), enc_hook=encode_other)
+        return batches.pack(self._on_commit(sql, batches.unpack(batch, self._batch_type)))
 
     @cached_property
-    def _decode_batch(self) -> Callable[[bytes], Any]:
+    def _batch_type(self) -> Any:
         assert self._on_commit is not None
         name = list(signature_of(self._on_commit).parameters)[1]
-        kind = annotations_of(self._on_commit, [name]).get(name, Any)
-        return msgspec.msgpack.Decoder(kind, dec_hook=decode_other).decode
+        return annotations_of(self._on_commit, [name]).get(name, Any)
 
 
 def _begin_cleanups(state: AttemptState, outcome: Outcome) -> list[Callable[[], object]]:
@@ -221,15 +219,3 @@ def _awaited(coroutine: Coroutine[Any, Any, Any], state: AttemptState) -> Any:
                 state.saw_stop |= state.link.stopping and task.cancelling() > 0
 
     return asyncio.run(until_stopped())
-
-
-def _module_being_imported() -> str | None:
-    """A worker that imports it declares the job again, even if the function was made elsewhere, as a webhook's is."""
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_code.co_name != "<module>":
-        frame = frame.f_back
-    return frame.f_globals.get("__name__") if frame else None
-
-
-def _main_uses_bide() -> bool:
-    return any(type(value).__module__.startswith("bide.") for value in list(vars(sys.modules["__main__"]).values()))

@@ -80,17 +80,17 @@ def _survey(value: object) -> tuple[int, bool]:
         elif isinstance(each, (datetime, time)):
             zoned = zoned or zoned_times.zone_name(each) is not None
         else:
-            fields = _fields_of(type(each))
+            fields = fields_of(type(each))
             size += len(fields)
             unseen += (getattr(each, name, None) for name in fields)
     return size, zoned
 
 
 def _decode_zoned(text: str, kind: Any) -> Any:
-    return msgspec.convert(zoned_times.decode(text), kind, str_keys=True, dec_hook=_decode_other_zoned)
+    return msgspec.convert(zoned_times.decode(text), kind, str_keys=True, dec_hook=decode_other_zoned)
 
 
-def _decode_other_zoned(kind: Any, value: Any) -> Any:
+def decode_other_zoned(kind: Any, value: Any) -> Any:
     if hasattr(kind, "model_validate") and _survey(value)[1]:  # JSON text could not bring pydantic the zones.
         return kind.model_validate(value, strict=False, by_name=True, by_alias=False)
     return decode_other(kind, value)
@@ -119,15 +119,15 @@ def _same(decoded: Any, given: Any) -> bool:
         return decoded.keys() == given.keys() and all(_same(decoded[key], given[key]) for key in given)
     if isinstance(given, dict) and isinstance(decoded, datetime | time):  # It merely looks like a stored time.
         return False
-    if fields := _fields_of(type(given)):
+    if fields := fields_of(type(given)):
         alike = (_same(getattr(decoded, name, None), getattr(given, name, None)) for name in fields)
-        return _fields_of(type(decoded)) == fields and all(alike)
+        return fields_of(type(decoded)) == fields and all(alike)
     if type(decoded) is type(given):  # Of two equal instants, one in a repeated hour compares as unequal.
         return isinstance(given, datetime | time)
     return not isinstance(decoded, _AS_JSON_LEFT_THEM)  # Any other was rebuilt by its annotation.
 
 
-def _fields_of(kind: type) -> Collection[str]:
+def fields_of(kind: type) -> Collection[str]:
     for listing in ("__struct_fields__", "__dataclass_fields__", "model_fields"):
         if fields := getattr(kind, listing, None):
             return list(fields)

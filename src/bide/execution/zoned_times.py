@@ -3,8 +3,9 @@
 The stored form is `{"$time": "2030-03-30T12:00:00+01:00", "zone": "Europe/Berlin"}`.
 """
 
+import re
 from collections.abc import Callable
-from datetime import datetime, time
+from datetime import UTC, datetime, time
 from typing import Any
 
 import msgspec
@@ -12,11 +13,16 @@ import msgspec
 from bide.model.encoding import encode_other
 
 _TAG = "$time"
+_ZONE_FILE = re.compile(r"tzfile\('(?:.*/zoneinfo/)?(\w[\w/+-]*)'\)")
 
 
 def zone_name(value: datetime | time) -> str | None:
-    """The attribute is `key` in zoneinfo, and `zone` in pytz."""
-    return getattr(value.tzinfo, "key", None) or getattr(value.tzinfo, "zone", None)
+    """The attribute is `key` in zoneinfo, and `zone` in pytz. A zone of dateutil 2 shows only its file."""
+    zone = value.tzinfo
+    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
+        return str(name)
+    file = _ZONE_FILE.fullmatch(repr(zone))
+    return file[1] if file else None
 
 
 def has_zones(text: str) -> bool:
@@ -25,12 +31,26 @@ def has_zones(text: str) -> bool:
 
 def with_zones(value: object) -> Any:
     """The value as JSON's own types, with each time that has a named zone in its stored form."""
-    return _tagged(msgspec.to_builtins(value, builtin_types=(datetime, time), enc_hook=_dump))
+    return _tagged(msgspec.to_builtins(value, builtin_types=(datetime, time), enc_hook=_dump), zone_name)
+
+
+def with_zones_and_offsets(value: object) -> Any:
+    """The same for MessagePack, which has bytes, and would turn any time into UTC. A bare offset has the name ""."""
+    plain = msgspec.to_builtins(value, builtin_types=(datetime, time, bytes, bytearray, memoryview), enc_hook=_dump)
+    return _tagged(plain, lambda moment: (zone_name(moment) or "") if is_local(moment) else None)
+
+
+def is_local(value: datetime | time) -> bool:
+    return value.tzinfo is not None and value.tzinfo != UTC
 
 
 def decode(text: str) -> Any:
     """JSON's own types, and the times that were stored with their zones."""
-    return _replaced(msgspec.json.decode(text), _in_zone)
+    return with_times(msgspec.json.decode(text))
+
+
+def with_times(value: Any) -> Any:
+    return _replaced(value, _in_zone)
 
 
 def decode_plainly(text: str) -> Any:
@@ -42,30 +62,30 @@ def decode_plainly(text: str) -> Any:
 def _dump(value: Any) -> object:
     dumped = encode_other(value)
     if hasattr(value, "model_dump"):
-        return _with_times(dumped, value.model_dump(by_alias=False, round_trip=True))
+        return _with_zoned_fields(dumped, value.model_dump(by_alias=False, round_trip=True))
     return dumped
 
 
-def _with_times(dumped: Any, original: Any) -> Any:
+def _with_zoned_fields(dumped: Any, original: Any) -> Any:
     """A pydantic model's JSON, with its zoned times put back from its Python values."""
     if isinstance(original, datetime | time) and zone_name(original):
         return original
     if isinstance(dumped, dict | list) and isinstance(original, dict | list | tuple) and len(dumped) == len(original):
         if isinstance(dumped, dict) and isinstance(original, dict):
-            return dict(zip(dumped, map(_with_times, dumped.values(), original.values()), strict=True))
+            return dict(zip(dumped, map(_with_zoned_fields, dumped.values(), original.values()), strict=True))
         if isinstance(dumped, list):
-            return list(map(_with_times, dumped, original))
+            return list(map(_with_zoned_fields, dumped, original))
     return dumped
 
 
-def _tagged(value: Any) -> Any:
+def _tagged(value: Any, name_of: Callable[[datetime | time], str | None]) -> Any:
     if isinstance(value, dict):
         if any(isinstance(key, datetime | time) and zone_name(key) for key in value):
             raise TypeError("a time that is a dict's key would lose its zone, unless it is given in UTC")
-        return {key: _tagged(each) for key, each in value.items()}
+        return {key: _tagged(each, name_of) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_tagged(each) for each in value]
-    if isinstance(value, datetime | time) and (zone := zone_name(value)):
+        return [_tagged(each, name_of) for each in value]
+    if isinstance(value, datetime | time) and (zone := name_of(value)) is not None:
         return {_TAG: value.isoformat(), "zone": zone}
     return value
 
@@ -84,6 +104,8 @@ def _in_zone(text: str, name: str) -> datetime | time:
     from zoneinfo import ZoneInfo
 
     try:
+        if not name:
+            return datetime.fromisoformat(text) if "T" in text else time.fromisoformat(text)
         zone = ZoneInfo(name)
         if "T" not in text:
             return time.fromisoformat(text).replace(tzinfo=zone)
