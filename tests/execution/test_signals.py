@@ -40,6 +40,22 @@ def test_a_signal_to_every_process_lets_attempts_finish(project, number):
     assert (owner.wait(30), endings(run)) == (0, ["succeeded"])
 
 
+def test_a_sigterm_to_every_process_makes_no_command_unknown_and_repeats_none_blindly(project):
+    app = project.write("").app
+    owner = project.start_owner()
+    command = bide.Command(["sh", "-c", "echo began >> notes; exec sleep 600"], cwd=project.folder)
+    once = app.add("once", command, retry=bide.Fixed("1ms", attempts=3)).now()
+    again = app.add("again", command, idempotent=True).now()
+    eventually(lambda: len(project.notes()) == 2)
+    others = psutil.Process(owner.pid).children(recursive=True)
+    owner.terminate()
+    eventually(lambda: app.status().owners[0].stopping)
+    for process in others:
+        process.terminate()
+    assert (owner.wait(30), once.state, again.state) == (0, "failed", "ready")
+    assert once.info().error == "was ended by a SIGTERM that Bide did not send"
+
+
 @pytest.mark.parametrize("how", ["a second signal", "a grace"])
 def test_an_attempt_that_cannot_be_repeated_is_cut_short_only_on_request(project, how):
     jobs = project.write(PAYMENT)

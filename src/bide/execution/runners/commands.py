@@ -111,7 +111,7 @@ class CommandExecution:
             outcome.ending, outcome.error = Ending.DIED, f"Bide lost track of it ({type(error).__name__})"
             self.kill()
         if outcome.ending in (Ending.FAILED, Ending.UNAVAILABLE):
-            outcome.error_class = ErrorClass.INTERNAL
+            outcome.error_class = outcome.error_class or ErrorClass.INTERNAL
         self._close_output()
         if pings:
             self._ping_ending(pings, outcome)
@@ -126,7 +126,8 @@ class CommandExecution:
         spec, ending = self._batch.spec, outcome.ending
         timed_out = self._clock.awake() - (self.began_at or 0) >= spec.timeout
         resumed = spec.idempotent and ending is Ending.STOPPED and not timed_out
-        retried = self._attempt.spent + 1 < spec.max_attempts and (ending is Ending.FAILED or spec.idempotent)
+        may_repeat = spec.idempotent or (ending is Ending.FAILED and outcome.error_class is ErrorClass.INTERNAL)
+        retried = may_repeat and self._attempt.spent + 1 < spec.max_attempts
         if ending is Ending.SUCCEEDED:
             pings.succeeded()
         elif not (resumed or retried or ending in (Ending.RELEASED, Ending.UNAVAILABLE)):
@@ -187,6 +188,10 @@ class CommandExecution:
             outcome.ending = Ending.STOPPED
         elif code in self._command.ok_exit:
             outcome.ending, outcome.result = Ending.SUCCEEDED, str(code)
+        elif code == -signal.SIGTERM and not self._batch.spec.idempotent:
+            # Some supervisors ask every process of a service to end. That is no crash, and no reason for a repeat.
+            outcome.ending, outcome.error_class = Ending.FAILED, ErrorClass.PERMANENT
+            outcome.error = "was ended by a SIGTERM that Bide did not send"
         else:
             outcome.ending, outcome.error = Ending.DIED if was_killed(code) else Ending.FAILED, describe_exit(code)
 
