@@ -372,3 +372,25 @@ def test_a_run_that_is_claimed_again_by_a_step_whose_answer_is_lost_goes_on(app,
         sim.run()
     sim.advance("1s")
     assert (run.state, attempts) == ("succeeded", [1, 2])
+
+
+def test_what_an_owner_claims_in_its_first_step_is_not_unknown_if_the_answer_is_lost(app, sim, monkeypatch):
+    store = app.internals.runtime.store
+    if not store.shared:
+        pytest.skip("only a server's answer can be lost")
+    step, run = store.step, app.job(name="pay")(lambda ctx: None).enqueue()
+
+    @contextmanager
+    def answer_lost(ahead=None):
+        with step(ahead) as db:
+            yield db
+            claimed = db.value("SELECT count(*) FROM bide_runs WHERE state = 'running'")
+        if claimed:
+            monkeypatch.setattr(store, "step", step)
+            raise bide.StoreBusy("the commit's answer was lost")
+
+    monkeypatch.setattr(store, "step", answer_lost)
+    with pytest.raises(bide.StoreBusy):
+        sim.run()
+    sim.advance("5m")
+    assert (run.state, endings(run)) == ("succeeded", ["succeeded"])

@@ -184,6 +184,22 @@ def test_limits_and_schedules_hold_across_owners(project, fleet):
     assert set(Counter(project.notes("ticks")).values()) == {1}
 
 
+def test_an_owner_hears_that_another_has_closed_a_breaker(project, fleet):
+    jobs = fleet("""
+        breaker = bide.Breaker("x", failures=1, cooldown="1h")
+        call = app.job(name="call", breaker=breaker, queue="calls")(lambda ctx, n: 1 / n)
+        probe = app.job(name="probe", breaker=breaker, queue="probes")(lambda ctx: None)
+    """)
+    with jobs.app.running(queues=["calls"]):
+        jobs.call.enqueue(0).wait("30s")
+        waiting = jobs.call.enqueue(1)
+        jobs.app.drain(queues=["calls"])
+        assert waiting.state == "ready"
+        jobs.probe.now(force=True)
+        jobs.app.drain(queues=["probes"])
+        assert waiting.wait("30s").state == "succeeded"
+
+
 def test_in_a_rolling_deploy_each_owner_claims_only_what_it_can_handle(project, fleet):
     old = fleet("job = app.job(name='job')(lambda ctx, n: 'old')", name="old")
     new = fleet(

@@ -66,7 +66,10 @@ class Lease:
             self._lost.add(slot.id)
         self._published = self._until = None
         work.owner = owner = meta.add_owner(work.db, info, work.now)
-        work.afterwards.append(lambda: setattr(self, "id", owner))
+        if work.db.shared:  # The commit's answer may be lost, and a server gives an id out only once even so.
+            self.id = owner
+        else:
+            work.afterwards.append(lambda: setattr(self, "id", owner))
         return True
 
     def dead(self, work: Work, presence: str) -> list[int]:

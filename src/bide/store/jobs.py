@@ -160,6 +160,11 @@ def resume(db: Connection, job: int) -> None:
     _change(db, job, "paused_at = NULL, quarantined_at = NULL")
 
 
+def touch_those_with_breaker(db: Connection, breaker: str) -> None:
+    """Have every owner judge their runs again."""
+    db.run("UPDATE bide_jobs SET revision = ? WHERE breaker_name = ?", meta.next_revision(db), breaker)
+
+
 def remove(db: Connection, job: int, running: str) -> None:
     _change(db, job, "removal = ?, state = NULL", running)
     db.run("DELETE FROM bide_triggers WHERE job_id = ?", job)

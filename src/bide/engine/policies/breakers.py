@@ -11,7 +11,7 @@ from bide.rules.conditions import forcing
 from bide.rules.facts import Facts
 from bide.rules.outcomes import Transition
 from bide.rules.throttles import Circuit
-from bide.store import claims, meta
+from bide.store import claims, jobs, meta
 from bide.store.base import Connection
 
 
@@ -44,5 +44,7 @@ class BreakerPolicy(Policy):
             after = before.after(outcome, breaker, work.now)
             if after != before:
                 meta.save_document(work.db, name, after)
-            # Runs that wait for the end of the cooldown need wait no longer.
-            work.changed_everything |= after.opened_at is None and before.open_until(breaker, work.now) is not None
+            if after.opened_at is None and before.open_until(breaker, work.now) is not None:
+                # Runs wait for the end of the cooldown, in every owner, and need wait no longer.
+                work.changed_everything = True
+                jobs.touch_those_with_breaker(work.db, breaker.name)
