@@ -73,12 +73,12 @@ def timed(call, count):
 
 
 def enqueue(count):
-    app.status()
+    app.migrate()
     return timed(lambda name: plain.enqueue(name=name), int(count))
 
 
 def enqueue_many(count):
-    app.status()
+    app.migrate()
     began = time.perf_counter()
     plain.enqueue_many({"name": name} for name in names(int(count)))
     return int(count) / (time.perf_counter() - began)
@@ -146,7 +146,7 @@ def start_delays(count):
 
 
 def enqueue_times_during_drain():
-    app.status()
+    app.migrate()
     times = []
     while not (FOLDER / "first").exists():
         time.sleep(0.01)

@@ -1,5 +1,9 @@
 """Whatever only looks at a store changes nothing in it, whichever code it is done with."""
 
+import tempfile
+
+import pytest
+
 import bide
 
 LOOKS = {
@@ -56,3 +60,23 @@ def test_a_look_shows_the_stored_rule_and_jobs_that_are_only_declared(store_url)
     assert [job.name for job in new.status().jobs] == ["backup"]
     new.close()
     old.close()
+
+
+def test_a_look_creates_no_store(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch := tmp_path / "scratch"))
+    scratch.mkdir()
+    old = checkout(url := f"sqlite:///{tmp_path}/misspelt/store.db", "02:30")
+    for name in LOOKS.keys() - {"run"}:
+        LOOKS[name](old)
+    assert ([job.name for job in old.status().jobs], old.check_store()) == (["backup"], [])
+    with pytest.raises(bide.NotFound, match="no store"):
+        old.backup("backup.db")
+    assert not (tmp_path / "misspelt").exists()
+
+    new = checkout(url, "03:30")
+    run = new.get("backup").enqueue()
+    assert [each.id for each in old.runs("backup")] == [run.id]
+    new.close()
+    old.close()
+    assert list(scratch.iterdir()) == []

@@ -115,7 +115,7 @@ def test_a_restored_copy_does_not_roll_back_a_policy_or_anonymous_mode(app, rest
     for epoch in (1, 2):
         (tmp_path / "policy.toml").write_text(f'layer = "device"\nepoch = {epoch}')
         (tmp_path / str(epoch)).write_bytes(app.policy.sign(tmp_path / "policy.toml", tmp_path / "key"))
-    app.status()
+    app.migrate()
     with restoring():
         app.policy.pin(key)
         app.policy.apply(tmp_path / "2")

@@ -113,3 +113,19 @@ def test_a_store_is_not_upgraded_under_an_owner_of_the_earlier_release(request, 
     with closing(app):
         app.migrate()
         assert app.run(1).result() == "hello Zoë"
+
+
+def test_a_look_or_a_backup_leaves_the_store_to_the_earlier_release(old_file, tmp_path):
+    old, app = dump(old_file), bide.App("released", store=f"sqlite:///{old_file}")
+    names = [job.name for job in app.status().jobs]
+    assert app.runs()
+    app.backup(tmp_path / "backup.db")
+    assert dump(old_file) == dump(tmp_path / "backup.db") == old
+
+    with closing(sqlite3.connect(old_file)) as db, db:  # The earlier release goes on using it.
+        db.execute("UPDATE bide_jobs SET paused_at = 1")
+    assert all(job.paused for job in app.status().jobs)
+    app.resume(names[0])
+    assert dump(old_file) != old
+    assert not app.get(names[0]).info().paused
+    app.close()

@@ -74,6 +74,7 @@ def test_neither_touches_a_file_that_is_not_a_backup_of_this_store(app, job, tmp
     (tmp_path / "letter").write_text("Dear Zoë", "utf-8")
     (tmp_path / "empty").touch()
     with closing(bide.App("other")) as other:
+        other.migrate()
         other.backup(tmp_path / "other")
     app.backup(tmp_path / "cut")
     app.backup(tmp_path / "cut")  # an earlier backup of its own is replaced

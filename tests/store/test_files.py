@@ -94,6 +94,7 @@ def test_the_last_process_to_end_leaves_one_whole_file(project, jobs):
 
 def test_checkpoints_keep_the_log_short_and_run_only_under_the_write_lock(app, monkeypatch):
     """SQLite's WAL-reset bug needs a checkpoint and another connection's write at the same time."""
+    app.migrate()
     path, connect, locked, automatic = app.status().store, sqlite3.connect, [], []
     app.close()
 

@@ -140,6 +140,7 @@ def test_the_engine_waits_out_a_long_lock_and_no_job_fails_for_it(shared):
 
 
 def test_a_newer_store_is_refused_untouched(app):
+    app.migrate()
     path = app.status().store
     with closing(sqlite3.connect(path)) as connection, connection:
         connection.execute("UPDATE bide_migrations SET version = 99")
@@ -163,6 +164,7 @@ def test_a_damaged_store_is_named_and_left_alone(project, offset):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it lists open files")
 def test_closing_lets_go_of_a_store_that_was_last_found_locked(app):
+    app.migrate()
     path = app.status().store
     with closing(sqlite3.connect(path)) as other:
         other.execute("BEGIN IMMEDIATE")

@@ -318,7 +318,7 @@ class Runtime:
     @contextmanager
     def preview(self) -> Iterator[Connection]:
         """A transaction that is always rolled back, so that looking at the store changes nothing."""
-        with suppress(_RollBack), self._writing() as db:
+        with suppress(_RollBack), self._writing() if self.holds_write_lock() else self.store.rehearse() as db:
             yield db
             raise _RollBack
 
@@ -362,6 +362,8 @@ class Runtime:
         store = self.store  # It comes first, since a store that has moved has none of the old one's jobs.
         if not declared or self._in_store is declared or self.importing:
             return
+        if not store.shared:
+            store.migrate()  # Otherwise the look below would upgrade a copy first.
         with store.read() as db:
             self.require_own(db)
             stored = {job.spec.name: job.spec for job in jobs.current(db)}

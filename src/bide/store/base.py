@@ -220,7 +220,7 @@ class Store(ABC):
 
     @abstractmethod
     def read(self) -> AbstractContextManager[Connection]:
-        """A consistent snapshot."""
+        """A consistent snapshot. It neither creates nor upgrades anything."""
 
     @abstractmethod
     def write(self) -> AbstractContextManager[Connection]:
@@ -228,6 +228,10 @@ class Store(ABC):
 
     def write_at_once(self) -> AbstractContextManager[Connection]:
         """The same, but it raises StoreBusy rather than wait for another writer's turn to end."""
+        return self.write()
+
+    def rehearse(self) -> AbstractContextManager[Connection]:
+        """The same as `write`, for a caller that will roll back, and so must leave no trace."""
         return self.write()
 
     @abstractmethod

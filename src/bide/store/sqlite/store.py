@@ -9,7 +9,7 @@ from functools import cache
 from typing import TypeVar, cast
 
 from bide.model.clock import Clock
-from bide.model.errors import Conflict, InvalidInput, StoreBusy, StoreError
+from bide.model.errors import Conflict, InvalidInput, NotFound, StoreBusy, StoreError
 from bide.store import meta, schema
 from bide.store.base import Access, Ahead, Connection, Ownership, Stop, Store
 from bide.store.callers import Caller
@@ -29,6 +29,7 @@ from bide.store.sqlite.ownership import (
     notices_in,
     notify_all,
 )
+from bide.store.sqlite.stand_ins import StandIn
 from bide.store.sqlite.temporary_ownership import TemporaryOwnership, any_in, is_locked, listener_path
 from bide.store.sqlite.transactions import Database, Transaction
 
@@ -47,15 +48,18 @@ class SqliteStore(Store):
         self._notices = notices_in(self._folder)
         self._app, self._clock, self._patience = app, clock, patience
         self._database = Database(self.location, app, clock, patience, self._notify)
+        self._stand_in = StandIn(self._database, self._open_copy)
         self._callers_guard: Guard | None = None
         self._has_folder = False
 
     def migrate(self) -> None:
-        with self.read():
-            pass  # The first connection runs the migrations.
+        self._database.upgrade()
 
     def read(self) -> AbstractContextManager[Connection]:
-        return Transaction(self._database, None)
+        return Transaction(self._database_to_look_at(), None)
+
+    def rehearse(self) -> AbstractContextManager[Connection]:
+        return Transaction(self._database_to_look_at(), self._patience, self._ask_owner_to_give_way)
 
     def write(self) -> AbstractContextManager[Connection]:
         return Transaction(self._database, self._patience, self._ask_owner_to_give_way)
@@ -112,10 +116,12 @@ class SqliteStore(Store):
                 db.run("COMMIT")
 
     def ownership(self) -> Ownership:
+        self.migrate()
         self._make_listener_folder()
         return FileOwnership(self._folder)
 
     def temporary_ownership(self) -> Ownership:
+        self.migrate()
         self._make_listener_folder()
         return TemporaryOwnership(self._folder)
 
@@ -149,6 +155,8 @@ class SqliteStore(Store):
     def check(self) -> list[str]:
         with self.read() as db:
             findings = [line for line in db.column("PRAGMA quick_check(3)") if line != "ok"]
+        if not os.path.exists(self.location):
+            return []
         problems = [f"it is damaged ({line.splitlines()[-1]}): restore it from a backup" for line in findings]
         is_open = os.stat(self.location).st_mode & 0o077 and os.stat(os.path.dirname(self.location)).st_mode & 0o011
         if is_open and os.name == "posix":  # On Windows a file's mode says nothing of who may open it.
@@ -167,8 +175,13 @@ class SqliteStore(Store):
     def backup(self, path: str) -> None:
         from bide.store.sqlite import backups
 
-        with self.read() as db:
+        if not os.path.exists(self.location):
+            raise NotFound(f"there is no store at {self.location} to back up: check --app and --data-dir")
+        # A backup that is made before an upgrade must open in the earlier release.
+        with self._as_it_lies() as db:
             assert isinstance(db, SqliteConnection)
+            if not db.has_table("bide_store"):
+                raise NotFound(f"{self.location} holds no store of Bide's yet, so there is nothing to back up")
             self._refuse_own_file(path)
             backups.check_replaceable(path, meta.uid(db))
             backups.write(db.raw, path)
@@ -178,8 +191,7 @@ class SqliteStore(Store):
 
         self._refuse_own_file(path)
         with self._database.explained(), ExitStack() as stack:
-            os.makedirs(os.path.dirname(self.location), 0o700, exist_ok=True)
-            os.makedirs(self._folder, 0o700, exist_ok=True)
+            self._make_listener_folder()
             ownership = FileOwnership(self._folder)
             if not ownership.take() or any_in(self._folder):
                 ownership.release()
@@ -191,7 +203,7 @@ class SqliteStore(Store):
             if (app := backups.stage(path, draft)) != self._app:
                 raise Conflict(f"{path} is a backup of the app {app!r}, not {self._app!r}: name that app with --app")
             # The copy is made safe first, so that the store is never the bare backup, even after a crash.
-            staged = Database(draft, app, self._clock, self._patience, lambda: None)
+            staged = self._open_copy(draft)
             with closing(staged), Transaction(staged, self._patience) as db:
                 prepared = prepare(db)
             return prepared, self._replace_with(draft)
@@ -201,7 +213,21 @@ class SqliteStore(Store):
         if guard:
             guard.release()
             guard.close()
+        self._stand_in.drop()
         self._database.close()
+
+    def _database_to_look_at(self) -> Database:
+        if not self._database.is_current():
+            return self._stand_in.database()
+        self._stand_in.drop()
+        return self._database
+
+    def _as_it_lies(self) -> AbstractContextManager[Connection]:
+        """A snapshot of the file itself, in whichever format it is."""
+        return Transaction(self._database, None)
+
+    def _open_copy(self, path: str) -> Database:
+        return Database(path, self._app, self._clock, self._patience, lambda: None)
 
     def _replace_with(self, draft: str) -> str | None:
         """Returns where the store's present contents are kept, if it has any."""
@@ -211,12 +237,12 @@ class SqliteStore(Store):
         kept = f"{self.location}.before-restore-{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.urandom(2).hex()}"
         if os.path.exists(self.location):
             try:
-                with self.read() as db:
+                with self._as_it_lies() as db:
                     assert isinstance(db, SqliteConnection)
                     backups.write(db.raw, kept)
             except StoreBusy:
                 raise
-            except StoreError:  # The store is damaged or too new, and so can only be kept as it lies.
+            except StoreError:  # The store is damaged, and so can only be kept as it lies.
                 self.close()
             else:
                 with closing(OwnConnection(self.location, self._clock, self._notify, self._patience)) as own:
@@ -260,7 +286,8 @@ class SqliteStore(Store):
             notify_all(followers_in(self._folder))
 
     def _make_listener_folder(self) -> None:
-        with self.read(), self._database.explained():
+        with self._database.explained():
+            os.makedirs(os.path.dirname(self.location), 0o700, exist_ok=True)
             os.makedirs(self._folder, 0o700, exist_ok=True)
 
 

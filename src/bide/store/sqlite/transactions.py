@@ -1,9 +1,11 @@
 """Transactions on a SQLite file, and its errors in Bide's terms."""
 
+import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import TracebackType
 
 from bide.model.clock import Clock
@@ -18,15 +20,38 @@ Callback = Callable[[], object]
 
 
 class Database:
-    """One file's connections. The first of them brings its tables up to date."""
+    """One file's connections. Its tables are made, or brought up to date, before the first write."""
 
     def __init__(self, path: str, app: str, clock: Clock, patience: float, notify: Callable[[], None]) -> None:
-        self._path, self._app, self._clock, self._patience, self._notify = path, app, clock, patience, notify
-        self._pool = Pool(self._connect)
+        self.path, self._app, self._patience = path, app, patience
+        self.pool = Pool(partial(OwnConnection, path, clock, notify, patience))
         self._writer: int | None = None
         self._checked = self._lost = False
         self.after_commit: Callback | None = None
         """What to call if the transaction that now holds the write lock commits."""
+
+    def is_current(self) -> bool:
+        """Whether the file exists and has today's tables."""
+        if not self._checked and os.path.exists(self.path):
+            with Transaction(self, None) as db:
+                self._checked = schema.is_current(db)
+        return self._checked
+
+    def upgrade(self) -> None:
+        if self.is_current():
+            return
+        with self.explained():
+            db = self.pool.take()
+            try:
+                db.begin_writing(self._patience)
+                schema.upgrade(db, "sqlite", self._app)
+                db.end(commit=True, wrote=True)
+            except BaseException:
+                db.end(commit=False, wrote=True)
+                raise
+            finally:
+                self.pool.give_back(db)
+        self._checked = True
 
     def begin(self, patience: float | None, waiting: Callback | None, lone: bool) -> OwnConnection:
         """With no `patience` for the write lock, the transaction only reads."""
@@ -36,10 +61,12 @@ class Database:
                 "do this after app.tables.write() has ended, or in the handler and not in on_commit"
             )
         if self._lost:
-            raise LogLost(self._path)
+            raise LogLost(self.path)
+        if patience is not None and not self._checked:
+            self.upgrade()
         db = None
         try:
-            db = self._pool.take()
+            db = self.pool.take()
             if patience is None:
                 db.begin_reading()
             else:
@@ -48,7 +75,7 @@ class Database:
             return db
         except BaseException as error:
             if db:
-                self._pool.give_back(db)
+                self.pool.give_back(db)
             self._explain_own(error)
             raise
 
@@ -63,14 +90,14 @@ class Database:
             self._explain(error or failure)
             raise
         finally:
-            self._pool.give_back(db)
+            self.pool.give_back(db)
         if error is not None:
             self._explain(error)
         elif after_commit:
             after_commit()
 
     def close(self) -> None:
-        self._pool.close_idle()
+        self.pool.close_idle()
         self._checked = self._checked and not self._lost
         self._lost = False
 
@@ -82,35 +109,18 @@ class Database:
             self._explain_own(error)
             raise
 
-    def _connect(self) -> OwnConnection:
-        db = OwnConnection(self._path, self._clock, self._notify, self._patience)
-        try:
-            if not self._checked:
-                db.begin_reading()
-                current = schema.is_current(db)
-                db.end(commit=True, wrote=False)
-                if not current:
-                    db.begin_writing(self._patience)
-                    schema.upgrade(db, "sqlite", self._app)
-                    db.end(commit=True, wrote=True)
-                self._checked = True
-        except BaseException:
-            db.close()
-            raise
-        return db
-
     def _explain_own(self, error: BaseException) -> None:
         """For where an OSError can only be about the store's files, and is not the caller's."""
         if isinstance(error, OSError):
             raise StoreError(
-                f"the store {self._path} cannot be used ({error.strerror}: {error.filename}): "
+                f"the store {self.path} cannot be used ({error.strerror}: {error.filename}): "
                 "choose a data directory that you may write to"
             ) from error
         self._explain(error)
 
     def _explain(self, error: BaseException) -> None:
         self._lost |= isinstance(error, LogLost)
-        if isinstance(error, sqlite3.Error) and (explained := store_error(error, self._path)):
+        if isinstance(error, sqlite3.Error) and (explained := store_error(error, self.path)):
             raise explained from error
 
 
