@@ -314,3 +314,9 @@ def test_a_path_that_nothing_will_expand_is_pointed_out(cli, project):
     )
     (project.folder / "jobs.toml").write_text("\n".join(lines))
     assert "in the PATH of a, b: write its folders out" in cli("apply jobs.toml")
+
+
+def test_a_no_break_space_is_named(cli, project):
+    for text, code in (('jobs.a.command =\xa0"true"', 2), ('jobs.a = { command = "ls\xa0-l", shell = true }', 0)):
+        (project.folder / "jobs.toml").write_text(text, encoding="utf-8")
+        assert "no-break space" in cli("apply jobs.toml", expect=code)

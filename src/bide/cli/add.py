@@ -107,6 +107,9 @@ def warn_of_slips(target: Target, changed: list[JobSpec]) -> None:
     paths = {spec.name: spec.command.env.get("PATH", "") for spec in changed if spec.command}
     if names := [name for name, path in paths.items() if re.search(r"(^|:)[$~]", path)]:
         say(f"Nothing expands the $ or ~ in the PATH of {', '.join(names)}: write its folders out.", "yellow")
+    # This comes with text from a web page. It is no error, since a file's name may have one.
+    if names := [spec.name for spec in changed if spec.command and "\xa0" in spec.command.describe()]:
+        say(f"The command of {', '.join(names)} has a no-break space, which separates no words: retype it.", "yellow")
 
 
 def _warn_of_unknown_subjects(target: Target, changed: list[JobSpec]) -> None:

@@ -35,7 +35,8 @@ def parse_toml(content: bytes, what: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except ValueError as error:
-        raise InvalidInput(f"{what} is not valid TOML: {error}") from None
+        unseen = "; it has no-break spaces, as text from a web page does: retype them" if "\xa0" in text else ""
+        raise InvalidInput(f"{what} is not valid TOML: {error}{unseen}") from None
 
 
 def _check_shape(text: str, what: str) -> None:
