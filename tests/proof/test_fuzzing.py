@@ -9,6 +9,7 @@ import pytest
 from support.mutating import mutations
 
 import bide
+from bide.cli.config import with_setting
 from bide.cli.parsers import instant
 from bide.execution.payloads import Signature
 from bide.execution.runners.commands import environment_of
@@ -18,6 +19,7 @@ from bide.extensions.manifests import read_manifest
 from bide.extensions.packages import MANIFEST, Package
 from bide.model.conditions import parse_condition
 from bide.model.policy import Layer
+from bide.model.settings import Config
 from bide.model.spec import JobSpec
 from bide.model.states import Ending
 from bide.model.value import from_json
@@ -51,6 +53,8 @@ def fuzz(parse, sample, refusals=(bide.BideError,), count=1500):
         (lambda text: bide.At(instant(text, "Asia/Tokyo", NOW)), b"in 20 days"),
         (parse_condition, b"battery>40"),
         (lambda text: bide.Budget(memory=text), b"1.5 GiB"),
+        (lambda text: with_setting(Config(), *text.partition("=")[::2]), b"log-size=1.5 MiB"),
+        (lambda text: with_setting(Config(), *text.partition("=")[::2]), b"concurrency=12"),
         (bide.find_zone, b"America/New_York"),
     ],
     ids=lambda value: value if isinstance(value, bytes) else "",

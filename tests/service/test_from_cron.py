@@ -83,4 +83,5 @@ def follow_the_guide(restic):
 
 def test_a_crontab_is_brought_over_and_its_backup_waits_for_the_disk_and_reports_its_failure():
     require("crontab")
+    require("openssl")
     systemd.run_with_systemd(follow_the_guide, require("restic"))

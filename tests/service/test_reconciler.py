@@ -225,6 +225,10 @@ def test_add_and_why_say_that_a_job_needs_the_resident_form(system, tmp_path):
     run("service", "install", "--on-demand")
     assert "will not start long" in run("add", "long", "--every", "1h", "--", sys.executable)
     assert "needs the resident form" in run("why", "long")
+    (tmp_path / "jobs.toml").write_text(
+        f"jobs.brief = {{ command = ['{sys.executable}'], every = '1h', timeout = '1m' }}"
+    )
+    assert "will not start long:" in run("apply", str(tmp_path / "jobs.toml"))
     assert "The system starts one" in run("add", "short", "--every", "1h", "--timeout", "4m", "--", sys.executable)
     assert "resident" not in run("why", "short")
     assert json.loads(run("service", "status", "--json"))["needs_resident"] == ["long"]

@@ -117,6 +117,8 @@ def say_who_runs(target: Target, otherwise: str | None, job: str | None = None) 
         _say_too_long(target, [str(job)], found)
     elif otherwise and found and found.on_demand.state == "on":
         say(f"No owner is running. The system starts one when a run is due: {found.on_demand.precision}.")
+        if job is None and found.needs_resident and found.resident.state != "on":
+            _say_too_long(target, found.needs_resident, found)
         for reason in target.app.why(job).reasons if job else ():
             if reason.code in ("needs_resident", "watch_failed"):
                 say(f"But {reason.message}. For the resident form: {target.hint(str(reason.override))}", "yellow")
