@@ -124,6 +124,10 @@ def say_who_runs(target: Target, otherwise: str | None, job: str | None = None) 
                 say(f"But {reason.message}. For the resident form: {target.hint(str(reason.override))}", "yellow")
     elif otherwise and found and any(form.state == "needs repair" for form in found.forms):
         say(f"No owner is running, and the service needs repair: {target.hint('bide service status')}", "yellow")
+    elif otherwise and found and found.resident.state == "on":
+        say(
+            f"No owner is running yet: the service is starting one. If this lasts: {target.hint('bide service status')}"
+        )
     elif otherwise:
         say(f"{otherwise} Start one with: {target.hint('bide run')}", "yellow")
         say(f"Or have the system keep one running: {target.hint('bide service install')}", "yellow")
