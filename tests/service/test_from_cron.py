@@ -34,6 +34,7 @@ def set_up_the_machine(restic):
     (tools := Path.home() / "tools").mkdir()
     (tools / "bide").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m bide "$@"')
     (tools / "bide").chmod(0o755)
+    (tools / "loginctl").symlink_to(require("true"))  # These namespaces have no logind.
     os.environ["PATH"] = f"{tools}:{os.environ['PATH']}"
     # The other lines of the crontab name programs that must not run here, should their minute come.
     typical = (ROOT / "tests/cli/crontab").read_text().replace("disk/restic", "/mnt/backup/restic")

@@ -248,7 +248,7 @@ def test_the_commands_own_service_outlasts_a_login(system, tmp_path, monkeypatch
     monkeypatch.setattr("bide.service.linger.is_enabled", lambda: False)
     system.name = "systemd"
     done = CliRunner().invoke(cli, ["--data-dir", str(tmp_path), "service", "install", option], catch_exceptions=False)
-    assert (done.exit_code, words in done.output) == (0, True)
+    assert (done.exit_code, words in done.output) == (code, True)
     assert "the service is starting one" in CliRunner().invoke(cli, ["--data-dir", str(tmp_path), "status"]).output
     assert [path.read_text() for path in tmp_path.glob("asked")] == ["enable-linger\n"] * (option != "--no-linger")
 

@@ -51,9 +51,12 @@ def _enable_linger() -> None:
         linger.enable()
     except bide.ServiceError:
         remedy = shlex.join(["sudo", "loginctl", "enable-linger", getpass.getuser()])
-        say(f"Jobs will stop when you log out, since this system did not let you change that. Run: {remedy}", "yellow")
-    else:
-        say("Your services now also run while you are logged out. To undo that: loginctl disable-linger")
+        # It is an error, so that a script does not go on to remove the crontab.
+        raise click.ClickException(
+            "the service is installed, but it will stop when you log out, and this system did not let you change that: "
+            f"run `{remedy}`, or accept it with --no-linger"
+        ) from None
+    say("Your services now also run while you are logged out. To undo that: loginctl disable-linger")
 
 
 @service.command()
