@@ -63,6 +63,19 @@ def test_a_target_is_one_whole_address(cli, receiver):
     assert "several" in cli("notify add", f"json://{receiver.address}/a, json://{receiver.address}/b", expect=2)
 
 
+def test_a_redirect_is_no_delivery(cli, receiver):
+    with receiving() as moved:
+        moved.status, moved.location = 301, f"http://{receiver.address}/"
+        cli(f"notify add ntfy://{moved.address}/topic")
+        assert "not sent" in cli("notify test", expect=1)
+    assert receiver.paths == []
+
+
+def test_a_service_whose_package_is_missing_is_not_called_a_wrong_address(cli, receiver, monkeypatch):
+    monkeypatch.setattr("apprise.plugins.custom_json.NotifyJSON.enabled", False)
+    assert "needs a further package" in cli(f"notify add json://{receiver.address}/", expect=2)
+
+
 def test_nothing_is_sent_in_anonymous_mode(cli, own, receiver):
     cli(f"notify add json://{receiver.address}/")
     cli(f"add job --at-start --ping http://{receiver.address}/check -- false")

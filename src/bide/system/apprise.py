@@ -47,7 +47,9 @@ def _complaints() -> Iterator[list[str]]:
 def _client(url: str) -> Any:
     import apprise
 
-    client = apprise.Apprise(asset=apprise.AppriseAsset(app_id="Bide", app_desc="Bide", async_mode=False))
+    # A redirect turns a POST into an empty GET, whose 200 would count as a delivery.
+    asset = apprise.AppriseAsset(app_id="Bide", app_desc="Bide", async_mode=False, http_redirects=False)
+    client = apprise.Apprise(asset=asset)
     with suppress(Exception):  # Some of its parsers raise at a malformed address, and a traceback could show it.
         if url.isprintable() and client.add(url):
             return client
@@ -55,8 +57,13 @@ def _client(url: str) -> Any:
 
 
 def check(url: str) -> None:
-    with _complaints():
+    with _complaints() as complaints:
         if (client := _client(url)) is None:
+            if any("disabled on this system" in complaint for complaint in complaints):
+                raise InvalidInput(
+                    "Apprise needs a further package for that service, or another system: its page in Apprise's "
+                    "manual says which"
+                )
             raise InvalidInput(
                 "Apprise does not understand that address: it begins with the service, as ntfy://TOPIC, "
                 "mailtos://USER:PASSWORD@HOST and jsons://HOST/PATH do"
