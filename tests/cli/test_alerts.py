@@ -76,6 +76,17 @@ def test_a_service_whose_package_is_missing_is_not_called_a_wrong_address(cli, r
     assert "needs a further package" in cli(f"notify add json://{receiver.address}/", expect=2)
 
 
+def test_a_restore_names_the_targets_whose_addresses_were_left_behind(cli, receiver, tmp_path):
+    cli(f"notify add json://{receiver.address}/ --name phone")
+    assert "lacks" not in cli("notify list")
+    cli("backup copy.db")
+    next(tmp_path.rglob("*.url")).unlink()
+    for said in (cli("restore copy.db --yes"), cli("notify list")):
+        assert "notify add --name phone" in said
+    cli(f"notify add json://{receiver.address}/ --name phone")
+    assert cli("notify test") == "phone: sent\n"
+
+
 def test_nothing_is_sent_in_anonymous_mode(cli, own, receiver):
     cli(f"notify add json://{receiver.address}/")
     cli(f"add job --at-start --ping http://{receiver.address}/check -- false")

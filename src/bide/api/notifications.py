@@ -81,6 +81,10 @@ class Notifications:
         with self._runtime.read() as db:
             return {job.spec.name: job.spec for job in jobs.current(db) if job.spec.handler == HANDLER}
 
+    def without_address(self) -> list[str]:
+        """The targets whose addresses are not on this machine, as after restoring a backup on a new one."""
+        return [name for name, spec in self.targets().items() if self._address(spec) is None]
+
     def remove(self, name: str) -> None:
         """Forget a target, its address, and the alerts that wait for it."""
         spec = self._named(name)
@@ -108,6 +112,7 @@ class Notifications:
 
     add_async = async_form(add)
     targets_async = async_form(targets)
+    without_address_async = async_form(without_address)
     remove_async = async_form(remove)
     test_async = async_form(test)
 

@@ -4,6 +4,7 @@ import click
 
 import bide
 from bide.cli.bundles import tell_arrivals
+from bide.cli.notify import say_missing_addresses
 from bide.cli.output import agreed, say
 from bide.cli.target import Target, pass_target
 
@@ -40,5 +41,6 @@ def recover(target: Target) -> None:
 
 def _tell(target: Target, arrivals: bide.Arrivals, done: str) -> None:
     tell_arrivals(target, arrivals, done)
+    say_missing_addresses(target)
     if not target.app.privacy.read().anonymous:
         say(f"It is in standard mode. If it should not be: {target.hint('bide privacy anonymous')}")

@@ -1,5 +1,6 @@
 """`bide notify`: where alerts go."""
 
+import shlex
 import sys
 
 import click
@@ -54,8 +55,15 @@ def list_(target: Target) -> None:
     """List the targets. Their addresses are never shown."""
     if targets := target.app.notifications.targets():
         print_table(("TARGET", "SENDS"), ((name, spec.on[0].describe()) for name, spec in targets.items()))
+        say_missing_addresses(target)
     else:
         say(f"There are no targets. Add one with: {target.hint('bide notify add URL')}")
+
+
+def say_missing_addresses(target: Target) -> None:
+    for name in target.app.notifications.without_address():
+        remedy = target.hint(f"bide notify add --name {shlex.quote(name)}")
+        say(f"This machine sends no alerts to {name}, since it lacks the address. Give it with: {remedy}", "yellow")
 
 
 @notify.command()
