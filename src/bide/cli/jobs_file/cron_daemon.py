@@ -13,6 +13,7 @@ MAILERS_PATH = "/usr/sbin:/usr/bin:/bin"
 _DEBIANS_PATH = "/usr/bin:/bin"
 _CRONIES_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
 _SYSTEMDS_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_PAM_FILES = ("etc/environment", "etc/default/locale")
 _PAM_VARIABLE = re.compile(r"""^[ \t]*(?:export )?(\w+)=["']?([^#\n\0]*?)["']?(?:#.*)?$""", re.MULTILINE | re.ASCII)
 
 
@@ -28,7 +29,7 @@ class Daemon(NamedTuple):
 def of_this_machine(root: Path = Path("/")) -> Daemon:
     folders = os.pathsep.join(str(root / folder.lstrip("/")) for folder in MAILERS_PATH.split(":"))
     is_cronie = bool(shutil.which("crond", path=folders)) and not shutil.which("cron", path=folders)
-    from_pam = dict(_PAM_VARIABLE.findall(_text(root / "etc/environment")))
+    from_pam = dict(pair for file in _PAM_FILES for pair in _PAM_VARIABLE.findall(_text(root / file)))
     path = _CRONIES_PATH if is_cronie else _DEBIANS_PATH
     # Ubuntu starts cron with -P, so that it passes on the system's PATH in place of its own.
     if re.search(r"^ExecStart=.* -P\b", _text(root / "lib/systemd/system/cron.service"), re.MULTILINE):

@@ -39,7 +39,8 @@ def parse(line: str, system: bool, is_cronie: bool) -> Comment | Variable | Entr
     if line.startswith("#"):
         return Comment(line.removeprefix("#").removeprefix(" "))
     if variable := _VARIABLE.fullmatch(line):
-        return Variable(variable[1] or variable[2] or variable[3], _unquoted(variable[4].rstrip(" \t")))
+        value = _unquoted(variable[4].rstrip(" \t"))
+        return Variable(variable[1] or variable[2] or variable[3], value if is_cronie else _trimmed(value))
     line = line.removeprefix("-")  # It keeps cronie from logging the command.
     times = 1 if line.startswith("@") else 5
     fields = re.split(r"[ \t\xa0]+", line, maxsplit=times + system)
@@ -72,6 +73,12 @@ def _unquoted(value: str) -> str:
     if value[0] in value[1:-1] or not value[1:].endswith(value[0]):
         raise InvalidInput("a quoted value must end at its closing quote")
     return value[1:-1]
+
+
+def _trimmed(value: str) -> str:
+    """Despite its manual, Debian's cron drops the blanks that end a quoted value, and then a second pair of quotes."""
+    value = value.rstrip(" \t")
+    return value[1:-1] if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"" else value
 
 
 def _split_input(text: str, is_cronie: bool) -> tuple[str, str | None]:

@@ -24,7 +24,7 @@ MOST_LINES = 500
 _DEFAULTS = {
     "cwd": ("~", "Cron starts each command in the home folder."),
     "shell": (True, "It hands the line to /bin/sh."),
-    "env": ({}, "It gives these variables: its own, those of /etc/environment, and the crontab's."),
+    "env": ({}, "It gives these variables: its own, the system's, and the crontab's."),
     "missed": ("skip", 'It skips the times that pass while the machine is off. "merge" makes up for them, once.'),
     "concurrency": (10, "It starts a job again while the last run is still going. 1 prevents that."),
     "timeout": ("never", "It stops no job. Bide's own default is 24h."),
@@ -188,6 +188,17 @@ class Conversion:
             yield "Without its last &, Bide would know when it ends, and whether it failed."
         if (step := re.match(r"\*/([0-9]+) ", entry.rule)) and int(step[1]) > 60:
             yield f'To cron this means once an hour. For every {step[1]} minutes, use every = "{step[1]}m".'
+        if not self._daemon.is_cronie and entry.rule.lower() != "@reboot":
+            yield from self._departures_from_debian(entry.rule.split()[-1])
+
+    def _departures_from_debian(self, weekdays: str) -> Iterator[str]:
+        """Debian's cron takes these without a complaint, and does not do what they say."""
+        if "#" in weekdays:
+            yield "Debian's cron ignores the # and all after it, so it ran this every week. Bide obeys it."
+        if re.search(r"(?<![^,])(?!0|sun)\w+-(0|sun)", weekdays, re.IGNORECASE):
+            yield "To Debian's cron a range that ends in 0 or sun has no days. Bide runs this on each of them."
+        if zone := self._variables.get("CRON_TZ"):
+            yield f"Debian's cron ignores CRON_TZ, so it ran this by the machine's zone. Bide goes by {zone}."
 
     def _unused(self, stem: str) -> str:
         name, count = stem, 1
