@@ -111,7 +111,7 @@ def packages_and_settings():
     refused("special file", Package.read, "folder")
     refused("too long", Setting("number").parse, "9" * MIB, "it")
     for name in ("concurrency", "history", "log-size"):
-        refused(name, with_setting, Config(), name, "9" * MIB)
+        refused(f"^{name} is too long: the limit is 100 characters$", with_setting, Config(), name, "9" * MIB)
 
 
 def usage_exports():

@@ -16,6 +16,7 @@ from bide.model.work import OUTPUT_TAIL
 from bide.runtime.added_jobs import Plan, carry_out
 
 NAMES = tuple(field.replace("_", "-") for field in Config.__struct_fields__)
+_LONGEST_VALUE = 100
 
 
 def with_setting(config: Config, name: str, text: str) -> Config:
@@ -23,6 +24,8 @@ def with_setting(config: Config, name: str, text: str) -> Config:
     name = name.lower().replace("_", "-")
     if name not in NAMES:
         raise bide.InvalidInput(f"there is no setting {name[:50]!r}{did_you_mean(name, NAMES)}: use {', '.join(NAMES)}")
+    if len(text) > _LONGEST_VALUE:
+        raise bide.InvalidInput(f"{name} is too long: the limit is {_LONGEST_VALUE} characters")
     field = name.replace("-", "_")
     value: Any
     if text.strip().lower() == "default":
