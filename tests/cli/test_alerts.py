@@ -143,3 +143,7 @@ def test_a_listener_about_a_job_that_does_not_exist_is_pointed_out(cli, project)
     assert "no job has" not in cli("set pager --about backup")
     (project.folder / "jobs.toml").write_text('jobs.pager = { command = "true", on-alert = true, about = "bakup" }')
     assert warning in cli("apply jobs.toml --replace")
+    (project.folder / "jobs.toml").write_text(
+        'jobs.new.command = "true"\njobs.mail = { command = "true", on-alert = true, about = "new" }'
+    )
+    assert "no job has" not in cli("apply jobs.toml --dry-run")

@@ -313,7 +313,8 @@ def test_a_path_that_nothing_will_expand_is_pointed_out(cli, project):
         for name, path in {"a": "/opt/bin:$PATH", "b": "~/bin:~/tools", "c": "~/bin:/bin"}.items()
     )
     (project.folder / "jobs.toml").write_text("\n".join(lines))
-    assert "in the PATH of a, b: write its folders out" in cli("apply jobs.toml")
+    for command in ("apply jobs.toml --dry-run", "apply jobs.toml"):
+        assert "in the PATH of a, b: write its folders out" in cli(command)
 
 
 def test_a_no_break_space_is_named(cli, project):

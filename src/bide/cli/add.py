@@ -117,7 +117,7 @@ def _warn_of_unknown_subjects(target: Target, changed: list[JobSpec]) -> None:
     subjects = [
         (spec.name, job) for spec in changed for each in spec.on if isinstance(each, bide.OnAlert) for job in each.jobs
     ]
-    names = {spec.name for spec in target.app.definitions()} if subjects else set()
+    names = {spec.name for spec in (*target.app.definitions(), *changed)} if subjects else set()
     for listener, job in subjects:
         if job not in names:
             say(f"{listener} hears alerts about {job!r}, but no job has that name{did_you_mean(job, names)}.", "yellow")

@@ -72,8 +72,7 @@ def _carry_out(target: Target, plan: Plan, document: reader.JobsFile, dry_run: b
     for line, colour in lines:
         say(line, colour)
     say("Nothing was changed, since this is a dry run." if dry_run else "Applied.")
-    if not dry_run:
-        warn_of_slips(target, [new for _, new in plan.changes if new])
+    warn_of_slips(target, [new for _, new in plan.changes if new])
     if not dry_run and any(new and new.on for _, new in plan.changes) and not target.app.status(only=()).owned:
         say_who_runs(target, "No owner is running, so nothing starts.")
 
