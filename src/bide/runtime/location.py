@@ -36,6 +36,11 @@ def store_url(app: str, data_dir: str | os.PathLike[str] | None, store: str | No
 
 def _checked(url: str) -> str:
     if _POSTGRES.match(url.strip()):
+        if ":***@" in url:
+            raise InvalidInput(
+                "the store's address has *** for its password, as SQLAlchemy prints it: "
+                "give url.render_as_string(hide_password=False)"
+            )
         return url.strip()
     scheme = re.match(r"sqlite(\+\w+)?:///", url.strip())
     path = url.strip()[scheme.end() :] if scheme else ""
