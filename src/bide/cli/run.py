@@ -112,9 +112,9 @@ def _stopper(owner: bide.Running, grace: str | None) -> Callable[[], None]:
         is_first = next(requests) == 0
         owner.stop(now=not is_first)
         if is_first:
-            patience = f"attempts get {grace} to finish" if grace else "waiting for attempts that cannot be repeated"
+            patience = f"attempts get {grace} to finish" if grace else "any attempt that cannot be repeated may finish"
             # A signal handler must not write to a stream itself, since it may have interrupted a write.
-            words = f"stopping; {patience} (interrupt again to stop them now)"
+            words = f"stopping; {patience} (interrupt again to stop at once)"
             threading.Thread(target=log.info, args=(words,)).start()
 
     return stop

@@ -2,47 +2,19 @@
 
 import logging
 import threading
-from collections.abc import Callable
-from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
 from bide.execution.lifespan import EXIT_PATIENCE, Lifespan
 from bide.execution.loops import EventLoop
 from bide.execution.runners.handlers import Handler
 from bide.execution.runners.shifts import Shift
+from bide.execution.runners.thread_pool import ThreadPool
 
 if TYPE_CHECKING:
     import asyncio
 
 BEGIN_PATIENCE = 5.0
 """The seconds after which an attempt that has not begun is taken from its blocked loop or worker."""
-
-
-class Threads:
-    """Daemon threads, unlike the standard pool's, so that one which will not stop cannot keep the process alive."""
-
-    def __init__(self) -> None:
-        self._idle: list[SimpleQueue[Callable[[], None] | None]] = []
-        self._closed = False
-
-    def submit(self, task: Callable[[], None]) -> None:
-        if self._idle:
-            self._idle.pop().put(task)
-        else:
-            threading.Thread(target=self._serve, args=(task,), name="bide-attempt", daemon=True).start()
-
-    def _serve(self, task: Callable[[], None] | None) -> None:
-        tasks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        while task is not None:
-            task()
-            del task
-            self._idle.append(tasks)
-            task = None if self._closed else tasks.get()
-
-    def close(self) -> None:
-        self._closed = True
-        while self._idle:
-            self._idle.pop().put(None)
 
 
 class ThreadRunner:
@@ -52,7 +24,7 @@ class ThreadRunner:
         self.shifts: dict[int, Shift] = {}  # They are keyed by slot.
         self._lifespan = Lifespan(EventLoop(loop))
         self._retired: set[Lifespan] = set()  # Each ends with the last of its shifts.
-        self._threads = Threads()
+        self._threads = ThreadPool()
         self._on_loop: set[Shift] = set()
         self._watchdog: threading.Timer | None = None
         self._guard = threading.RLock()

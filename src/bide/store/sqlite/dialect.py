@@ -89,8 +89,10 @@ class SqliteConnection(Connection):
         return as_json(list(ids))
 
     def for_ids(self, sql: str, values: Row, ids: Sequence[int], test: str = "", test_values: Row = ()) -> None:
-        # A set makes SQLite build temporary tables, which costs as much as several statements.
-        if len(ids) > _FEW:
+        # A backlog's ids have no gaps, and a range is the cheapest way to name them.
+        if len(ids) > 1 and (last := max(ids)) - (first := min(ids)) == len(set(ids)) - 1:
+            self.run(f"{sql} WHERE id BETWEEN ? AND ? {test}", *values, first, last, *test_values)
+        elif len(ids) > _FEW:  # A set makes SQLite build temporary tables, which costs as much as several statements.
             self.run(f"{sql} WHERE id IN {{ids}} {test}", *values, self.ids(ids), *test_values)
         else:
             self._cursor.executemany(f"{sql} WHERE id = ? {test}", [(*values, id, *test_values) for id in ids])

@@ -272,8 +272,7 @@ class SqliteStore(Store):
         listeners.notify(self._owner_listener, listeners.WAITING)
 
     def _notify(self) -> None:
-        self._has_folder = self._has_folder or os.access(self._folder, os.F_OK)  # Nobody can listen without it.
-        if not self._has_folder:
+        if not self._may_have_listeners():
             self._database.after_commit = self._notify_followers  # One may come before the commit.
         elif not listeners.notify(self._owner_listener, listeners.WRITTEN):
             listeners.leave_notice(self._notices)
@@ -282,8 +281,13 @@ class SqliteStore(Store):
             self.on_notify()
 
     def _notify_followers(self) -> None:
-        with suppress(OSError):  # The change is committed, whoever hears of it.
-            notify_all(followers_in(self._folder))
+        if self._may_have_listeners():
+            with suppress(OSError):  # The change is committed, whoever hears of it.
+                notify_all(followers_in(self._folder))
+
+    def _may_have_listeners(self) -> bool:
+        self._has_folder = self._has_folder or os.access(self._folder, os.F_OK)
+        return self._has_folder
 
     def _make_listener_folder(self) -> None:
         with self._database.explained():
