@@ -191,7 +191,7 @@ def test_a_query_is_cancelled_from_inside(scripted, home):
 
 
 def test_a_batch_that_cannot_be_stored_leaves_nothing_behind(collector, sim, log):
-    collector.sources()
+    collector.configure()
     with collector.app.tables.write() as sql:
         sql.execute("CREATE TRIGGER fault BEFORE INSERT ON usage_files BEGIN SELECT raise(ABORT, 'no room'); END")
     (source,) = collector.collect()

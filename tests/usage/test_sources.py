@@ -184,7 +184,7 @@ def test_the_check_flags_the_store_and_live_databases_but_not_plain_logs(collect
 
 def test_a_found_source_cannot_be_enabled_while_only_manual_roots_are_read(collector, home):
     (home / ".claude" / "projects").mkdir(parents=True)
-    collector.sources()
+    collector.collect()
     collector.configure(manual_roots_only=True)
     with pytest.raises(bide.Conflict, match="manual_roots_only"):
         collector.enable_source("claude")

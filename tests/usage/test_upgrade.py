@@ -66,7 +66,7 @@ def test_logs_that_had_been_read_to_their_end_are_read_again(collector):
                 "INSERT INTO usage_sources (id, name, agent, root, manual) VALUES (?1, ?2, ?2, '/', 0)", (id, agent)
             )
             sql.execute("INSERT INTO usage_files VALUES (?, x'00', x'00', 1, 0, x'00')", (id,))
-    collector.settings()
+    collector.configure()
     with collector.app.tables.read() as sql:
         assert sql.execute("SELECT source FROM usage_files").fetchall() == [(2,)]
 

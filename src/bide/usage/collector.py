@@ -30,6 +30,7 @@ from bide.usage.views import (
 if TYPE_CHECKING:
     from bide.usage.configuration import Configuration
     from bide.usage.log_watcher import LogWatcher
+    from bide.usage.stand_in import StandIn
 
 
 class Collector:
@@ -42,6 +43,7 @@ class Collector:
         self.app, self.adapters = app, Adapters(adapters)
         self._of_apps[id(app)] = self
         self._templates = templates.declare(app, self._config)
+        self._stand_in: StandIn | None = None
 
     @classmethod
     def of(cls, app: bide.App) -> "Collector":
@@ -53,6 +55,19 @@ class Collector:
         from bide.usage.configuration import Configuration
 
         return Configuration(self.app, self.adapters, self._templates)
+
+    def _look(self) -> "Configuration":
+        """For whatever only looks, and so must neither create the collector's tables nor upgrade them."""
+        from bide.usage.storage import schema
+
+        if schema.is_prepared(self.app):
+            return self._config()
+        from bide.usage.stand_in import StandIn
+
+        stand_in = self._stand_in
+        if stand_in is None or stand_in.is_outdated():
+            stand_in = self._stand_in = StandIn(self.app, self.adapters, self._templates)
+        return stand_in
 
     def collect(
         self,
@@ -75,11 +90,11 @@ class Collector:
     def sources(self, *, look: bool = True, discover: bool = True) -> list[Source]:
         """Find sources, and see how far behind each is without reading it. Unless `look`, only say what is stored.
 
-        Unless `discover`, it looks only at the sources that are known, and so stores nothing.
+        Unless `discover`, it leaves out the sources that no collection has added yet. Either way it stores nothing.
         """
         from bide.usage import manual_collection
 
-        config = self._config()
+        config = self._look()
         return manual_collection.look(config, discover) if look else manual_collection.as_stored(config)
 
     def uncounted(self) -> list[Source]:
@@ -92,7 +107,7 @@ class Collector:
         """For a live view: within `with collector.watch() as watcher`, `watcher.wait()` returns at each change."""
         from bide.usage.log_watcher import LogWatcher
 
-        return LogWatcher(self._config())
+        return LogWatcher(self.app, self._look)
 
     def report(
         self,
@@ -114,16 +129,18 @@ class Collector:
         """
         from bide.usage.reports import periods
 
-        self._config().check_labels(only or {})
+        config = self._look()
+        config.check_labels(only or {})
         labels = [by] if isinstance(by, str) else by
-        whole = periods.report(self.app, period, labels, (since, until), only or {}, self._zone(tz))
+        whole = periods.report(config.app, period, labels, (since, until), only or {}, self._zone(tz))
         return periods.arranged(whole, sort, reverse, limit)
 
     def blocks(self, *, since: date | None = None, until: date | None = None, tz: str | None = None) -> list[Block]:
         """Claude's five-hour windows that overlap these days, the oldest first."""
         from bide.usage.reports import blocks, periods
 
-        return blocks.blocks(self.app, periods.quarters((since, until), self._zone(tz)))
+        quarters = periods.quarters((since, until), self._zone(tz))
+        return blocks.blocks(self._look().app, quarters)
 
     def _zone(self, given: str | None) -> tzinfo | None:
         stored = self.settings().tz
@@ -133,7 +150,7 @@ class Collector:
         """The newest readings of Codex's, Claude's and Copilot's own quotas. One is dropped when its window resets."""
         from bide.usage import limits
 
-        return limits.current(self._config().app)
+        return limits.current(self._look().app)
 
     def status_line(self, conversation: str | None, limits: Sequence[Limit] = ()) -> StatusLine:
         """Read Claude's newest logs for a moment, note its `limits`, and sum up. It starts no job, and never waits."""
@@ -144,7 +161,7 @@ class Collector:
     def budgets(self) -> list[BudgetStatus]:
         from bide.usage import budgets
 
-        return budgets.statuses(self._config().app)
+        return budgets.statuses(self._look().app)
 
     def set_budget(self, budget: Budget) -> None:
         """Add or replace a budget. The first collection in a period to find it crossed raises an alert."""
@@ -157,7 +174,7 @@ class Collector:
         """This machine, and those whose calls have been imported."""
         from bide.usage.storage import machines
 
-        with self._config().app.tables.read() as sql:
+        with self._look().app.tables.read() as sql:
             return machines.views(sql)
 
     def export_calls(self, path: str | os.PathLike[str]) -> Transfer:
@@ -182,18 +199,20 @@ class Collector:
         """What kept the last sync from using its folder, or from importing a file in it."""
         from bide.usage.exchange import sync
 
-        return sync.problems(self._config().app)
+        return sync.problems(self._look().app)
 
     def is_unattended(self) -> bool:
         """Whether nothing collects by itself, so that logs could be deleted before they are read."""
-        return self._config().is_unattended()
+        from bide.usage import schedules
+
+        return schedules.is_unattended(self.app, self.settings())
 
     def take_reminder(self) -> bool:
         """True just once: the first time that it is asked while the collector `is_unattended`."""
         return self._config().take_reminder()
 
     def settings(self) -> Settings:
-        return self._config().settings()
+        return self._look().settings()
 
     def configure(self, **changes: Any) -> Settings:
         """Change any of the `Settings`, and the jobs with them."""
@@ -224,23 +243,23 @@ class Collector:
 
     def rule(self, name: str) -> Rule | None:
         """The source's own rule, if it has one."""
-        return self._config().named(name).rule
+        return self._look().named(name).rule
 
     def next_times(self, name: str) -> list[datetime]:
         """The next three times of a source's rule, as they would be with automatic collection on."""
-        return self._config().next_times(name)
+        return self._look().next_times(name)
 
     def prices(self) -> list[Price]:
         """The user's own prices."""
         from bide.usage.prices import book
 
-        return book.overrides(self._config().app)
+        return book.overrides(self._look().app)
 
     def quotes(self, model: str, day: date | None = None) -> list[Quote]:
         """The price that a model's calls get today or on `day`, for each provider and tier, and where it is from."""
         from bide.usage.prices import book
 
-        return book.quotes(self._config().app, model, day)
+        return book.quotes(self._look().app, model, day)
 
     def set_price(self, price: Price) -> None:
         from bide.usage.prices import book
@@ -256,7 +275,7 @@ class Collector:
         """Download the price list. Returns how many of the models seen so far it knows."""
         from bide.usage.prices import book
 
-        return book.refresh(self.app, self.settings().prices_url)
+        return book.refresh(self._config().app, self.settings().prices_url)
 
 
 def check(app: bide.App) -> Iterator[tuple[str, str]]:

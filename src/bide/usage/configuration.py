@@ -34,6 +34,10 @@ class Configuration:
         with self.app.tables.read() as sql:
             return records.sources(sql)
 
+    def sources_in_sight(self) -> list[SourceRecord]:
+        """The stored sources, and those that a collection would add. It stores nothing."""
+        return records.with_unstored(self.sources(), self.undiscovered())
+
     def define_jobs(self) -> None:
         schedules.define_jobs(self)
 
@@ -107,18 +111,23 @@ class Configuration:
                 raise bide.InvalidInput(f"there is no machine {only['machine']!r}: use {', '.join(names)}")
 
     def named(self, name: str) -> SourceRecord:
-        """An agent that is expected becomes a source when it is named, so that it can be given a rule beforehand."""
+        """An agent that is expected counts as a source when it is named, so that it can be given a rule beforehand."""
+        sources, agent = self.sources_in_sight(), name.strip().lower()
+        if all(source.name != agent for source in sources):
+            with self.app.tables.read() as sql:
+                expected = [one for one in records.expected(sql) if one[0] == agent]
+            sources = records.with_unstored(sources, expected[:1])
+        return records.source_named(sources, name)
+
+    def _stored(self, name: str) -> SourceRecord:
         self.discover()
-        agent = name.strip().lower()
-        with self.app.tables.read() as sql:
-            expected = [one for one in records.expected(sql) if one[0] == agent]
-        if all(source.name != agent for source in self.sources()):
-            self.add_found(expected[:1])
-        with self.app.tables.read() as sql:
-            return records.source_named(sql, name)
+        source = self.named(name)
+        if source.id < 0:
+            self.add_found([(source.agent, source.root)])
+        return records.source_named(self.sources(), name)
 
     def enable_source(self, name: str, enabled: bool) -> None:
-        source = self.named(name)
+        source = self._stored(name)
         if enabled and not source.manual and self.settings().manual_roots_only:
             raise bide.Conflict(f"manual_roots_only keeps {source.name} unread: add its root, or turn that off")
         with self.app.tables.write() as sql:
@@ -126,7 +135,7 @@ class Configuration:
         self.define_jobs()
 
     def remove_source(self, name: str) -> None:
-        source = self.named(name)
+        source = self._stored(name)
         is_usual = (source.agent, source.root) in roots.candidates(self.adapters)
         if is_usual and os.path.exists(source.root) and not self.settings().manual_roots_only:
             raise bide.Conflict(f"{source.root} would be found again at once: disable {source.name} instead")
@@ -142,7 +151,7 @@ class Configuration:
             rule = rule.in_zone(rule.tz or self.settings().tz or bide.local_zone().key)
         elif rule is not None:
             raise bide.InvalidInput(f"a source's rule is a bide.Every, Daily or Weekly, not {rule!r}")
-        source, stored = self.named(name), rule and msgspec.json.encode(rule.to_json()).decode()
+        source, stored = self._stored(name), rule and msgspec.json.encode(rule.to_json()).decode()
         with self.app.tables.write() as sql:
             sql.execute("UPDATE usage_sources SET rule = ? WHERE id = ?", (stored, source.id))
         self.define_jobs()
@@ -157,16 +166,10 @@ class Configuration:
         budgets.delete(self.app, name)
         schedules.remove(self.app, budgets.job_of(name))
 
-    def is_unattended(self) -> bool:
-        if not schedules.is_automatic(self.settings()):
-            return True
-        # A resident service that works is an owner, so only the other form can stand in for one.
-        return not self.app.status(only=()).owned and "on-demand" not in self.app.service.desired()
-
     def take_reminder(self) -> bool:
         with self.app.tables.read() as sql:
             (reminded,) = sql.execute("SELECT reminded FROM usage_settings").fetchone()
-        if reminded or not self.is_unattended():
+        if reminded or not schedules.is_unattended(self.app, self.settings()):
             return False
         with suppress(bide.StoreBusy), self.app.tables.write(wait=False) as sql:
             return bool(sql.execute("UPDATE usage_settings SET reminded = 1 WHERE NOT reminded").rowcount)
@@ -175,8 +178,8 @@ class Configuration:
     def next_times(self, name: str) -> list[datetime]:
         source, settings, times = self.named(name), self.settings(), [self.app.time()]
         if source.is_read(settings) and schedules.is_automatic(settings):
-            self.define_jobs()
-            times += self.app.get(source.job).info().next_times[:1]
+            with suppress(bide.NotFound):  # A source that has only just been found has no job yet.
+                times += self.app.get(source.job).info().next_times[:1]
         rule = source.rule
         if rule is None and not bide.Duration.parse(settings.interval):
             return []

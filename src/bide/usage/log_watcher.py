@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, Self
@@ -27,14 +27,14 @@ _Place = tuple[str, bool, bool]
 class LogWatcher(events.FileSystemEventHandler):
     """Watches every source's logs, the sync folder and the store, for the length of a `with` block."""
 
-    def __init__(self, config: Configuration) -> None:
-        self._config = config
+    def __init__(self, app: bide.App, look: Callable[[], Configuration]) -> None:
+        self._app, self._look = app, look
         self._changed, self._logs_changed = threading.Event(), threading.Event()
         self._observer, self._watches = Observer(), dict[_Place, ObservedWatch]()
 
     def __enter__(self) -> Self:
         self._observer.start()
-        self._stop_following = self._config.app.follow(self._changed.set)
+        self._stop_following = self._app.follow(self._changed.set)
         self._watch()
         return self
 
@@ -82,11 +82,10 @@ class LogWatcher(events.FileSystemEventHandler):
         return not new.isdisjoint(self._watches)
 
     def _places(self) -> Iterator[_Place]:
-        config = self._config
-        config.discover()
+        config = self._look()
         settings = config.settings()
         watches = [bide.Watch(settings.sync_folder, recursive=False)] if settings.sync_folder else []
-        for source in config.sources():
+        for source in config.sources_in_sight():
             if source.is_read(settings) and source.agent in config.adapters:
                 watches += config.adapters[source.agent].watches(Path(source.root))
         for watch in watches:

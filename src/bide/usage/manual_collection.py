@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
@@ -36,7 +36,7 @@ def collect(
     config: Configuration, quick: bool, workers: bool, on_progress: OnProgress, on_wait: OnWait
 ) -> list[Source]:
     config.discover()
-    lags = _lags(config)
+    lags = _lags(config, config.sources())
     if workers and sum(lag.size for lag in lags.values()) >= _WORTH_FORKS:
         lags = _read_backlog(config, lags, on_progress)
     wanted = {source: lag.size for source, lag in lags.items() if not quick or not lag.settled}
@@ -46,7 +46,8 @@ def collect(
         schedules.restart_global_interval(config, at_most_each="1m" if quick else "0s")
         _follow_up(config)
     behind = {source.id: size for source, size in wanted.items() if source.job in unfinished}
-    return _views(config, behind, {job: _cause(config.app, run) for job, run in unfinished.items()})
+    causes = {job: _cause(config.app, run) for job, run in unfinished.items()}
+    return _views(config, config.sources(), behind, causes)
 
 
 def _read_backlog(
@@ -61,7 +62,7 @@ def _read_backlog(
             caught_up = backlog.read(config.app, config.adapters, surveys, on_progress)
             surveys.clear()
             lags.clear()  # Otherwise the next survey's lists of files would be held beside these.
-            lags = _lags(config, leaving_out=caught_up)
+            lags = _lags(config, [source for source in config.sources() if source.id not in caught_up])
     return lags
 
 
@@ -153,20 +154,19 @@ def _cause(app: bide.App, run: bide.RunInfo) -> str:
     return "; ".join(causes) or "its owner has not started it"
 
 
-def look(config: Configuration, discover: bool = True) -> list[Source]:
-    if discover:
-        config.discover()
-    return _views(config, {source.id: lag.size for source, lag in _lags(config).items() if not lag.settled}, {})
+def look(config: Configuration, discover: bool) -> list[Source]:
+    sources = config.sources_in_sight() if discover else config.sources()
+    unread = {source.id: lag.size for source, lag in _lags(config, sources).items() if not lag.settled}
+    return _views(config, sources, unread, {})
 
 
 def as_stored(config: Configuration) -> list[Source]:
-    return _views(config, {}, {})
+    return _views(config, config.sources(), {}, {})
 
 
-def _lags(config: Configuration, leaving_out: Collection[int] = ()) -> dict[SourceRecord, _Lag]:
+def _lags(config: Configuration, sources: list[SourceRecord]) -> dict[SourceRecord, _Lag]:
     settings = config.settings()
-    read = (source for source in config.sources() if source.is_read(settings) and source.id not in leaving_out)
-    return {source: _lag(config, source) for source in read}
+    return {source: _lag(config, source) for source in sources if source.is_read(settings)}
 
 
 def _lag(config: Configuration, source: SourceRecord) -> _Lag:
@@ -182,12 +182,14 @@ def _lag(config: Configuration, source: SourceRecord) -> _Lag:
     return _Lag(settled, size, first_part)
 
 
-def _views(config: Configuration, unread: Mapping[int, int], causes: Mapping[str, str]) -> list[Source]:
+def _views(
+    config: Configuration, sources: list[SourceRecord], unread: Mapping[int, int], causes: Mapping[str, str]
+) -> list[Source]:
     with config.app.tables.read() as sql:
         settings = records.settings(sql)
         return [
             _view(sql, source, source.is_read(settings), unread.get(source.id), causes.get(source.job))
-            for source in records.sources(sql)
+            for source in sources
         ]
 
 

@@ -34,6 +34,13 @@ def is_automatic(settings: Settings) -> bool:
     return settings.automatic and bide.Duration.parse(settings.interval) > 0
 
 
+def is_unattended(app: bide.App, settings: Settings) -> bool:
+    if not is_automatic(settings):
+        return True
+    # A resident service that works is an owner, so only the other form can stand in for one.
+    return not app.status(only=()).owned and "on-demand" not in app.service.desired()
+
+
 def is_manual(run: bide.RunInfo) -> bool:
     return run.origin in ("manual", "forced")
 

@@ -54,7 +54,7 @@ def show(
     view = _with_warnings(target, render(sources), sources)
     if not live:
         _print(view)
-        if view.usage and collector.take_reminder():
+        if view.usage and not no_collect and collector.take_reminder():
             _remind(target)
         return
     shown = None

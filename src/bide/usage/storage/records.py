@@ -67,27 +67,54 @@ def sources(sql: HostSql) -> list[SourceRecord]:
     return [SourceRecord(*row) for row in sql.execute("SELECT * FROM usage_sources ORDER BY name")]
 
 
-def source_named(sql: HostSql, name: str) -> SourceRecord:
-    known = {source.name: source for source in sources(sql)}
+def source_named(among: Iterable[SourceRecord], name: str) -> SourceRecord:
+    known = {source.name: source for source in among}
     if name.strip().lower() not in known:
         raise bide.NotFound(f"there is no source {name!r}: " + (f"use {', '.join(known)}" if known else "add one"))
     return known[name.strip().lower()]
 
 
 def add_source(sql: HostSql, agent: str, root: str, manual: bool) -> str:
-    """Returns its name: the agent's, with a number from the second root on."""
+    """Returns its name."""
     known = sources(sql)
     sql.execute("DELETE FROM usage_expected WHERE agent = ? AND root = ?", (agent, root))
     if same := next((source for source in known if (source.agent, source.root) == (agent, root)), None):
         if manual:
             sql.execute("UPDATE usage_sources SET manual = 1, enabled = 1 WHERE id = ?", (same.id,))
         return same.name
-    taken = {source.name for source in known}
-    name = next(name for name in (agent, *(f"{agent}-{n + 2}" for n in range(len(taken)))) if name not in taken)
+    name = _free_name(known, agent)
     sql.execute(
         "INSERT INTO usage_sources (name, agent, root, manual) VALUES (?, ?, ?, ?)", (name, agent, root, manual)
     )
     return name
+
+
+def with_unstored(stored: list[SourceRecord], found: Iterable[tuple[str, str]]) -> list[SourceRecord]:
+    """The sources as they would be if these agents and roots were added. A negative id matches no stored row."""
+    known = list(stored)
+    for agent, root in found:
+        unstored = SourceRecord(
+            id=-1 - len(known),
+            name=_free_name(known, agent),
+            agent=agent,
+            root=root,
+            manual=0,
+            enabled=1,
+            stored_rule=None,
+            state="new",
+            error=None,
+            unread_bytes=0,
+            collected_at=None,
+            round_began=None,
+        )
+        known.append(unstored)
+    return sorted(known, key=lambda source: source.name)
+
+
+def _free_name(known: list[SourceRecord], agent: str) -> str:
+    """The agent's name, with a number from the second root on."""
+    taken = {source.name for source in known}
+    return next(name for name in (agent, *(f"{agent}-{n + 2}" for n in range(len(taken)))) if name not in taken)
 
 
 def expected(sql: HostSql) -> list[tuple[str, str]]:

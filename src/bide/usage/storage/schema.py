@@ -148,6 +148,8 @@ _SCRIPTS = [
     CREATE TABLE usage_synced (path BLOB PRIMARY KEY, fingerprint TEXT NOT NULL, problem TEXT);
     """,
 ]
+_NEWEST_TABLE = "usage_synced"
+"""The last script makes it, so a store that has it has had them all."""
 
 
 def exists(app: bide.App) -> bool:
@@ -156,10 +158,15 @@ def exists(app: bide.App) -> bool:
         return _is_sqlite(sql) and _has_table(sql, "usage_sources")
 
 
+def is_prepared(app: bide.App) -> bool:
+    with app.tables.read() as sql:
+        _require_sqlite(sql)
+        return _has_table(sql, _NEWEST_TABLE) and not _has_table(sql, "usage_old_calls")
+
+
 def prepare(app: bide.App) -> None:
     with app.tables.read() as sql:
-        if not _is_sqlite(sql):
-            raise bide.Conflict("the usage collector keeps its tables in SQLite: use a data directory, not this store")
+        _require_sqlite(sql)
     app.tables.migrate("usage", _SCRIPTS)
     with app.tables.read() as sql:
         is_packed = not _has_table(sql, "usage_old_calls")
@@ -178,6 +185,11 @@ def store_path(app: bide.App) -> str | None:
 
 def _has_table(sql: bide.HostSql, name: str) -> bool:
     return sql.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)).fetchone() is not None
+
+
+def _require_sqlite(sql: bide.HostSql) -> None:
+    if not _is_sqlite(sql):
+        raise bide.Conflict("the usage collector keeps its tables in SQLite: use a data directory, not this store")
 
 
 def _is_sqlite(sql: bide.HostSql) -> bool:
