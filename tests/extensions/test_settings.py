@@ -146,19 +146,29 @@ def locked(*given):
 
 
 @pytest.mark.parametrize("removal", ["unset", "uninstall"])
-def test_a_secret_that_a_locked_keyring_did_not_delete_is_never_sent(app, install, web, monkeypatch, removal):
+def test_a_secret_that_a_locked_keyring_kept_is_told_of_and_never_sent(app, install, web, monkeypatch, removal):
     body, permissions = f"ctx.http.get({web.url!r}, headers={{'x': ctx.secret('token')}})", [f"network:{web.url}"]
     install(body, SETTINGS, permissions)
     app.extensions.configure("sample", {"token": "hunter2"})
     monkeypatch.setattr(keyring.get_keyring(), "delete_password", locked)
     if removal == "unset":
-        app.extensions.configure("sample", {"token": None})
+        with pytest.raises(bide.Conflict, match="can no longer use that secret, but the keyring may still hold token"):
+            app.extensions.configure("sample", {"token": None})
     else:
-        app.extensions.uninstall("sample")
+        with pytest.raises(bide.Conflict, match="sample is uninstalled, but the keyring may still hold token"):
+            app.extensions.uninstall("sample")
         install(body, SETTINGS, permissions)
     with pytest.raises(bide.RunFailed, match="permission denied"):
         seen(app, app.get("sample/main"))
     assert web.requests == []
+
+
+def test_an_extension_whose_secret_was_never_set_needs_no_keyring(app, install, monkeypatch):
+    install(SYNC, SETTINGS)
+    monkeypatch.setattr(keyring.get_keyring(), "get_password", locked)
+    app.extensions.configure("sample", {"token": ""})
+    app.extensions.uninstall("sample")
+    assert app.extensions.list() == []
 
 
 def test_a_url_that_is_no_permission_reaches_nothing_and_an_update_cannot_make_it_one(app, install, write, web):

@@ -223,16 +223,16 @@ class Extensions:
         with self._reading() as installer:
             manifest, secrets = _manifest(installer, id), Secrets(meta.uid(installer.db), id)
         is_setting = name in manifest.settings and manifest.settings[name].type == "secret"
-        if value is None:
-            secrets.delete(name)
-        elif is_setting or f"secret:{name}" in manifest.permissions:
+        if value is not None:
+            if not is_setting and f"secret:{name}" not in manifest.permissions:
+                raise InvalidInput(f"{id} has no permission secret:{name}, so it could not use that")
             secrets.set(name, parse_secret(value))
-        else:
-            raise InvalidInput(f"{id} has no permission secret:{name}, so it could not use that")
         # The name is noted, so that the secret can be deleted whatever later versions ask for.
         with self._runtime.authority() as db:
             names = names_of(db, id)
             save_names(db, id, names - {name} if value is None else names | {name})
+        if value is None:
+            secrets.discard([name], f"{id} can no longer use that secret")
 
     def set_interactive(self, id: str, permissions: Collection[str]) -> None:
         """Say what the extension may now do in the foreground. Jobs that ask for more stop, and are held."""
@@ -317,8 +317,7 @@ class Extensions:
             grant_changes.forgive(db, id)
             extensions.delete(db, id)
             db.notify()
-        for name in names:
-            secrets.delete(name)
+        secrets.discard(names, f"{id} is uninstalled")
 
     def get(self, id: str) -> ExtensionInfo:
         with self._reading() as installer:
@@ -383,4 +382,7 @@ def _with_settings(installer: Installer, id: str, values: Mapping[str, Any]) -> 
         setting = declared[name]
         is_unset = given is None or (given == "" and setting.type != "text")
         (secrets if setting.type == "secret" else plain)[name] = None if is_unset else setting.parse(given, name)
-    return replace(choices, settings=_changed(choices.settings, plain)), secrets
+    # A form's empty field for a secret that was never set must not need a keyring.
+    already_set = names_of(installer.db, id)
+    changes = {name: value for name, value in secrets.items() if value is not None or name in already_set}
+    return replace(choices, settings=_changed(choices.settings, plain)), changes

@@ -1,7 +1,7 @@
 """An extension's secrets. They are in the system's keyring, and never in the store."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 import msgspec
@@ -58,5 +58,15 @@ class Secrets:
         self.delete(_TRIAL)
 
     def delete(self, name: str) -> None:
-        with suppress(Conflict), _keyring() as keyring:  # It may never have been set.
-            keyring.delete_password(self._service, name)
+        if self.get(name) is not None:  # Backends raise the same error for a missing secret as for a refusal.
+            with _keyring() as keyring:
+                keyring.delete_password(self._service, name)
+
+    def discard(self, names: Collection[str], done: str) -> None:
+        """Delete secrets that are already out of use. If they stay, the error says what is `done`, and what is not."""
+        try:
+            for name in names:
+                self.delete(name)
+        except Conflict as error:
+            left = f"the keyring may still hold {', '.join(sorted(names))}, under {self._service!r}"
+            raise Conflict(f"{done}, but {left}, since {error}, and delete that there") from None
