@@ -1,13 +1,19 @@
+import gc
+import logging
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from usage.logs import response, transcript, write
 
 import bide
+from bide.cli.target import Target
+from bide.cli.usage import usage
 from bide.usage import Collector
 
 PREFIXES = (
@@ -50,6 +56,29 @@ def command():
         return done
 
     return run
+
+
+@pytest.fixture
+def invoke(collector):
+    """Runs a command of `bide usage` in this process, on the collector's app."""
+    target = Target(None, None, None, None)
+    target.app = collector.app
+    on_sigterm, level, thresholds = (
+        signal.getsignal(signal.SIGTERM),
+        logging.getLogger("bide").level,
+        gc.get_threshold(),
+    )
+
+    def run(*words):
+        result = CliRunner().invoke(usage, words, obj=target, catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result
+
+    yield run
+    # The commands take the process for their own.
+    signal.signal(signal.SIGTERM, on_sigterm)
+    logging.getLogger("bide").setLevel(level)
+    gc.set_threshold(*thresholds)
 
 
 @pytest.fixture(scope="session")

@@ -115,3 +115,41 @@ def test_the_collector_uses_only_the_public_names_of_bide():
 def test_a_failed_source_is_announced_once(command, home):
     write(home / ".local" / "share" / "opencode" / "opencode.db", b"garbage" * 100)
     assert [line.partition(",")[0] for line in command("usage", "total").stderr.splitlines()] == ["opencode failed"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "output"),
+    [
+        (["."], 11),
+        (["{}/"], 11),
+        (["src/"], 10),
+        (["../home"], 11),
+        ([".", "--no-subfolders"], 1),
+        (["C:\\shop"], 1000),
+        (["app"], 10_000),
+    ],
+)
+def test_a_project_includes_its_subfolders_and_not_its_neighbours(invoke, sim, home, monkeypatch, typed, output):
+    folders = [home, home / "src", f"{home}-old", "C:\\shop\\src", "app"]
+    write(transcript(home), *(response(str(n), 10**n, cwd=str(folder)) for n, folder in enumerate(folders)))
+    (home / "src").mkdir()
+    monkeypatch.chdir(home)
+    report = invoke("total", "--json", "--project", *(word.format(home) for word in typed))
+    assert json.loads(report.stdout)["totals"]["output"] == output
+
+
+def test_a_budget_covers_subfolders_and_says_when_nothing_matches_it(invoke, collector, sim, home):
+    write(transcript(home), response("a", 200_000, at=collector.app.time().isoformat(), cwd="/code/shop/src"))
+    setting = ("budgets", "set", "shop", "--cost", "5", "--per", "day", "--project")
+    assert "No call so far matches it" in invoke(*setting, "shop").stderr
+    done = invoke(*setting, "/code/shop")
+    assert "$1.00 of $5.00" in done.stdout
+    assert "No call so far" not in done.stderr
+
+
+@pytest.mark.parametrize("file", ["usage.CSV", "usage.json", "-"])
+def test_an_export_is_not_passed_off_as_figures(invoke, home, monkeypatch, file):
+    monkeypatch.chdir(home)
+    with pytest.raises(bide.InvalidInput, match="bide usage daily --csv"):
+        invoke("export", file)
+    assert list(home.iterdir()) == []

@@ -1,12 +1,8 @@
 """Whatever only looks at usage neither creates, upgrades nor changes the store."""
 
-import pytest
-from click.testing import CliRunner
 from usage.logs import collected
 from usage.test_upgrade import AS_RELEASED, fill
 
-from bide.cli.target import Target
-from bide.cli.usage import usage
 from bide.usage.storage import schema
 
 LOOKS = (
@@ -21,39 +17,26 @@ LOOKS = (
 )
 
 
-@pytest.fixture
-def look(collector):
-    target = Target(None, None, None, None)
-    target.app = collector.app
-
-    def run(words):
-        result = CliRunner().invoke(usage, words, obj=target, catch_exceptions=False)
-        assert result.exit_code == 0, result.output
-        return result.output
-
-    return run
-
-
 def contents(app):
     with app.tables.read() as sql:
         query = "SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'usage_tariffs'"
         return {name: sql.execute(f"SELECT * FROM {name}").fetchall() for (name,) in sql.execute(query).fetchall()}
 
 
-def test_a_look_creates_no_store(look, log, tmp_path):
+def test_a_look_creates_no_store(invoke, log, tmp_path):
     for words in (*LOOKS, "prices show gpt-5.4"):
-        look(words)
-    assert look("sources").splitlines()[1].split()[:3] == ["claude", "new", "never"]
-    assert "claude is behind" in look("daily --no-collect")
+        invoke(*words.split())
+    assert invoke("sources").stdout.splitlines()[1].split()[:3] == ["claude", "new", "never"]
+    assert "claude is behind" in invoke("daily", "--no-collect").stderr
     assert not (tmp_path / "store").exists()
 
 
-def test_a_look_shows_a_new_source_by_its_later_name_and_does_not_store_it(look, collector, sim, log, home):
+def test_a_look_shows_a_new_source_by_its_later_name_and_does_not_store_it(invoke, collector, sim, log, home):
     collected(collector)
     (home / ".config" / "claude").mkdir(parents=True)
     before = contents(collector.app)
     for words in LOOKS:
-        look(words)
+        invoke(*words.split())
     with collector.watch():
         seen = collector.sources()
     assert contents(collector.app) == before
@@ -61,11 +44,11 @@ def test_a_look_shows_a_new_source_by_its_later_name_and_does_not_store_it(look,
     assert [(one.name, one.root) for one in collector.collect()] == [(one.name, one.root) for one in seen]
 
 
-def test_a_look_reads_the_tables_of_the_first_release_and_leaves_them_as_they_are(look, collector, log):
+def test_a_look_reads_the_tables_of_the_first_release_and_leaves_them_as_they_are(invoke, collector, log):
     fill(collector, "detailed")
     before = contents(collector.app)
     for words in LOOKS:
-        look(words)
+        invoke(*words.split())
     totals = collector.report().totals
     assert (totals.calls, totals.output) == AS_RELEASED
     assert contents(collector.app) == before

@@ -53,6 +53,10 @@ def test_the_command_that_the_page_names_gives_its_figures_and_its_csv(logs, cli
     assert client.get(f"/usage.csv?{query}").text.splitlines() == project.bide(*words, "--csv").splitlines()
 
 
+def test_the_command_for_a_project_leaves_out_its_subfolders_as_the_page_does(logs, client):
+    assert "--project=/code/shop --no-subfolders" in client.get("/usage?project=/code/shop&month=2026-04").text
+
+
 def test_drilling_down_and_the_other_views(logs, page, home, tmp_path):
     rows = page.locator("#report tbody tr")
     page.goto(f"{page.root}usage?month=2026-05&tz=Asia/Tokyo")

@@ -124,6 +124,7 @@ class Collector:
     ) -> Report:
         """Sum what has been collected. `by` and `only` name labels: source, model, project, conversation or machine.
 
+        A project such as "/code/shop/**" includes its subfolders.
         `sort` is a column, or one of cost, total, calls, input, output, cache_read and cache_write, the largest first.
         `limit` keeps the first so many rows, or in the order of time all those of the latest so many periods.
         """

@@ -10,6 +10,8 @@ import bide
 Rule = bide.Every | bide.Daily | bide.Weekly
 SourceState = Literal["new", "current", "behind", "failed", "missing", "disabled", "uncounted"]
 Period = Literal["hour", "day", "week", "month"]
+SUBFOLDERS = "/**"
+"""After a project's path, it selects that folder and all those within it."""
 
 
 def job_of(source: str) -> str:

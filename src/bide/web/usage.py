@@ -64,9 +64,9 @@ class Query(NamedTuple):
 
     def command(self) -> str:
         options = {"by": self.by, "since": self.since, "until": self.until, "tz": self.zone, **self.only}
-        return shlex.join(
-            ["bide", "usage", _COMMANDS[self.period], *(f"--{name}={value}" for name, value in options.items())]
-        )
+        words = [f"--{name}={value}" for name, value in options.items()]
+        exactly = ["--no-subfolders"] if "project" in self.only else []
+        return shlex.join(["bide", "usage", _COMMANDS[self.period], *words, *exactly])
 
 
 def _query(site: Site, given: Given) -> Query:

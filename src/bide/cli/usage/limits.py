@@ -93,16 +93,21 @@ def set_(
     per: Literal["day", "week", "month"] | None,
     limit: str | None,
     share: str | None,
+    no_subfolders: bool,
     **only: str | None,
 ) -> None:
     """Add a budget, or replace the one with this name."""
     dollars = None if cost is None else shared.parse_dollars(cost, "--cost")
     percent = None if share is None else _percent(share)
     collector = shared.collector_of(target)
-    collector.set_budget(Budget(name, dollars, per, shared.labels_as_stored(only), limit, percent))
+    labels = shared.labels_as_stored(only, no_subfolders)
+    collector.set_budget(Budget(name, dollars, per, labels, limit, percent))
     shared.collect(target, quick=True)
     (status,) = (status for status in collector.budgets() if status.budget.name == name.strip().lower())
     say(one_line(f"Set the budget {status.budget.name}: {status.summary}."))
+    if labels and not collector.report(None, only=labels).totals.calls:
+        listing = target.hint(f"bide usage total --by {','.join(labels)}")
+        shared.note(f"No call so far matches it, so it may never alert. For the exact names: {listing}")
     triggers = (trigger for job in target.app.definitions() for trigger in job.on)
     if not any(isinstance(trigger, bide.OnAlert) and "warning" in trigger.kinds for trigger in triggers):
         say(f"Nothing shows its alert yet. For the desktop: {target.hint('bide notify on')}", "yellow")

@@ -17,6 +17,11 @@ from bide.usage.reports.text import one_line
 @pass_target
 def export(target: Target, file: str, as_json: bool) -> None:
     """Collect, then write every call to a file for another machine. It holds counts and labels, and no text."""
+    if file == "-" or file.lower().endswith((".csv", ".json")):
+        report = target.hint("bide usage daily --csv")
+        raise bide.InvalidInput(
+            f"an export is a compressed file for `import`, not {file!r}: for figures, use `{report}` or --json"
+        )
     sources = shared.collect(target, quick=True)
     transfer = shared.collector_of(target).export_calls(file)
     if as_json:

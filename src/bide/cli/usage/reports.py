@@ -44,11 +44,12 @@ def _report(name: str, period: Period | None, label: str | None, about: str) -> 
         no_collect: bool,
         as_csv: bool,
         as_json: bool,
+        no_subfolders: bool,
         **only: str | None,
     ) -> None:
         display.refuse_both(as_csv, as_json)
         words = [word for listed in by for word in listed.replace(",", " ").split()]
-        labels, wanted = [*filter(None, [label]), *map(_as_named, words)], shared.labels_as_stored(only)
+        labels, wanted = [*filter(None, [label]), *map(_as_named, words)], shared.labels_as_stored(only, no_subfolders)
         order = None if sort is None else _as_named(sort)
         if order in ("date", "time"):
             order = period or order

@@ -19,6 +19,7 @@ from bide.cli.target import Target
 from bide.model.formats import size
 from bide.usage import Collector, Source
 from bide.usage.reports.text import one_line
+from bide.usage.views import SUBFOLDERS
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -47,7 +48,8 @@ range_options = _options(
 label_options = _options(
     click.option("--source", metavar="AGENT", help="Only this agent."),
     click.option("--model", metavar="NAME", help="Only this model."),
-    click.option("--project", metavar="PATH", help="Only this project."),
+    click.option("--project", metavar="PATH", help="Only this project, with its subfolders."),
+    click.option("--no-subfolders", is_flag=True, help="Leave out the calls made in the project's subfolders."),
     click.option("--conversation", metavar="ID", help="Only this conversation."),
     click.option("--machine", metavar="NAME", help="Only this machine."),
 )
@@ -59,14 +61,22 @@ order_options = _options(
 )
 
 
-def labels_as_stored(given: Mapping[str, str | None]) -> dict[str, str]:
-    return {label: _as_stored(label, typed) for label, typed in given.items() if typed is not None}
+def labels_as_stored(given: Mapping[str, str | None], no_subfolders: bool) -> dict[str, str]:
+    labels = {label: _as_stored(label, typed) for label, typed in given.items() if typed is not None}
+    project = labels.get("project", "")
+    # An agent logs the folder that it is in at each call, which is often one within the project.
+    if not no_subfolders and {"/", "\\"} & set(project) and not project.endswith(SUBFOLDERS):
+        labels["project"] = project.rstrip("/\\") + SUBFOLDERS
+    return labels
 
 
 def _as_stored(label: str, typed: str) -> str:
     if label == "project":
-        is_relative = typed in (".", "..") or typed.startswith(("./", "../", "~"))
-        return os.path.abspath(os.path.expanduser(typed)) if is_relative else typed.rstrip("/") or typed
+        # A bare word is no path, since some agents log only a project's name.
+        is_path = (
+            typed in (".", "..") or typed.startswith(("./", "../", "~")) or ("/" in typed and os.path.isdir(typed))
+        )
+        return os.path.abspath(os.path.expanduser(typed)) if is_path else typed.rstrip("/") or typed
     return typed.strip().lower() if label == "source" else typed.strip()
 
 

@@ -12,7 +12,7 @@ from bide.usage.prices.tariffs import QUARTERS_A_DAY, UNITS_A_DOLLAR, Offer
 from bide.usage.storage import machines
 from bide.usage.storage.buckets import COUNTED
 from bide.usage.storage.records import shown
-from bide.usage.views import Row
+from bide.usage.views import SUBFOLDERS, Row
 
 _COLUMNS = {"source": "agent", "model": "model", "project": "project", "conversation": "conversation"}
 LABELS = (*_COLUMNS, "machine")
@@ -138,7 +138,14 @@ class _Label(NamedTuple):
 
 def _labels(sql: bide.HostSql, selection: Selection) -> list[_Label]:
     only = {_COLUMNS[name]: shown(value) for name, value in selection.only.items() if name != "machine"}
+    folder = only.pop("project").removesuffix(SUBFOLDERS) if only.get("project", "").endswith(SUBFOLDERS) else None
     conditions = "".join(f" AND coalesce({column}, 'unknown') = ?" for column in only)
     query = f"""SELECT id, provider, model, speed, agent, project, conversation, first_quarter, last_quarter
         FROM usage_labels WHERE last_quarter >= ? AND first_quarter < ?{conditions}"""
-    return list(map(_Label._make, sql.execute(query, (*selection.quarters, *only.values()))))
+    labels = map(_Label._make, sql.execute(query, (*selection.quarters, *only.values())))
+    return [label for label in labels if folder is None or _is_within(label.project, folder)]
+
+
+def _is_within(project: str | None, folder: str) -> bool:
+    """Either separator counts, since another machine's calls may have been imported."""
+    return project is not None and f"{project}/".startswith((f"{folder}/", f"{folder}\\"))
