@@ -72,6 +72,13 @@ def read_row(row: str) -> dict[str, str]:
     return {"title": title, "text": text}
 
 
+def install(review: bide.Review) -> None:
+    """A new plug-in has missed the earlier notes. An event with no scope has plug-ins ask for them all."""
+    app.extensions.install(review)
+    if not review.replaces and titles():
+        app.emit("saved")
+
+
 app.extensions.host_version("1.0")
 app.extensions.permission("notes.read", "read your notes")
 app.extensions.event("saved", "a note is saved", data=read_row, needs="notes.read")

@@ -19,6 +19,7 @@ def ask(parent: QtWidgets.QWidget, title: str, lines: list[str], question: bool 
     box.setText("\n".join(lines))
     buttons = QtWidgets.QMessageBox.StandardButton
     box.setStandardButtons(buttons.Yes | buttons.No if question else buttons.Ok)
+    box.setDefaultButton(buttons.No if question else buttons.Ok)  # A stray Enter must not consent.
     return box.exec() == buttons.Yes
 
 
@@ -78,8 +79,8 @@ class Notes(Page):
 
     def on_change(self, change: bide.ExtensionChange) -> None:
         search = self.searching
-        if search and (change.run, change.state) == (search.id, "succeeded"):
-            # The answer is a stranger's, so only titles that exist are shown.
+        if search and change.run == search.id and change.state in ("succeeded", "failed"):
+            # The answer is a stranger's, so only titles that exist are shown. A failure raises, and is shown too.
             known = backend.titles()
             self.attempt(lambda: self.show_titles([title for title in search.result() if title in known]))
 
@@ -113,7 +114,7 @@ class Plugins(Page):
             review = extensions.update(file)
         lines = review.changes if review.replaces else review.summary
         if review.wider and ask(self, f"Allow {review.id} {review.version}?", lines):
-            extensions.install(review)
+            backend.install(review)
 
     def configure(self) -> None:
         info = self.selected()
