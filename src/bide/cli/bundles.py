@@ -15,7 +15,7 @@ from bide.cli.target import Target, complete_job, pass_target
 def export(target: Target, file: str) -> None:
     """Write jobs, extensions and history to a new file, with no grant, secret, pending run or wakeup."""
     target.app.export_bundle(file)
-    say(f"Wrote {file}. Commands' variables are left empty; their arguments are in it as they are.")
+    say(f"Wrote {file}. Commands' variables are left empty; their arguments and input are in it as they are.")
 
 
 @click.command("import")
