@@ -243,3 +243,12 @@ def test_times_in_a_batch_and_in_its_answer_keep_their_zones(app, sim, zone):
     app.job(name="job", on_commit=take)(lambda ctx: seen.append(ctx.commit(visits))).enqueue()
     sim.run()
     assert repr(seen) == repr([visits, {"first": noon}])
+
+
+@pytest.mark.parametrize("annotation", ["ImportedForTypeChecking", Visit | msgspec.defstruct("Untagged", [])])
+def test_a_batch_may_hold_a_struct_whose_annotations_msgspec_cannot_use(app, sim, annotation):
+    noon, seen = datetime(2030, 3, 30, 12, tzinfo=ZoneInfo("Europe/Berlin")), []
+    record = msgspec.defstruct("Record", [("at", datetime), ("other", annotation)])(noon, None)
+    app.job(name="job", on_commit=lambda sql, batch: seen.append(batch))(lambda ctx: ctx.commit(record)).enqueue()
+    sim.run()
+    assert repr(seen) == repr([{"at": noon, "other": None}])

@@ -51,7 +51,10 @@ def _fields_for_times(kind: type) -> list[str]:
     """A batch may hold many thousands of records, so those of a Struct are passed over if their type has no time."""
     if not issubclass(kind, msgspec.Struct):
         return list(fields_of(kind))
-    return [field.name for field in msgspec.structs.fields(kind) if _admits_time(field.type)]
+    try:
+        return [field.name for field in msgspec.structs.fields(kind) if _admits_time(field.type)]
+    except (NameError, TypeError):  # msgspec encodes a Struct even if it cannot resolve or decode its annotations.
+        return list(fields_of(kind))
 
 
 def _admits_time(kind: Any) -> bool:
