@@ -80,3 +80,30 @@ def test_a_look_creates_no_store(tmp_path, monkeypatch):
     new.close()
     old.close()
     assert list(scratch.iterdir()) == []
+
+
+def test_a_look_at_a_missing_store_does_not_let_an_app_into_the_store_that_another_then_creates(tmp_path):
+    early, other = checkout(url := f"sqlite:///{tmp_path}/store.db", "02:30"), bide.App("other", store=url)
+    backup = early.get("backup")
+    other.migrate()
+    with pytest.raises(bide.Conflict, match="belongs to the app 'other'"):
+        backup.enqueue()
+    early.close()
+    other.close()
+
+
+def test_a_look_needs_no_temporary_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    (volume := tmp_path / "volume").mkdir()
+    app = checkout(f"sqlite:///{volume}/data/store.db", "02:30")
+    assert [job.name for job in app.status().jobs] == ["backup"]
+    app.close()
+    assert list(volume.iterdir()) == []
+
+
+def test_an_owner_makes_no_copy_of_the_store_that_it_is_about_to_prepare(tmp_path, monkeypatch):
+    monkeypatch.delattr(tempfile, "mkdtemp")
+    app = bide.App("test", store=f"sqlite:///{tmp_path}/store.db")
+    app.drain()
+    app.close()
+    assert (tmp_path / "store.db").exists()

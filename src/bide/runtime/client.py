@@ -384,9 +384,12 @@ class Runtime:
         return self.store.living(db, meta.owners(db))
 
     def is_own(self, db: Connection) -> bool:
-        if self._stored_name is None:
-            self._stored_name = meta.identity(db)[0]
-        return self._stored_name == self.name
+        name = self._stored_name
+        if name is None:
+            name = meta.identity(db)[0]
+            if not self.store.is_stand_in(db):  # Another app may yet create the store.
+                self._stored_name = name
+        return name == self.name
 
     def require_own(self, db: Connection) -> None:
         if not self.is_own(db):

@@ -56,6 +56,8 @@ class OwnerControl:
     ) -> Purpose:
         self.runtime.refuse_while_importing()
         try:
+            if not self.runtime.store.shared:
+                self.runtime.store.migrate()  # Otherwise the look below would upgrade a copy first.
             self.runtime.store_declarations()
             with self.runtime.store.read() as db:
                 self.runtime.require_own(db)

@@ -234,6 +234,10 @@ class Store(ABC):
         """The same as `write`, for a caller that will roll back, and so must leave no trace."""
         return self.write()
 
+    def is_stand_in(self, db: Connection) -> bool:
+        """Whether this look is at a copy, since the store is missing or in an earlier format."""
+        return False
+
     @abstractmethod
     def step(self, ahead: Ahead | None = None) -> AbstractContextManager[Connection]:
         """An owner's transaction. It gives up soon if the store is busy, since the owner has attempts to watch.

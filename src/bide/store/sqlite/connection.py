@@ -34,7 +34,7 @@ class LogLost(StoreError):
 
 class OwnConnection(SqliteConnection):
     def __init__(self, path: str, clock: Clock, notify: Callable[[], None], patience: float) -> None:
-        self._path, self._patience = path, patience
+        self.path, self._patience = path, patience
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
         with suppress(FileExistsError):  # SQLite would let everyone read it; its log takes the file's mode
             os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
@@ -86,7 +86,7 @@ class OwnConnection(SqliteConnection):
 
         def refuse_if_locked(status: int, remaining: int, total: int) -> None:
             if status == sqlite3.SQLITE_BUSY:  # Python would try again for ever
-                raise locked_error(self._path)
+                raise locked_error(self.path)
 
         self._patiently(self._guard.lock, self._patience)
         try:
@@ -105,7 +105,7 @@ class OwnConnection(SqliteConnection):
             _close(self._guard, self._raws)
 
     def _connect(self) -> sqlite3.Connection:
-        raw = sqlite3.connect(self._path, timeout=0, isolation_level=None, check_same_thread=False)
+        raw = sqlite3.connect(self.path, timeout=0, isolation_level=None, check_same_thread=False)
         self._raws.append(raw)
         for pragma in _PRAGMAS:
             self._execute_patiently(raw, f"PRAGMA {pragma}")
@@ -145,7 +145,7 @@ class OwnConnection(SqliteConnection):
     def _log_size(self) -> int:
         size = self._guard.log_size()
         if size is None:
-            raise LogLost(self._path)
+            raise LogLost(self.path)
         return size
 
     def _execute_patiently(self, raw: sqlite3.Connection, sql: str) -> None:
@@ -169,7 +169,7 @@ class OwnConnection(SqliteConnection):
         while not attempt():
             waited = time.monotonic() - began
             if waited > patience:
-                raise locked_error(self._path)
+                raise locked_error(self.path)
             if waiting:
                 waiting()
             time.sleep(min(0.05, 0.0001 + waited / 20))

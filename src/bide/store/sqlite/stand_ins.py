@@ -38,7 +38,10 @@ class StandIn:
     def _make_copy(self) -> Database:
         if not os.path.exists(self._store.path):
             _require_creatable(self._store.path)
-        folder = tempfile.mkdtemp(prefix="bide-")
+        try:
+            folder = tempfile.mkdtemp(prefix="bide-")
+        except OSError:  # In a container, the store's volume may be all that can be written.
+            folder = tempfile.mkdtemp(prefix="bide-", dir=_nearest_folder(self._store.path))
         copy = self._open_copy(os.path.join(folder, "copy.db"))
         weakref.finalize(copy, _remove, folder, copy.pool.close_idle, os.getpid())
         if os.path.exists(self._store.path):
@@ -51,10 +54,14 @@ class StandIn:
 
 def _require_creatable(path: str) -> None:
     """A store that could never be made must not pass for an empty one."""
-    nearest = next(folder for folder in Path(path).parents if os.path.exists(folder))
+    nearest = _nearest_folder(path)
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         number = errno.EACCES if nearest.is_dir() else errno.ENOTDIR
         raise OSError(number, os.strerror(number), str(nearest))
+
+
+def _nearest_folder(path: str) -> Path:
+    return next(folder for folder in Path(path).parents if os.path.exists(folder))
 
 
 def _stamps(path: str) -> list[tuple[int, int]]:

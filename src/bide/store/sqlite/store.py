@@ -61,6 +61,9 @@ class SqliteStore(Store):
     def rehearse(self) -> AbstractContextManager[Connection]:
         return Transaction(self._database_to_look_at(), self._patience, self._ask_owner_to_give_way)
 
+    def is_stand_in(self, db: Connection) -> bool:
+        return isinstance(db, OwnConnection) and db.path != self.location
+
     def write(self) -> AbstractContextManager[Connection]:
         return Transaction(self._database, self._patience, self._ask_owner_to_give_way)
 
