@@ -54,6 +54,7 @@ def test_a_sigterm_to_every_process_makes_no_command_unknown_and_repeats_none_bl
         process.terminate()
     assert (owner.wait(30), once.state, again.state) == (0, "failed", "ready")
     assert once.info().error == "was ended by a SIGTERM that Bide did not send"
+    assert once.info().gist == "was ended by a SIGTERM"
 
 
 @pytest.mark.parametrize("how", ["a second signal", "a grace"])

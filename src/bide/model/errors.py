@@ -86,7 +86,10 @@ class ErrorClass(StrEnum):
         return self in (ErrorClass.TRANSPORT, ErrorClass.RATE_LIMIT, ErrorClass.INTERNAL)
 
 
-_IMPERSONAL = re.compile(r"^[\w.]*(?:Error|Exception|Timeout|Exit)(?=:|$)|^exited with code \d+$|could not start(?=:)")
+_IMPERSONAL = re.compile(
+    r"^[\w.]*(?:Error|Exception|Timeout|Exit)(?=:|$)|^exited with code \d+$|could not start(?=:)"
+    r"|^was ended by a SIGTERM"
+)
 
 
 def gist(error: str, error_class: ErrorClass | None) -> str:
