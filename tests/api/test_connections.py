@@ -227,6 +227,13 @@ def test_a_scoped_session_joins_a_plain_enqueue_and_is_refused_by_an_async_one(d
     assert results(app) == ["joined"]
 
 
+def test_an_address_whose_password_sqlalchemy_has_hidden_is_refused():
+    url = sqlalchemy.make_url("postgresql+psycopg://bide:secret@127.0.0.1/shop")
+    for given in (url, str(url)):
+        with pytest.raises(bide.InvalidInput, match="hide_password=False"):
+            bide.App("shop", store=given)
+
+
 def test_an_enqueue_that_waits_for_a_lock_can_be_cancelled_and_stores_nothing(declare):
     app, echo, url, _ = declare("asyncpg")
 

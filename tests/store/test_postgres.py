@@ -5,7 +5,6 @@ import threading
 from contextlib import closing
 
 import pytest
-import sqlalchemy
 from support.postgres import PASSWORD
 from support.programs import require
 from support.project import eventually
@@ -60,13 +59,6 @@ def test_a_malformed_list_of_keys_does_not_show_its_password():
     with pytest.raises(bide.InvalidInput, match="host=HOST") as refusal:
         bide.App("shop", store="host=127.0.0.1 password=two marker").status()
     assert "marker" not in str(refusal.value)
-
-
-def test_an_address_whose_password_sqlalchemy_has_hidden_is_refused():
-    url = sqlalchemy.make_url("postgresql+psycopg://bide:secret@127.0.0.1/shop")
-    for given in (url, str(url)):
-        with pytest.raises(bide.InvalidInput, match="hide_password=False"):
-            bide.App("shop", store=given)
 
 
 def test_a_roles_timeouts_do_not_end_the_owner(postgres, open_app):
