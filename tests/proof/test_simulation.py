@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 from support.world import live
 
@@ -9,6 +13,12 @@ from bide.store import claims
 @pytest.mark.parametrize("seed", range(12))
 def test_the_promises_hold(seed):
     assert live(seed) > 100
+
+
+def test_the_soak_runs_as_a_script_that_declares_its_jobs_under_the_main_guard():
+    soak = [sys.executable, "-m", "support.world", "1"]
+    done = subprocess.run(soak, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=False)
+    assert "kept every promise" in done.stdout, done.stderr
 
 
 def without_the_fence(patch):

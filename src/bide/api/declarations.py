@@ -24,6 +24,7 @@ from bide.runtime.client import Runtime
 from bide.runtime.owners import OwnerControl
 from bide.store import jobs
 from bide.store.base import as_json
+from bide.system.clock import SystemClock
 
 _WORKFLOW_SETTINGS = {
     "on",
@@ -90,7 +91,8 @@ def declare(control: OwnerControl, function: Callable[..., Any], given: Function
         **options,
     )
     handler = Handler(name, function, runtime, **code)
-    if spec.needs_worker and (cause := scripts.why_no_import_declares(function)):
+    is_simulated = not isinstance(runtime.clock, SystemClock)  # The simulator's workers import nothing.
+    if spec.needs_worker and not is_simulated and (cause := scripts.why_no_import_declares(function)):
         raise InvalidInput(
             f"{name} must run in a worker, which finds a job by importing its module, but {cause}: "
             "declare it at a module's top level"
