@@ -1,6 +1,7 @@
 from datetime import UTC, datetime
 
 import pytest
+from support.platforms import ANY_PROGRAM
 from support.times import names
 
 import bide
@@ -53,10 +54,10 @@ def test_the_follower_is_stored_with_the_completion(app, sim, declare, ran):
 
 
 def test_cycles_are_refused(app, sim, declare):
-    app.add("a", bide.Command("true"))
-    app.add("b", bide.Command("true"), on=bide.After("a"))
+    app.add("a", bide.Command(ANY_PROGRAM))
+    app.add("b", bide.Command(ANY_PROGRAM), on=bide.After("a"))
     with pytest.raises(bide.InvalidInput, match=r"for ever \((a -> b -> a|b -> a -> b)\)"):
-        app.add("a", bide.Command("true"), on=bide.After("b", "failed"), replace=True)
+        app.add("a", bide.Command(ANY_PROGRAM), on=bide.After("b", "failed"), replace=True)
     other = bide.App("other")
     other.job(name="c", on=bide.After("c"))(lambda ctx: None)
     with pytest.raises(bide.InvalidInput, match="c -> c"):
@@ -97,8 +98,8 @@ def test_a_job_at_boot_runs_once_for_each_boot_where_boots_have_no_id(sim, decla
 def night(app, sim):
     """A dump at 2:00 that waits for the network, an upload at 3:00, and a time to wake at."""
     sim.set_clock(datetime(2031, 1, 1, 22, tzinfo=UTC))
-    app.add("upload", bide.Command("true"), on=bide.Daily("3:00", tz="UTC"))
-    app.add("dump", bide.Command("true"), on=bide.Daily("2:00", tz="UTC"), when=bide.Online())
+    app.add("upload", bide.Command(ANY_PROGRAM), on=bide.Daily("3:00", tz="UTC"))
+    app.add("dump", bide.Command(ANY_PROGRAM), on=bide.Daily("2:00", tz="UTC"), when=bide.Online())
     sim.set(online=False)
 
 
@@ -134,7 +135,7 @@ def test_it_waits_neither_when_on_time_nor_for_a_run_that_was_held_before_the_ni
 def test_many_commands_catch_up_one_after_another(app, sim):
     sim.set_clock(datetime(2031, 1, 1, 22, tzinfo=UTC))
     for hour in (5, 1, 4, 2, 3):
-        app.add(f"at {hour}", bide.Command("true"), on=bide.Daily(f"{hour}:00", tz="UTC"), when=bide.Online())
+        app.add(f"at {hour}", bide.Command(ANY_PROGRAM), on=bide.Daily(f"{hour}:00", tz="UTC"), when=bide.Online())
     sim.set(online=False)
     sim.suspend("10h")
     assert [("catch_up" in app.why(f"at {hour}").codes) for hour in range(1, 6)] == [False, True, True, True, True]

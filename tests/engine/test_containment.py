@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 
 import pytest
+from support.platforms import ANY_PROGRAM
 
 import bide
 from bide.model.value import Value
@@ -113,7 +114,7 @@ def test_a_condition_whose_class_is_gone_is_named(app, sim, declare, monkeypatch
 
 def test_long_functions_do_not_take_the_slots_of_commands(app, sim, declare):
     declare("long", lambda ctx: ctx.sleep("1h")).enqueue_many([{}] * 5)
-    command = app.add("command", bide.Command(["true"])).enqueue()
+    command = app.add("command", bide.Command(ANY_PROGRAM)).enqueue()
     sim.run()
     assert (command.state, app.why("long").codes[0]) == ("succeeded", "no_slot")
 

@@ -4,6 +4,7 @@ from collections import Counter
 from contextlib import contextmanager, suppress
 
 import pytest
+from support.platforms import ANY_PROGRAM
 
 import bide
 
@@ -242,7 +243,7 @@ def test_what_cannot_work_is_refused_when_it_is_declared(app, partitioned):
     with pytest.raises(bide.InvalidInput, match="one at a time"):
         bide.Partition("customer", ordered=True, concurrency=2)
     with pytest.raises(bide.InvalidInput, match="a command has no arguments"):
-        app.add("command", bide.Command(["true"]), partition=bide.Partition("customer"))
+        app.add("command", bide.Command(ANY_PROGRAM), partition=bide.Partition("customer"))
     partitioned(bide.Partition("customer", name="shared"), name="one")
     with pytest.raises(bide.InvalidInput, match="differs from an earlier one"):
         partitioned(bide.Partition("customer", name="shared", concurrency=2), name="other")

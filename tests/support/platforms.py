@@ -10,9 +10,11 @@ _POSIX_TESTS = {
     "test_the_store_is_private_and_synced": "file modes",
     "test_the_lock_follows_the_files_real_path": "symbolic links",
     "test_sigkill_at_any_point": "signals",
+    "test_an_alert_says_what_happened": "a POSIX shell and signals",
     "test_a_file_truncated_under_a_workers_mapping_costs_only_that_attempt": "mapped logs",
 }
 
+ANY_PROGRAM = ["hostname" if sys.platform == "win32" else "true"]
 OTHER_SYSTEMS_FILES = {"linux": [], "win32": _POSIX_FILES}.get(sys.platform, _LINUX_FILES)
 
 

@@ -217,7 +217,9 @@ def test_openclaw_counts_an_entry_once_wherever_it_has_been_moved(collector, cou
 
 def test_hermes_counts_growth_with_its_interval_and_side_calls(collector, counted, home):
     rows = [more.hermes_row(2, 10), more.hermes_row(1, 1, task="title")]
-    path = database(home / ".hermes" / "state.db", sessions=[more.hermes_session(2, 10)], session_model_usage=rows)
+    path = database(
+        more.root(home, "hermes") / "state.db", sessions=[more.hermes_session(2, 10)], session_model_usage=rows
+    )
     assert collected(collector) == (3, 11)
     change(path, "DELETE FROM sessions; DELETE FROM session_model_usage")
     later = more.hermes_row(3, 110) | {"last_seen": more.SECONDS + 2 * 86400}
@@ -228,7 +230,7 @@ def test_hermes_counts_growth_with_its_interval_and_side_calls(collector, counte
 
 
 def test_hermes_counts_what_only_a_session_holds_and_its_migration_is_no_growth(collector, counted, home):
-    path = database(home / ".hermes" / "profiles" / "work" / "state.db", sessions=[more.hermes_session(2, 10)])
+    path = database(more.root(home, "hermes") / "profiles" / "work" / "state.db", sessions=[more.hermes_session(2, 10)])
     backup = path.read_bytes()
     assert collected(collector) == (2, 10)
     database(path, session_model_usage=[more.hermes_row(2, 10)])
