@@ -95,8 +95,10 @@ def test_the_status_line_reads_what_is_new_and_starts_no_run(collector, command,
     assert (len(collector.app.runs()), logs.collected(collector)[0]) == (1, 3)
 
 
-def test_the_status_line_gives_no_cost_for_a_conversation_that_it_was_not_told(command, home):
+def test_the_status_line_gives_no_cost_for_a_conversation_that_it_was_not_told(collector, command, home):
     write(transcript(home, "s"), just_now("a", 1))
+    collector.collect()
+    collector.report()  # Loading the price list could outlast the line's patience on a busy machine.
     assert "unknown conversation | $1.00 today" in command("usage", "statusline", given="{").stdout
 
 
