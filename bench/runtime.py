@@ -37,7 +37,7 @@ def enqueue():
     roles = ("huey_enqueue", "enqueue", "enqueue_many")
     rates = interleaved({role: lambda role=role: once(role, ENQUEUES) for role in roles})
     show("huey: enqueue", f"{rates['huey_enqueue']:,.0f}/s")
-    show_ratio("Single enqueue", rates["enqueue"], rates["huey_enqueue"], "huey", 0.9)
+    show_ratio("Single enqueue", rates["enqueue"], rates["huey_enqueue"], "huey", 1.1)
     show_ratio("enqueue_many", rates["enqueue_many"], rates["huey_enqueue"], "huey", 6)
 
 
@@ -53,7 +53,7 @@ def drain():
     measures = {workers: lambda workers=workers: huey_drain(workers) for workers in (1, 4)}
     rates = interleaved(measures | {case: lambda case=case: bide_drain(*case) for case in cases})
     show("huey: drain with 1 and with 4 threads (the better counts)", f"{rates[1]:,.0f}/s, {rates[4]:,.0f}/s")
-    for job, kind, least in (("idempotent", "idempotent", 4), ("plain", "not idempotent", 1)):
+    for job, kind, least in (("idempotent", "idempotent", 8), ("plain", "not idempotent", 1)):
         show_ratio(f"Drain, {kind}, in threads", rates[job, "threads"], max(rates[1], rates[4]), "huey", least)
         show_ratio(f"Drain, {kind}, in workers", rates[job, "workers"], max(rates[1], rates[4]), "huey", least)
 
