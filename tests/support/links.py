@@ -24,6 +24,7 @@ def pgbouncer(program, server, mode):
             f"[databases]\n* = host=127.0.0.1 port={server.port}\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
             f"auth_type = plain\nauth_file = users\npool_mode = {mode}\nserver_round_robin = 1\nmin_pool_size = 3\n"
+            "application_name_add_host = 1\n"
         )
         if user:
             shutil.chown(folder, user)

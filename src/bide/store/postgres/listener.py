@@ -90,10 +90,13 @@ class Listener:
     def _listen_or_poll(self) -> None:
         server = self._source.server
         if self._presence or server.delivers is not False:  # Followers come and go, and rely on an earlier finding.
-            with server.connect(application_name=self._presence or "bide follower") as connection:
+            name = self._presence or "bide follower"
+            with server.connect(application_name=name) as connection:
                 if server.delivers is None or self._presence:
                     server.delivers = hears_echo(self._source, connection, self._echo)
                 if server.delivers:
+                    if connection.pooled:  # PgBouncer may have added to the name, by which an owner is known to run.
+                        connection.execute("SELECT set_config('application_name', %s, false)", [name])
                     connection.execute(f"SET idle_session_timeout = 0; {self._listens}".encode())
                     self._polling = False
                     self._listen(connection)
