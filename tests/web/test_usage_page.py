@@ -74,8 +74,10 @@ def test_drilling_down_and_the_other_views(logs, page, home, tmp_path):
     form = page.locator("#cost-budget")
     form.get_by_label("Name").fill("team")
     form.get_by_label("Dollars").fill("$50")
+    form.get_by_label("Only project").fill("/code/shop/")
     press(form, "Set")
     expect(page.locator("#budget-team")).to_contain_text("$50")
+    assert logs.budgets()[0].budget.only == {"project": "/code/shop/**"}
 
     page.get_by_role("link", name="Sources and machines").click()
     expect(page.locator("#machines")).to_contain_text("4 calls")

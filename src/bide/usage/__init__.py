@@ -20,6 +20,7 @@ from bide.usage.views import (
     Source,
     StatusLine,
     Transfer,
+    with_subfolders,
 )
 
 __all__ = [
@@ -49,4 +50,5 @@ __all__ = [
     "Visit",
     "check",
     "walk",
+    "with_subfolders",
 ]

@@ -14,6 +14,12 @@ SUBFOLDERS = "/**"
 """After a project's path, it selects that folder and all those within it."""
 
 
+def with_subfolders(project: str) -> str:
+    """An agent logs the folder that it is in at each call, which is often one within the project."""
+    is_path = "/" in project or "\\" in project
+    return project.rstrip("/\\") + SUBFOLDERS if is_path and not project.endswith(SUBFOLDERS) else project
+
+
 def job_of(source: str) -> str:
     return f"usage/{source}"
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import bide
-from bide.usage import Budget, Rule
+from bide.usage import Budget, Rule, with_subfolders
 from bide.web.site import Done, Given, Site, choice, field, whole_path
 from bide.web.usage import COLLECTING, LABELS
 
@@ -62,6 +62,8 @@ def _budget(site: Site, form: Given) -> Done:
         budget = Budget(name, limit=field(form, "limit"), percent=amount)
     else:
         only = {label: field(form, label) for label in LABELS if form.get(label, "").strip()}
+        if "project" in only:
+            only["project"] = with_subfolders(only["project"])
         budget = Budget(name, cost_usd=amount, per=cast(Any, field(form, "per")), only=only)
     site.collector.set_budget(budget)
     return Done(f"The budget {name} is set.")

@@ -17,9 +17,8 @@ import bide
 from bide.cli.output import counted, say
 from bide.cli.target import Target
 from bide.model.formats import size
-from bide.usage import Collector, Source
+from bide.usage import Collector, Source, with_subfolders
 from bide.usage.reports.text import one_line
-from bide.usage.views import SUBFOLDERS
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -63,10 +62,8 @@ order_options = _options(
 
 def labels_as_stored(given: Mapping[str, str | None], no_subfolders: bool) -> dict[str, str]:
     labels = {label: _as_stored(label, typed) for label, typed in given.items() if typed is not None}
-    project = labels.get("project", "")
-    # An agent logs the folder that it is in at each call, which is often one within the project.
-    if not no_subfolders and {"/", "\\"} & set(project) and not project.endswith(SUBFOLDERS):
-        labels["project"] = project.rstrip("/\\") + SUBFOLDERS
+    if "project" in labels and not no_subfolders:
+        labels["project"] = with_subfolders(labels["project"])
     return labels
 
 
