@@ -93,23 +93,28 @@ def test_an_owner_with_no_slot_free_passes_a_new_run_on(url, monkeypatch):
         assert [quick.enqueue().wait("30s").state for _ in range(8)] == ["succeeded"] * 8
 
 
-def test_a_slow_commit_costs_no_lease(url):
-    app, release = bide.App("shop", store=url, lease="2s"), threading.Event()
-    slow = app.job(name="slow", on_commit=lambda sql, batch: time.sleep(2.5))(lambda ctx: ctx.commit(1))
+def states_beside_an_innocent_run(app, job, patience):
+    """The innocent run lasts until the job's has ended, and so would suffer from a lease that was lost meanwhile."""
+    release = threading.Event()
     innocent = app.job(name="innocent")(lambda ctx: release.wait() and ctx.check())
-    with closing(app), app.running():
-        runs = [innocent.enqueue(), slow.enqueue()]
+    with app.running():
+        runs = [innocent.enqueue(), job.enqueue()]
         try:
-            runs[1].wait("30s")
+            runs[1].wait(patience)
         finally:
             release.set()
-        assert [run.wait("30s").state for run in runs] == ["succeeded"] * 2
+        return [run.wait("30s").state for run in runs]
+
+
+def test_a_slow_commit_costs_no_lease(url):
+    with closing(bide.App("shop", store=url, lease="2s")) as app:
+        slow = app.job(name="slow", on_commit=lambda sql, batch: time.sleep(2.5))(lambda ctx: ctx.commit(1))
+        assert states_beside_an_innocent_run(app, slow, "30s") == ["succeeded"] * 2
 
 
 def test_a_commit_of_ten_thousand_children_costs_no_lease(url):
-    app, release = bide.App("shop", store=url, lease="2s"), threading.Event()
+    app = bide.App("shop", store=url, lease="2s")
     child = app.job(name="child")(lambda ctx: None).options(delay="1h")
-    innocent = app.job(name="innocent")(lambda ctx: release.wait() and ctx.check())
 
     @app.job
     def parent(ctx):
@@ -123,13 +128,8 @@ def test_a_commit_of_ten_thousand_children_costs_no_lease(url):
         CREATE TRIGGER slowly BEFORE INSERT ON bide_runs FOR EACH ROW WHEN (NEW.id = 5000) EXECUTE FUNCTION slowly()"""
     with psycopg.connect(url) as connection:
         connection.execute(slow_disk)
-    with closing(app), app.running():
-        runs = [innocent.enqueue(), parent.enqueue()]
-        try:
-            runs[1].wait("60s")
-        finally:
-            release.set()
-        assert [run.wait("30s").state for run in runs] == ["succeeded"] * 2
+    with closing(app):
+        assert states_beside_an_innocent_run(app, parent, "60s") == ["succeeded"] * 2
         assert app.get("child").info().counts == {"waiting": 10_000}
 
 

@@ -94,9 +94,8 @@ def _import_problem(module: str, error: Exception) -> str:
 def complete_job(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
     given = ctx.find_root().params
     try:
-        jobs = Target(
-            given.get("app"), given.get("data_dir"), given.get("store"), given.get("tenant")
-        ).app.definitions()
+        target = Target(given.get("app"), given.get("data_dir"), given.get("store"), given.get("tenant"))
+        jobs = target.app.definitions()
     except BideError:
         return []
     return [job.name for job in jobs if job.name.startswith(typed)]

@@ -322,16 +322,14 @@ class Runtime:
             yield db
             raise _RollBack
 
-    def write(self) -> AbstractContextManager[Connection]:
+    def write(self, *, joined: bool = False) -> AbstractContextManager[Connection]:
         self.refuse_while_importing()
         self.store_declarations()
-        return self._writing()
+        return self._writing(joined)
 
     def write_requests(self) -> AbstractContextManager[Connection]:
         """A request locks nothing that an owner needs, so it joins the framework's transaction on either store."""
-        self.refuse_while_importing()
-        self.store_declarations()
-        return self._writing(self.joins_transaction())
+        return self.write(joined=self.joins_transaction())
 
     @contextmanager
     def authority(self) -> Iterator[Connection]:
